@@ -1,0 +1,67 @@
+// Package pgtx runs Tailpost's own statements on a pool whose defaults it does not control.
+//
+// Under SERIALIZABLE, reading the outbox could abort a business transaction, and a role's timeouts
+// could stop a large backlog for good. So each call sets both, and the caller's context bounds it.
+// A transaction travels in one round trip: a process that freezes then holds no lock.
+package pgtx
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Begin and Unlimit open every transaction.
+const (
+	Begin   = `BEGIN ISOLATION LEVEL READ COMMITTED`
+	Unlimit = `SET LOCAL statement_timeout = 0`
+)
+
+// Run sends the statements that queue adds, as one transaction.
+func Run(ctx context.Context, db *pgxpool.Pool, queue func(*pgx.Batch)) error {
+	var batch pgx.Batch
+	batch.Queue(Begin)
+	batch.Queue(Unlimit)
+	queue(&batch)
+	batch.Queue(`COMMIT`)
+	return db.SendBatch(ctx, &batch).Close()
+}
+
+// Exec runs one statement and returns how many rows it affected.
+func Exec(ctx context.Context, db *pgxpool.Pool, sql string, args ...any) (affected int64, err error) {
+	err = Run(ctx, db, func(b *pgx.Batch) {
+		b.Queue(sql, args...).Query(func(rows pgx.Rows) error {
+			rows.Close()
+			affected = rows.CommandTag().RowsAffected()
+			return rows.Err()
+		})
+	})
+	return affected, err
+}
+
+// All runs one query and collects its rows.
+func All[T any](ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) (all []T, err error) {
+	err = Run(ctx, db, func(b *pgx.Batch) { Collect(b.Queue(sql, args...), scan, &all) })
+	return all, err
+}
+
+// One runs one query and returns its first row, or pgx.ErrNoRows.
+func One[T any](ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) (one T, err error) {
+	all, err := All(ctx, db, scan, sql, args...)
+	if err != nil {
+		return one, err
+	}
+	if len(all) == 0 {
+		return one, pgx.ErrNoRows
+	}
+	return all[0], nil
+}
+
+// Collect arranges for a queued query's rows to land in into.
+func Collect[T any](query *pgx.QueuedQuery, scan pgx.RowToFunc[T], into *[]T) {
+	query.Query(func(rows pgx.Rows) (err error) {
+		*into, err = pgx.CollectRows(rows, scan)
+		return err
+	})
+}

@@ -1,0 +1,75 @@
+package wire
+
+import (
+	"cmp"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// EndOfBatch is the ID of the position after a batch's last event.
+const EndOfBatch = math.MaxInt64
+
+// A Position is a place in a database's total order of events.
+type Position struct {
+	Batch, ID int64
+	// Token is the batch's UUIDv7. It takes no part in the order.
+	Token uuid.UUID
+}
+
+// Compare orders two positions.
+func (p Position) Compare(q Position) int {
+	return cmp.Or(cmp.Compare(p.Batch, q.Batch), cmp.Compare(p.ID, q.ID))
+}
+
+// Before reports whether p precedes q.
+func (p Position) Before(q Position) bool { return p.Compare(q) < 0 }
+
+// Time is when the batch was sequenced.
+func (p Position) Time() time.Time { return time.Unix(p.Token.Time().UnixTime()) }
+
+// Later returns the later of two positions.
+func Later(p, q Position) Position {
+	if p.Before(q) {
+		return q
+	}
+	return p
+}
+
+// Earlier returns the earlier of two positions.
+func Earlier(p, q Position) Position {
+	if q.Before(p) {
+		return q
+	}
+	return p
+}
+
+// A Marker says how far a source has appended to a Redis key: "at:SHARDS:BATCH:ID:TOKEN". It
+// names the shard count because one position means other events under another count.
+type Marker string
+
+// Marker encodes p for a stream of so many shards.
+func (p Position) Marker(shards int) Marker {
+	return Marker("at:" + strconv.Itoa(shards) + ":" + strconv.FormatInt(p.Batch, 10) + ":" +
+		strconv.FormatInt(p.ID, 10) + ":" + p.Token.String())
+}
+
+// Position decodes m, provided that it is well formed and was written for so many shards.
+func (m Marker) Position(shards int) (Position, bool) {
+	parts := strings.Split(string(m), ":")
+	if len(parts) != 5 {
+		return Position{}, false
+	}
+	// Encoding the result again catches every malformed part.
+	var p Position
+	p.Batch, _ = strconv.ParseInt(parts[2], 10, 64)
+	p.ID, _ = strconv.ParseInt(parts[3], 10, 64)
+	p.Token, _ = uuid.Parse(parts[4])
+	if p.Marker(shards) != m {
+		return Position{}, false
+	}
+	return p, true
+}

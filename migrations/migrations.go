@@ -1,0 +1,87 @@
+// Package migrations creates and upgrades the tailpost schema.
+//
+// The migrations have a version table and a lock of their own, so they neither see nor disturb an
+// application's goose migrations.
+package migrations
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+
+	"github.com/tailpost/tailpost/internal/schema"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+// FS returns the migrations as goose SQL files, for teams that run a tool of their own. They
+// have no down sections, so each is also a plain SQL script.
+func FS() fs.FS { return files }
+
+// The lock lasts for a transaction, because a pooler does not keep a session's.
+const lock = `
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL statement_timeout = 0;
+SET LOCAL lock_timeout = 0;
+SET LOCAL idle_in_transaction_session_timeout = 0;
+SELECT pg_advisory_xact_lock(1952541036, 0)`
+
+// Up applies the migrations that the database lacks. Any number of processes may call it at
+// once, and on an up-to-date database it writes nothing.
+func Up(ctx context.Context, db *pgxpool.Pool) error {
+	if err := up(ctx, db); err != nil {
+		return fmt.Errorf("migrations: %w", err)
+	}
+	return nil
+}
+
+func up(ctx context.Context, db *pgxpool.Pool) error {
+	if version, err := schema.Version(ctx, db); err != nil || version >= schema.Latest {
+		return err
+	}
+
+	pooled, err := db.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	// Taken out of the pool, which may have room for one connection only.
+	holder := pooled.Hijack()
+	defer holder.Close(context.WithoutCancel(ctx))
+	if _, err := holder.Exec(ctx, lock); err != nil {
+		return err
+	}
+
+	version, err := schema.Version(ctx, db)
+	if err != nil || version >= schema.Latest {
+		return err
+	}
+	return applyAfter(ctx, db, version)
+}
+
+// applyAfter skips by the schema's own version, since another tool may have applied the earlier files.
+func applyAfter(ctx context.Context, db *pgxpool.Pool, version int) error {
+	// goose needs the schema for its version table before the first migration runs.
+	if _, err := db.Exec(ctx, `CREATE SCHEMA IF NOT EXISTS tailpost`); err != nil {
+		return err
+	}
+	var applied []int64
+	for v := range int64(version) {
+		applied = append(applied, v+1)
+	}
+	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(db), files,
+		goose.WithTableName("tailpost.goose_version"),
+		goose.WithDisableGlobalRegistry(true),
+		goose.WithExcludeVersions(applied))
+	if err != nil {
+		return err
+	}
+	defer provider.Close()
+	_, err = provider.Up(ctx)
+	return err
+}

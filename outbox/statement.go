@@ -1,0 +1,94 @@
+package outbox
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/google/uuid"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// Only text and bytea parameters work in every driver and in each of pgx's query modes. So several
+// events travel as one JSON document.
+const (
+	insertOne = `
+		INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
+		VALUES ($1, $2, $3, $4, nullif($5::text, '')::jsonb, $6::bytea)`
+	emitMany = `
+		SELECT count(tailpost.emit(stream, decode(payload, 'base64'), key, type, id, headers, deliver_at))
+		FROM json_to_recordset($1::text::json)
+		  AS (id text, stream text, key text, type text, payload text, headers jsonb, deliver_at timestamptz)`
+)
+
+// maxCall keeps that document well below the 1 GB at which Postgres drops the connection.
+const maxCall = 256 << 20
+
+type statement struct {
+	sql  string
+	args []any
+}
+
+type row struct {
+	ID        string            `json:"id"`
+	Stream    string            `json:"stream"`
+	Key       string            `json:"key"`
+	Type      string            `json:"type"`
+	Payload   []byte            `json:"payload"`
+	Headers   map[string]string `json:"headers,omitempty"`
+	DeliverAt time.Time         `json:"deliver_at,omitzero"`
+}
+
+func prepare(ctx context.Context, events []Event) (statement, error) {
+	rows := make([]row, len(events))
+	firstUse := make(map[string]int)
+	size := 0
+	for i, e := range events {
+		if err := e.Validate(); err != nil {
+			return statement{}, fmt.Errorf("event %d of %d: %w", i+1, len(events), err)
+		}
+		if e.ID == "" {
+			e.ID = uuid.Must(uuid.NewV7()).String()
+		} else if first, ok := firstUse[e.ID]; ok {
+			return statement{}, fmt.Errorf("events %d and %d: %w %q", first+1, i+1, ErrDuplicate, e.ID)
+		} else {
+			firstUse[e.ID] = i
+		}
+		if size += 100 + len(e.ID) + len(e.Stream) + len(e.Key) + len(e.Type) + len(e.Payload) + headersSize(e.Headers); size > maxCall {
+			return statement{}, fmt.Errorf("%d events are over 256 MiB: write them in several calls", len(events))
+		}
+		if e.Payload == nil {
+			e.Payload = []byte{} // nil would be NULL
+		}
+		rows[i] = row{e.ID, e.Stream, e.Key, e.Type, e.Payload, withTrace(ctx, e.Headers), e.DeliverAt.UTC()}
+	}
+
+	if r := rows[0]; len(rows) == 1 && r.DeliverAt.IsZero() {
+		var headers []byte
+		if len(r.Headers) > 0 {
+			headers, _ = json.Marshal(r.Headers) //nolint:errchkjson // strings always encode
+		}
+		return statement{insertOne, []any{r.ID, r.Stream, r.Key, r.Type, string(headers), r.Payload}}, nil
+	}
+	document, err := json.Marshal(rows)
+	return statement{emitMany, []any{string(document)}}, err
+}
+
+// withTrace yields to the caller's own trace headers, and never pushes an event over the limit.
+func withTrace(ctx context.Context, headers map[string]string) map[string]string {
+	if !trace.SpanContextFromContext(ctx).IsValid() || headers["traceparent"] != "" {
+		return headers
+	}
+	traced := propagation.MapCarrier{}
+	propagation.TraceContext{}.Inject(ctx, traced)
+	maps.Copy(traced, headers)
+	if headersSize(traced) > wire.MaxHeaders {
+		return headers
+	}
+	return traced
+}

@@ -1,0 +1,86 @@
+// Package outbox writes events in the caller's transaction. They are published if, and only if,
+// it commits.
+//
+// Events keep the order in which they were written, provided that the earlier one had committed
+// or is in the same transaction. So lock the business row first, then write its event.
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/internal/schema"
+)
+
+// ErrDuplicate means that an event's id is already in use. If Postgres found that out, it has
+// aborted the transaction, as it does for any unique violation.
+var ErrDuplicate = errors.New("repeated event id")
+
+// Write adds events to the transaction, in one round trip. It refuses an invalid event before
+// any SQL, which leaves the transaction usable. If ctx carries an OpenTelemetry span, its W3C
+// trace context joins the headers.
+func Write(ctx context.Context, tx pgx.Tx, events ...Event) error {
+	return write(ctx, events, func(s statement) error {
+		_, err := tx.Exec(ctx, s.sql, s.args...)
+		return err
+	})
+}
+
+// WriteSQL is Write for database/sql, and so for sqlx and GORM, with any Postgres driver.
+func WriteSQL(ctx context.Context, tx *sql.Tx, events ...Event) error {
+	return write(ctx, events, func(s statement) error {
+		_, err := tx.ExecContext(ctx, s.sql, s.args...)
+		return err
+	})
+}
+
+func write(ctx context.Context, events []Event, exec func(statement) error) error {
+	if len(events) == 0 {
+		return nil
+	}
+	s, err := prepare(ctx, events)
+	if err == nil {
+		err = exec(s)
+	}
+	return explain(err)
+}
+
+const cancelSQL = `SELECT tailpost.cancel($1::text)`
+
+// Cancel withdraws a delayed event, if the transaction commits. It reports whether it was in time:
+// false means that the event has fallen due, was cancelled before, or never existed.
+func Cancel(ctx context.Context, tx pgx.Tx, eventID string) (inTime bool, err error) {
+	err = tx.QueryRow(ctx, cancelSQL, eventID).Scan(&inTime)
+	return inTime, explain(err)
+}
+
+// CancelSQL is Cancel for database/sql.
+func CancelSQL(ctx context.Context, tx *sql.Tx, eventID string) (inTime bool, err error) {
+	err = tx.QueryRowContext(ctx, cancelSQL, eventID).Scan(&inTime)
+	return inTime, explain(err)
+}
+
+// serverError is what the errors of pgx and lib/pq have in common.
+type serverError interface {
+	error
+	SQLState() string
+}
+
+func explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := errors.AsType[serverError](err); ok {
+		switch e.SQLState() {
+		case "23505":
+			return fmt.Errorf("outbox: %w: %w", ErrDuplicate, err)
+		case "3F000", "42P01", "42883": // no such schema, table, function
+			return fmt.Errorf("outbox: %w: %w", err, schema.ErrOutdated)
+		}
+	}
+	return fmt.Errorf("outbox: %w", err)
+}
