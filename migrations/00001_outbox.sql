@@ -128,33 +128,46 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- Moves due events into the outbox and returns their ids. One whose id the outbox already
--- holds is the same event by definition, and is dropped as repeated.
+-- Moves delayed events into the outbox. One whose id the outbox already holds is the same event
+-- by definition, and is dropped as repeated.
+CREATE FUNCTION tailpost.undelay(ids text[]) RETURNS TABLE (due_id text, repeated boolean) LANGUAGE sql AS $$
+    WITH due AS (
+        DELETE FROM tailpost.delayed WHERE event_id = ANY (ids) RETURNING *
+    ), written AS (
+        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
+        SELECT event_id, stream, key, type, headers, payload FROM due ORDER BY deliver_at, id
+        ON CONFLICT (event_id) DO NOTHING RETURNING event_id
+    )
+    SELECT event_id, event_id NOT IN (SELECT event_id FROM written) FROM due
+$$;
+
+-- Moves a bounded number of the events that have fallen due.
 CREATE FUNCTION tailpost.promote() RETURNS TABLE (due_id text, repeated boolean) LANGUAGE plpgsql
-SET lock_timeout = '20ms' SET enable_seqscan = off SET jit = off AS $$
+SET lock_timeout = '20ms' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-    due tailpost.delayed;
-    bytes bigint := 0;
-    blocked int := 0;
+    ids text[];
+    one text;
 BEGIN
-    FOR due IN SELECT * FROM tailpost.delayed WHERE deliver_at <= statement_timestamp()
-               ORDER BY deliver_at, id LIMIT 60 FOR UPDATE SKIP LOCKED LOOP
-        -- Each pass is a subtransaction, and beyond 64 of them every snapshot on the server slows.
+    ids := ARRAY(
+        SELECT event_id FROM (
+            SELECT event_id, sum(bytes) OVER (ORDER BY deliver_at, id) - bytes AS bytes_before
+            FROM (SELECT event_id, deliver_at, id, octet_length(payload) AS bytes FROM tailpost.delayed
+                  WHERE deliver_at <= statement_timestamp() ORDER BY deliver_at, id LIMIT 1000 FOR UPDATE SKIP LOCKED) due
+        ) due WHERE bytes_before < 16777216);
+    IF ids = '{}' THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT * FROM tailpost.undelay(ids);
+EXCEPTION WHEN lock_not_available THEN
+    -- An open transaction wrote one of the ids. Find that event, and have it step aside. Few at
+    -- a time: beyond 64 subtransactions, every snapshot on the server slows.
+    FOREACH one IN ARRAY coalesce(ids[1:60], '{}') LOOP
         BEGIN
-            INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
-            VALUES (due.event_id, due.stream, due.key, due.type, due.headers, due.payload)
-            ON CONFLICT (event_id) DO NOTHING;
-            repeated := NOT FOUND;
-            due_id := due.event_id;
-            DELETE FROM tailpost.delayed WHERE event_id = due_id;
-            RETURN NEXT;
+            RETURN QUERY SELECT * FROM tailpost.undelay(ARRAY[one]);
         EXCEPTION WHEN lock_not_available THEN
-            -- An open transaction wrote the same id. Step aside until it has ended.
-            UPDATE tailpost.delayed SET deliver_at = clock_timestamp() + interval '1 s' WHERE event_id = due.event_id;
-            blocked := blocked + 1;
+            UPDATE tailpost.delayed SET deliver_at = clock_timestamp() + interval '1 s'
+            WHERE event_id = (SELECT event_id FROM tailpost.delayed WHERE event_id = one FOR UPDATE SKIP LOCKED);
         END;
-        bytes := bytes + octet_length(due.payload);
-        EXIT WHEN bytes > 16777216 OR blocked > 5;
     END LOOP;
 END $$;
 -- +goose StatementEnd

@@ -28,8 +28,14 @@ CREATE INDEX log_created_at ON tailpost.log (created_at);
 ALTER TABLE tailpost.log ALTER streams SET STORAGE EXTERNAL;
 INSERT INTO tailpost.log (batch, ended_below, still_open) VALUES (0, 0, '{}');
 
--- The batches whose Pub/Sub messages a relay has taken upon itself to send.
-CREATE TABLE tailpost.published (batch bigint PRIMARY KEY REFERENCES tailpost.log ON DELETE CASCADE);
+-- The position up to which relays have taken Pub/Sub messages upon themselves. Its one row is
+-- replaced under a higher key, because a row updated this often gets slow under an old snapshot.
+CREATE TABLE tailpost.published (batch bigint, id bigint, PRIMARY KEY (batch, id));
+INSERT INTO tailpost.published VALUES (0, 0);
+
+-- What Redis has been told must survive a crash of Postgres, whatever the pool's default.
+CREATE FUNCTION tailpost.commit_durably() RETURNS text LANGUAGE sql VOLATILE
+RETURN CASE WHEN current_setting('synchronous_commit') <> 'remote_apply' THEN set_config('synchronous_commit', 'on', true) END;
 
 -- What an event weighs in the relay's memory.
 CREATE FUNCTION tailpost.weight(key text, type text, event_id text, headers jsonb, payload bytea)
@@ -98,11 +104,7 @@ BEGIN
         by_txid := now_ended - tailpost.ended(head.ended_below, head.still_open);
     END IF;
 
-    -- A batch that Redis has seen must survive a crash of Postgres.
-    IF current_setting('synchronous_commit') <> 'remote_apply' THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
-
+    PERFORM tailpost.commit_durably();
     pages := pg_stat_get_xact_blocks_fetched(txid_index);
     INSERT INTO tailpost.log (batch, ended_below, still_open, copied_to, bytes, events, ids, streams, counts)
     SELECT head.batch + row_number() OVER run,
@@ -154,6 +156,17 @@ BEGIN
         RAISE 'tailpost: batch % is no longer in the log: Postgres went back, or another relay moved on', anchor;
     END IF;
     RETURN true;
+END $$;
+
+CREATE FUNCTION tailpost.claim_publishing(to_batch bigint, to_id bigint, to_token uuid, OUT after_batch bigint, OUT after_id bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(1952541036, 3), tailpost.check_anchor(to_batch, to_token), tailpost.commit_durably();
+    SELECT batch, id INTO after_batch, after_id FROM tailpost.published ORDER BY batch DESC, id DESC LIMIT 1;
+    IF (to_batch, to_id) > (after_batch, after_id) THEN
+        INSERT INTO tailpost.published VALUES (to_batch, to_id);
+        DELETE FROM tailpost.published WHERE (batch, id) = (after_batch, after_id);
+    END IF;
 END $$;
 
 -- Returns the events after one position and up to another, within the limits but at least one.

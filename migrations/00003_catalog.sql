@@ -109,9 +109,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    IF current_setting('synchronous_commit') <> 'remote_apply' THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
+    PERFORM tailpost.commit_durably();
 
     WITH lane AS (
         SELECT * FROM json_populate_recordset(NULL::tailpost.lanes, changed)

@@ -40,10 +40,8 @@ CREATE INDEX dead_letters_retry ON tailpost.dead_letters (group_name, stream, id
 -- +goose StatementBegin
 -- Makes the calling transaction fit to run a handler. It ends by itself if its client freezes,
 -- and it is durable by the time Redis hears of it.
-CREATE FUNCTION tailpost.begin_handler(patience_ms int) RETURNS text LANGUAGE sql AS $$
-    SELECT set_config('idle_in_transaction_session_timeout', patience_ms::text, true)
-        || CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END
-$$;
+CREATE FUNCTION tailpost.begin_handler(patience_ms int) RETURNS text LANGUAGE sql VOLATILE
+RETURN set_config('idle_in_transaction_session_timeout', patience_ms::text, true) || tailpost.commit_durably();
 
 -- Records the ids and returns those that were new. It waits for a rival's transaction, but not long.
 CREATE FUNCTION tailpost.claim(for_group text, for_stream text, ids text[], patience_ms int) RETURNS text[]

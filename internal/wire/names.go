@@ -23,6 +23,9 @@ const (
 	MaxPayload = 8 << 20
 )
 
+// MaxShards is the highest shard count.
+const MaxShards = 256
+
 // Storable reports whether Postgres accepts s as text.
 func Storable(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
 

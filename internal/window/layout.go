@@ -1,0 +1,82 @@
+package window
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+var (
+	announceScript = redisrun.NewScript(`
+		if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+		redis.call('SET', KEYS[1], ARGV[2])
+		return 1`)
+	removeIfEmptyScript = redisrun.NewScript(`
+		return redis.call('XLEN', KEYS[1]) == 0 and redis.call('DEL', KEYS[1]) or 0`)
+	createGroupScript = redisrun.NewScript(redisrun.Helpers + `
+		allow_when_full(KEYS[1])
+		create_group(KEYS[1], ARGV[1], '0')
+		return 1`)
+	destroyGroupScript = redisrun.NewScript(`
+		if redis.call('TYPE', KEYS[1]).ok ~= 'stream' then return 0 end
+		return redis.call('XGROUP', 'DESTROY', KEYS[1], ARGV[1])`)
+)
+
+// A Layout is the shard count that Redis announces for a stream.
+type Layout struct {
+	// Announced is 0 if Redis has no count: the stream was never sharded, or Redis lost it.
+	Announced int
+	Err       error
+}
+
+// Shards is the count that consumers go by.
+func (l Layout) Shards() int { return max(l.Announced, 1) }
+
+// Layouts reads the streams' shard counts.
+func Layouts(ctx context.Context, r *redisrun.Runner, streams []string) []Layout {
+	calls := make([]redisrun.Call, len(streams))
+	for i, stream := range streams {
+		calls[i] = redisrun.Command("get", wire.ShardsKey(stream))
+	}
+	layouts := make([]Layout, len(streams))
+	for i, reply := range r.Run(ctx, calls) {
+		switch count, err := reply.Int(); {
+		case errors.Is(err, redis.Nil):
+		case err == nil && (count < 1 || count > wire.MaxShards):
+			layouts[i].Err = fmt.Errorf("key %q holds %d, which is no shard count: delete it", wire.ShardsKey(streams[i]), count)
+		default:
+			layouts[i] = Layout{count, err}
+		}
+	}
+	return layouts
+}
+
+// Announce changes a stream's shard count, and reports whether it still was the one seen.
+func Announce(ctx context.Context, r *redisrun.Runner, stream string, seen Layout, shards int) (bool, error) {
+	expected := ""
+	if seen.Announced > 0 {
+		expected = strconv.Itoa(seen.Announced)
+	}
+	return r.One(ctx, announceScript.Call([]string{wire.ShardsKey(stream)}, expected, shards)).Bool()
+}
+
+// RemoveIfEmpty deletes those of the keys that have no entries.
+func RemoveIfEmpty(ctx context.Context, r *redisrun.Runner, keys []string) error {
+	return onEach(ctx, r, removeIfEmptyScript, keys)
+}
+
+// CreateGroup creates a group at the oldest entry of each key that lacks it.
+func CreateGroup(ctx context.Context, r *redisrun.Runner, keys []string, group string) error {
+	return onEach(ctx, r, createGroupScript, keys, group)
+}
+
+// DestroyGroup removes a group from each key that has it.
+func DestroyGroup(ctx context.Context, r *redisrun.Runner, keys []string, group string) error {
+	return onEach(ctx, r, destroyGroupScript, keys, group)
+}

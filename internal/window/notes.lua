@@ -1,0 +1,38 @@
+-- A source keeps its notes as the names of the consumers of its reserved group:
+--   at:…                the marker
+--   mark:ENTRY:at:…     where the marker stood when ENTRY was the last entry
+--   floor:at:…          the last mark that trimming has passed
+--   group:NAME          this group existed; if it is missing now, someone destroyed it
+--   since:SECONDS       no event sequenced earlier can be sent again
+local function read_notes(key, own)
+  local names = consumer_names(key, own)
+  local notes = {exist = names ~= nil, marker = '', floor = '', since = '', marks = {}, groups = {}}
+  for _, name in ipairs(names or {}) do
+    local kind, rest = name:match('^(%a+):(.*)')
+    if kind == 'at' then notes.marker = notes.marker .. name
+    elseif kind == 'group' then notes.groups[rest] = true
+    elseif kind == 'floor' or kind == 'since' then notes[kind] = rest
+    elseif kind == 'mark' and rest:match('^%d+-%d+:') then
+      local entry, marker = rest:match('^([^:]+):(.*)')
+      table.insert(notes.marks, {name = name, entry = entry, marker = marker})
+    end
+  end
+  table.sort(notes.marks, function(a, b) return before(a.entry, b.entry) end)
+  return notes
+end
+
+local function write_note(key, own, name)
+  allow_when_full(key)
+  redis.call('XGROUP', 'CREATECONSUMER', key, own, name)
+end
+
+local function erase_note(key, own, name)
+  allow_when_full(key)
+  redis.call('XGROUP', 'DELCONSUMER', key, own, name)
+end
+
+-- The id of the oldest entry that a group, as XINFO describes it, may still need.
+local function oldest_needed(key, group)
+  if group.pending > 0 then return redis.call('XPENDING', key, group.name)[2] end
+  return successor(group['last-delivered-id'])
+end

@@ -1,0 +1,85 @@
+package window
+
+import (
+	"context"
+	_ "embed"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+//go:embed survey.lua
+var surveyLua string
+
+var surveyScript = withNotes(surveyLua)
+
+// A Survey describes one key. That of a missing key is zero.
+type Survey struct {
+	Length  int64
+	Oldest  time.Time // when the first entry was added; zero if there is none
+	Groups  []Group
+	Sources []Source
+	Err     error
+}
+
+// A Group is a consumer group's progress on one key.
+type Group struct {
+	Name            string
+	Unread, Pending int64
+	// Exact is false if Unread is an estimate.
+	Exact bool
+	// Wait is the age of the oldest entry that the group has not acknowledged.
+	Wait time.Duration
+	// Consumers counts those heard from in the last 30 seconds.
+	Consumers int64
+	Delivered wire.EntryID
+}
+
+// A Source is a database that feeds a key.
+type Source struct {
+	ID     string
+	Marker wire.Marker
+	// Since is the Unix epoch until the source's relay has said otherwise. See Tend.
+	Since time.Time
+}
+
+// Surveys describes the keys. It counts each group's unread entries up to about countUpTo.
+func Surveys(ctx context.Context, r *redisrun.Runner, keys []string, countUpTo int) []Survey {
+	calls := make([]redisrun.Call, len(keys))
+	for i, key := range keys {
+		calls[i] = surveyScript.Call([]string{key}, max(countUpTo, 1))
+	}
+	surveys := make([]Survey, len(keys))
+	for i, reply := range r.Run(ctx, calls) {
+		rows, err := redisrun.Rows(reply)
+		surveys[i] = parseSurvey(rows)
+		surveys[i].Err = err
+	}
+	return surveys
+}
+
+func parseSurvey(rows [][]string) (s Survey) {
+	var now time.Time
+	for _, row := range rows {
+		switch row[0] {
+		case "stream":
+			s.Length, now = number(row[1]), time.UnixMilli(number(row[2]))
+			if row[3] != "" {
+				s.Oldest = wire.ParseEntryID(row[3]).Time()
+			}
+		case "source":
+			s.Sources = append(s.Sources, Source{row[1], wire.Marker(row[2]), time.Unix(number(row[3]), 0)})
+		case "group":
+			g := Group{
+				Name: row[1], Unread: number(row[2]), Exact: row[3] != "", Pending: number(row[4]),
+				Consumers: number(row[6]), Delivered: wire.ParseEntryID(row[7]),
+			}
+			if row[5] != "" {
+				g.Wait = max(now.Sub(wire.ParseEntryID(row[5]).Time()), 0)
+			}
+			s.Groups = append(s.Groups, g)
+		}
+	}
+	return s
+}

@@ -1,0 +1,42 @@
+-- Describes a stream, as rows of text, and changes nothing.
+local key, max_count = KEYS[1], tonumber(ARGV[1])
+local MAX_BYTES = 4194304
+if redis.call('EXISTS', key) == 0 then return {} end
+local stream = record(redis.call('XINFO', 'STREAM', key))
+local first, last = stream['first-entry'], stream['last-entry']
+
+-- Redis's own lag field is missing on 6.2 and wrong after some trims. So count, up to a limit,
+-- and beyond it assume that entries came evenly.
+local function unread(delivered)
+  if stream.length == 0 or not before(delivered, last[1]) then return 0, '', true end
+  if before(delivered, first[1]) then return stream.length, first[1], true end
+  local count, size, oldest, at = 0, 0, nil, delivered
+  while count < max_count and size < MAX_BYTES do
+    for _, entry in ipairs(redis.call('XRANGE', key, '(' .. at, '+', 'COUNT', math.min(count + 1, 16))) do
+      count, size, oldest, at = count + 1, size + bytes(entry[2]), oldest or entry[1], entry[1]
+    end
+    if at == last[1] then return count, oldest, true end
+  end
+  local function ms(id) return tonumber(id:match('%d+')) end
+  local share = (ms(last[1]) - ms(oldest)) / math.max(ms(last[1]) - ms(first[1]), 1)
+  return math.max(count + 1, stream.length * share), oldest, false
+end
+
+local rows = {{'stream', integer(stream.length), integer(now_ms()), stream.length > 0 and first[1] or ''}}
+for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+  local group = record(flat)
+  if reserved(group.name) then
+    local notes = read_notes(key, group.name)
+    table.insert(rows, {'source', group.name:sub(10), notes.marker, notes.since})
+  else
+    local count, oldest, exact = unread(group['last-delivered-id'])
+    if group.pending > 0 then oldest = oldest_needed(key, group) end
+    local live = 0
+    for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', key, group.name)) do
+      if record(consumer).idle < 30000 then live = live + 1 end
+    end
+    table.insert(rows, {'group', group.name, integer(count), exact and 'exact' or '', integer(group.pending),
+      oldest, integer(live), group['last-delivered-id']})
+  end
+end
+return rows

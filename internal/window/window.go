@@ -1,0 +1,193 @@
+// Package window keeps Redis's view of the log: appending, trimming, and the marker that says
+// how far a source database has got.
+//
+// The marker lives inside the stream, as the name of a consumer of a reserved group. So it is
+// replicated, saved, evicted and deleted with the entries, never apart from them: whatever Redis
+// forgets, the marker forgets too.
+package window
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+var (
+	//go:embed append.lua
+	appendLua string
+	//go:embed notes.lua
+	notesLua string
+	//go:embed reset.lua
+	resetLua string
+	//go:embed rewind.lua
+	rewindLua string
+	//go:embed tend.lua
+	tendLua string
+
+	appendScript = redisrun.NewScript(appendLua)
+	resetScript  = withNotes(resetLua)
+	rewindScript = withNotes(rewindLua)
+	tendScript   = withNotes(tendLua)
+)
+
+func withNotes(source string) *redisrun.Script {
+	return redisrun.NewScript(redisrun.Helpers + notesLua + source)
+}
+
+// A Window is one source's access to Redis.
+type Window struct {
+	redis *redisrun.Runner
+	group string
+}
+
+// New returns the window of the given source.
+func New(redis *redisrun.Runner, source string) Window { return Window{redis, wire.Reserved + source} }
+
+// Limit bounds a key's length.
+type Limit struct {
+	MaxLen int64
+	// Drop makes room by discarding the oldest entries, acknowledged or not.
+	Drop bool
+}
+
+// An Append adds events to a key whose marker is From, and moves the marker to To.
+type Append struct {
+	Key      string
+	From, To wire.Marker
+	Limit    Limit
+	Count    int
+	Events   wire.Packed
+}
+
+// The ways in which a working Redis turns down an Append.
+var (
+	ErrMoved = errors.New("the marker is not where it was left")
+	ErrFull  = errors.New("the stream is at its max-len")
+)
+
+// Appended is the outcome of an Append.
+type Appended struct {
+	Room int64
+	Err  error
+}
+
+// Append runs the appends, each wholly or not at all. One that is resent or stale changes nothing.
+func (w Window) Append(ctx context.Context, appends []Append) []Appended {
+	calls := make([]redisrun.Call, len(appends))
+	for i, a := range appends {
+		calls[i] = appendScript.Call([]string{a.Key},
+			w.group, string(a.From), string(a.To), a.Count, a.Limit.MaxLen, a.Limit.Drop, []byte(a.Events))
+	}
+	outcomes := make([]Appended, len(appends))
+	for i, reply := range w.redis.Run(ctx, calls) {
+		switch room, err := reply.Int64(); room {
+		case -1:
+			outcomes[i].Err = ErrMoved
+		case -2:
+			outcomes[i].Err = ErrFull
+		default:
+			outcomes[i] = Appended{room, err}
+		}
+	}
+	return outcomes
+}
+
+// A Tend looks after a key whose marker is as expected.
+type Tend struct {
+	Key    string
+	Marker wire.Marker
+	// Groups are those recorded in Postgres. One that Redis has lost is created again.
+	Groups []string
+	// Keep is how long acknowledged entries stay.
+	Keep  time.Duration
+	Limit Limit
+	// Wanted is how many entries to make room for.
+	Wanted int64
+	// Since tells consumers that no event sequenced earlier can be sent again.
+	Since time.Time
+}
+
+// Tended is the outcome of a Tend. If Marker is not the expected one, nothing was done.
+type Tended struct {
+	Marker wire.Marker // empty if there is none
+	Length int64
+	// Floor is a position up to which the key has been trimmed. It may lag, and may be empty.
+	Floor wire.Marker
+	// Groups now exist, and Slowest is the one that has acknowledged least.
+	Groups  []string
+	Slowest string
+	Err     error
+}
+
+// Tend runs the tends.
+func (w Window) Tend(ctx context.Context, tends []Tend) []Tended {
+	calls := make([]redisrun.Call, len(tends))
+	for i, t := range tends {
+		calls[i] = tendScript.Call([]string{t.Key}, w.group, string(t.Marker), t.Since.Unix(),
+			t.Keep.Milliseconds(), t.Limit.MaxLen, t.Wanted, t.Limit.Drop).With(t.Groups...)
+	}
+	outcomes := make([]Tended, len(tends))
+	for i, reply := range w.redis.Run(ctx, calls) {
+		switch words, err := reply.StringSlice(); {
+		case err != nil:
+			outcomes[i].Err = err
+		case len(words) == 1:
+			outcomes[i].Marker = wire.Marker(words[0])
+		default:
+			outcomes[i] = Tended{
+				Marker: wire.Marker(words[0]), Length: number(words[1]), Floor: wire.Marker(words[2]),
+				Slowest: words[3], Groups: words[4:],
+			}
+		}
+	}
+	return outcomes
+}
+
+// A Reset starts a key afresh from To, provided that its marker is still Seen.
+type Reset struct {
+	Key      string
+	Seen, To wire.Marker
+}
+
+// Reset runs the resets. Only a Tend tells whether one took effect.
+func (w Window) Reset(ctx context.Context, resets []Reset) []error {
+	calls := make([]redisrun.Call, len(resets))
+	for i, r := range resets {
+		calls[i] = resetScript.Call([]string{r.Key}, w.group, string(r.Seen), string(r.To))
+	}
+	errs := make([]error, len(resets))
+	for i, reply := range w.redis.Run(ctx, calls) {
+		errs[i] = reply.Err()
+	}
+	return errs
+}
+
+// Rewind moves the keys' markers back to the given one. A group, if named, is created so that
+// the repeated events are the first it reads.
+func (w Window) Rewind(ctx context.Context, keys []string, to wire.Marker, newGroup string) error {
+	return onEach(ctx, w.redis, rewindScript, keys, w.group, string(to), newGroup)
+}
+
+// Withdraw removes the source's notes from the keys, which fences any relay that still writes there.
+func (w Window) Withdraw(ctx context.Context, keys []string) error {
+	return DestroyGroup(ctx, w.redis, keys, w.group)
+}
+
+func onEach(ctx context.Context, redis *redisrun.Runner, script *redisrun.Script, keys []string, args ...string) error {
+	calls := make([]redisrun.Call, len(keys))
+	for i, key := range keys {
+		calls[i] = script.Call([]string{key}).With(args...)
+	}
+	return redis.All(ctx, calls)
+}
+
+// number reads an integer that a script has printed.
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
