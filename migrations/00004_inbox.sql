@@ -45,7 +45,7 @@ RETURN set_config('idle_in_transaction_session_timeout', patience_ms::text, true
 
 -- Records the ids and returns those that were new. It waits for a rival's transaction, but not long.
 CREATE FUNCTION tailpost.claim(for_group text, for_stream text, ids text[], patience_ms int) RETURNS text[]
-LANGUAGE plpgsql SET lock_timeout = '2s' SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     fresh text[];
     settings text := tailpost.begin_handler(patience_ms);

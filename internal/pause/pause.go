@@ -50,6 +50,9 @@ func (o *Outage) Failed(err error) time.Duration {
 	return Backoff(o.failures)
 }
 
+// Ongoing reports whether the last try failed.
+func (o *Outage) Ongoing() bool { return o.failures > 0 }
+
 // Over notes a success.
 func (o *Outage) Over() {
 	if o.failures > 0 && !o.logged.Before(o.began) {

@@ -85,11 +85,17 @@ func Rows(reply *redis.Cmd) ([][]string, error) {
 	lists, err := reply.Slice()
 	rows := make([][]string, len(lists))
 	for i, list := range lists {
-		values, _ := list.([]any)
-		rows[i] = make([]string, len(values))
-		for j, value := range values {
-			rows[i][j], _ = value.(string)
-		}
+		rows[i] = Strings(list)
 	}
 	return rows, err
+}
+
+// Strings reads a part of a reply that is a list of strings.
+func Strings(list any) []string {
+	values, _ := list.([]any)
+	all := make([]string, len(values))
+	for i, value := range values {
+		all[i], _ = value.(string)
+	}
+	return all
 }

@@ -18,6 +18,7 @@ type Node struct {
 	MaxMemory   int64  `json:"max_memory"` // 0 means no limit
 	EvictedKeys int64  `json:"evicted_keys"`
 	AppendOnly  bool   `json:"append_only"`
+	Clustered   bool   `json:"clustered"`
 }
 
 // Short reports whether the node has used nine tenths of its memory.
@@ -49,6 +50,7 @@ func (r *Runner) Nodes(ctx context.Context) ([]Node, error) {
 			MaxMemory:   number("Memory", "maxmemory"),
 			EvictedKeys: number("Stats", "evicted_keys"),
 			AppendOnly:  number("Persistence", "aof_enabled") == 1,
+			Clustered:   number("Cluster", "cluster_enabled") == 1,
 		})
 		return nil
 	}

@@ -17,7 +17,6 @@ var surveyScript = withNotes(surveyLua)
 // A Survey describes one key. That of a missing key is zero.
 type Survey struct {
 	Length  int64
-	Oldest  time.Time // when the first entry was added; zero if there is none
 	Groups  []Group
 	Sources []Source
 	Err     error
@@ -31,8 +30,8 @@ type Group struct {
 	Exact bool
 	// Wait is the age of the oldest entry that the group has not acknowledged.
 	Wait time.Duration
-	// Consumers counts those heard from in the last 30 seconds.
-	Consumers int64
+	// Consumers names those heard from in the last 30 seconds.
+	Consumers []string
 	Delivered wire.EntryID
 }
 
@@ -65,15 +64,12 @@ func parseSurvey(rows [][]string) (s Survey) {
 		switch row[0] {
 		case "stream":
 			s.Length, now = number(row[1]), time.UnixMilli(number(row[2]))
-			if row[3] != "" {
-				s.Oldest = wire.ParseEntryID(row[3]).Time()
-			}
 		case "source":
 			s.Sources = append(s.Sources, Source{row[1], wire.Marker(row[2]), time.Unix(number(row[3]), 0)})
 		case "group":
 			g := Group{
 				Name: row[1], Unread: number(row[2]), Exact: row[3] != "", Pending: number(row[4]),
-				Consumers: number(row[6]), Delivered: wire.ParseEntryID(row[7]),
+				Delivered: wire.ParseEntryID(row[6]), Consumers: row[7:],
 			}
 			if row[5] != "" {
 				g.Wait = max(now.Sub(wire.ParseEntryID(row[5]).Time()), 0)

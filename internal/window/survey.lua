@@ -22,7 +22,7 @@ local function unread(delivered)
   return math.max(count + 1, stream.length * share), oldest, false
 end
 
-local rows = {{'stream', integer(stream.length), integer(now_ms()), stream.length > 0 and first[1] or ''}}
+local rows = {{'stream', integer(stream.length), integer(now_ms())}}
 for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
   local group = record(flat)
   if reserved(group.name) then
@@ -31,12 +31,11 @@ for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
   else
     local count, oldest, exact = unread(group['last-delivered-id'])
     if group.pending > 0 then oldest = oldest_needed(key, group) end
-    local live = 0
+    local row = {'group', group.name, integer(count), exact and 'exact' or '', integer(group.pending), oldest, group['last-delivered-id']}
     for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', key, group.name)) do
-      if record(consumer).idle < 30000 then live = live + 1 end
+      if record(consumer).idle < 30000 then table.insert(row, consumer[2]) end
     end
-    table.insert(rows, {'group', group.name, integer(count), exact and 'exact' or '', integer(group.pending),
-      oldest, integer(live), group['last-delivered-id']})
+    table.insert(rows, row)
   end
 end
 return rows

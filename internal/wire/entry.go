@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -110,7 +111,7 @@ func (f Fields) Decode() (Event, error) {
 // An EntryID is the id that Redis gave an entry.
 type EntryID struct{ Millis, Seq uint64 }
 
-// ParseEntryID reads an id as Redis prints it. Anything else gives the zero id.
+// ParseEntryID reads an id as Redis prints it. A part that is no number reads as zero.
 func ParseEntryID(s string) (id EntryID) {
 	millis, seq, _ := strings.Cut(s, "-")
 	id.Millis, _ = strconv.ParseUint(millis, 10, 64)
@@ -122,9 +123,9 @@ func (id EntryID) String() string {
 	return strconv.FormatUint(id.Millis, 10) + "-" + strconv.FormatUint(id.Seq, 10)
 }
 
-// Before reports whether id precedes other in a stream.
-func (id EntryID) Before(other EntryID) bool {
-	return id.Millis < other.Millis || id.Millis == other.Millis && id.Seq < other.Seq
+// Compare orders two ids as a stream does.
+func (id EntryID) Compare(other EntryID) int {
+	return cmp.Or(cmp.Compare(id.Millis, other.Millis), cmp.Compare(id.Seq, other.Seq))
 }
 
 // Time is when Redis added the entry.

@@ -1,0 +1,101 @@
+package consumerkit
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// retryLetters gives one more attempt to each dead letter that an operator has asked for.
+func (c *Consumer) retryLetters(ctx context.Context) {
+	working, cancel := outlive(ctx, c.cfg.ShutdownTimeout)
+	defer cancel()
+	c.outage("retry dead letters").Repeat(ctx, time.Second, 5*time.Second, func(bounded context.Context) (bool, error) {
+		letter, found, err := c.inbox.Letters().NextRetry(bounded, c.cfg.Stream, c.cfg.Group)
+		if !found {
+			return false, err
+		}
+
+		m, err := c.decode(letter.EntryID, letter.Fields)
+		m.Attempt = letter.Attempts + 1
+		if err == nil {
+			if err = c.workers.Acquire(working, 1); err == nil {
+				_, err = c.apply(working, []Message{m}, letter.EventID)
+				c.workers.Release(1)
+			}
+		}
+		if err == nil {
+			c.telemetry.count(applied, 1)
+			return true, nil
+		}
+
+		if _, letter.Retry = errors.AsType[inbox.Interruption](err); letter.Retry || working.Err() != nil {
+			letter.Retry = true
+		} else {
+			letter.Attempts, letter.Error, err = m.Attempt, errorText(err, 16<<10), nil
+			c.telemetry.died(letter)
+		}
+		// The request has been withdrawn, so keep at it: an outage must not swallow it.
+		updating, updated := context.WithCancel(working)
+		defer updated()
+		c.outage("update a dead letter").Repeat(updating, 0, 5*time.Second, func(ctx context.Context) (bool, error) {
+			err := c.inbox.Letters().Update(ctx, letter)
+			if err == nil {
+				updated()
+			}
+			return false, err
+		})
+		return true, err
+	})
+}
+
+// prune forgets the ids that can no longer come again.
+func (c *Consumer) prune(ctx context.Context, store inbox.Postgres) {
+	period := min(max(c.cfg.Remember/10, time.Second), time.Minute)
+	c.outage("prune processed ids").Repeat(ctx, period, time.Minute, func(ctx context.Context) (bool, error) {
+		layout := window.Layouts(ctx, c.redis, []string{c.cfg.Stream})[0]
+		if layout.Err != nil {
+			return false, layout.Err
+		}
+		surveys := window.Surveys(ctx, c.redis, wire.ShardKeys(c.cfg.Stream, layout.Shards()), 1)
+		var unacknowledged time.Duration
+		for _, survey := range surveys {
+			if survey.Err != nil {
+				return false, survey.Err
+			}
+			for _, g := range survey.Groups {
+				if g.Name == c.cfg.Group {
+					unacknowledged = max(unacknowledged, g.Wait)
+				}
+			}
+		}
+		for source, since := range horizons(surveys) {
+			if err := store.RecordHorizon(ctx, wire.MakeStorable(source, wire.MaxName), since); err != nil {
+				return false, err
+			}
+		}
+		return store.Prune(ctx, unacknowledged)
+	})
+}
+
+// horizons has each source's earliest time over all shards: zero unless every shard gave one.
+func horizons(surveys []window.Survey) map[string]time.Time {
+	earliest, shards := map[string]time.Time{}, map[string]int{}
+	for _, survey := range surveys {
+		for _, source := range survey.Sources {
+			if shards[source.ID]++; shards[source.ID] == 1 || source.Since.Before(earliest[source.ID]) {
+				earliest[source.ID] = source.Since
+			}
+		}
+	}
+	for source, n := range shards {
+		if n < len(surveys) {
+			earliest[source] = time.Time{}
+		}
+	}
+	return earliest
+}

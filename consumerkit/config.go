@@ -1,0 +1,123 @@
+package consumerkit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tailpost/tailpost/internal/identity"
+	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// Config configures a Consumer. DB, Redis, Stream and Group are required; elsewhere zero means
+// the default.
+type Config struct {
+	// DB is the consumer's own database, migrated. It need not be the producer's.
+	DB *pgxpool.Pool
+	// Redis lends the consumer up to four connections for waiting, and one for each call.
+	Redis redis.UniversalClient
+	// Stream is the name that producers use, sharded or not. A new Group starts at its oldest entry.
+	Stream, Group string
+
+	// MaxAttempts is how many failures make an event a dead letter. An outage of Postgres or
+	// Redis is not a failure. Default: 5.
+	MaxAttempts int
+	// Backoff is the wait after the given failed attempt, counting from 1. Default: 1 s, 5 s,
+	// 30 s, then 300 s, with jitter.
+	Backoff func(attempt int) time.Duration
+	// HandlerTimeout ends the handler's context. It also bounds how long a frozen process can
+	// hold up its successor. Default: 30 s.
+	HandlerTimeout time.Duration
+	// ShutdownTimeout is how long running handlers get to finish when Run's context ends, or
+	// their shard moves to another replica. Default: 5 s.
+	ShutdownTimeout time.Duration
+
+	// Concurrency is how many handlers run at once. Default: one less than DB's MaxConns, from
+	// 1 to 16; without a DB, 8.
+	Concurrency int
+	// BatchSize is the most events that a BatchHandler gets at once, up to 10,000. Default: 500.
+	BatchSize int
+	// Unordered gives up the order of keys, so that any number of replicas can share one shard.
+	// All of a group's consumers must agree on it.
+	Unordered bool
+	// ClaimTimeout is how long the entries of a silent Unordered consumer wait before another
+	// takes them. A slow handler keeps its entry. At least 1 s. Default: 10 s.
+	ClaimTimeout time.Duration
+
+	// Decode reads the entries that Tailpost did not write. It may see an entry more than once.
+	// If it leaves ID empty, the entry id serves. If it fails, or is nil, the entry is a dead letter.
+	Decode func(fields map[string]string) (Message, error)
+	// Remember is how long a processed id is kept. In Postgres it is kept longer if a refill could
+	// still bring its event back. Default: 7 days.
+	Remember time.Duration
+
+	// Name is this consumer's name in Redis. Default: $POD_NAME, or host and process id.
+	Name string
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+	// Metrics receives the tailpost_consumer_* metrics. Consumers may share it. Default: none.
+	Metrics prometheus.Registerer
+	// TracerProvider makes the handlers' spans. Default: OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
+}
+
+func (c Config) check() error {
+	if c.Redis == nil {
+		return errors.New("the Redis client is nil: set Config.Redis")
+	}
+	return cmp.Or(
+		wire.CheckStream(c.Stream),
+		wire.CheckGroup(c.Group),
+		inRange("MaxAttempts", c.MaxAttempts, 1, 1<<30),
+		inRange("Concurrency", c.Concurrency, 1, 10_000),
+		inRange("BatchSize", c.BatchSize, 1, 10_000),
+		inRange("HandlerTimeout", c.HandlerTimeout, time.Millisecond, 24*time.Hour),
+		inRange("ShutdownTimeout", c.ShutdownTimeout, time.Millisecond, 24*time.Hour),
+		inRange("ClaimTimeout", c.ClaimTimeout, time.Second, 24*time.Hour),
+		inRange("Remember", c.Remember, time.Second, 100*365*24*time.Hour),
+	)
+}
+
+func inRange[T int | time.Duration](field string, value, least, most T) error {
+	if value != 0 && (value < least || value > most) {
+		return fmt.Errorf("the %s is %v: use %v to %v, or zero for the default", field, value, least, most)
+	}
+	return nil
+}
+
+func (c Config) withDefaults() Config {
+	concurrency := 8
+	if c.DB != nil {
+		concurrency = min(max(int(c.DB.Config().MaxConns)-1, 1), 16)
+	}
+	c.Concurrency = cmp.Or(c.Concurrency, concurrency)
+	c.MaxAttempts = cmp.Or(c.MaxAttempts, 5)
+	c.HandlerTimeout = cmp.Or(c.HandlerTimeout, 30*time.Second)
+	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 5*time.Second)
+	c.BatchSize = cmp.Or(c.BatchSize, 500)
+	c.ClaimTimeout = cmp.Or(c.ClaimTimeout, 10*time.Second)
+	c.Remember = cmp.Or(c.Remember, 7*24*time.Hour)
+	c.Name = cmp.Or(c.Name, identity.Process())
+	c.Logger = cmp.Or(c.Logger, slog.Default()).With("stream", c.Stream, "group", c.Group)
+	if c.Backoff == nil {
+		c.Backoff = defaultBackoff
+	}
+	if c.TracerProvider == nil {
+		c.TracerProvider = otel.GetTracerProvider()
+	}
+	return c
+}
+
+func defaultBackoff(attempt int) time.Duration {
+	waits := [...]time.Duration{time.Second, 5 * time.Second, 30 * time.Second, 300 * time.Second}
+	return pause.Jitter(waits[min(attempt, len(waits))-1])
+}

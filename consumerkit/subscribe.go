@@ -1,0 +1,88 @@
+package consumerkit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailpost/tailpost/internal/pause"
+)
+
+// A Subscription says what Subscribe listens to. It needs Redis, and a channel or a pattern.
+type Subscription struct {
+	Redis redis.UniversalClient
+	// Channels are the names of streams whose mode is pubsub or both.
+	Channels []string
+	// Patterns are as for PSUBSCRIBE, such as "cache.*".
+	Patterns []string
+	// OnGap is called each time the subscription has begun, the first time too: whatever was
+	// published while it was down is lost. A cache should empty itself here.
+	OnGap func(ctx context.Context)
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// Subscribe passes each Pub/Sub message to handle, one at a time, until ctx ends, and then returns
+// nil. It reconnects by itself, also when a connection goes silent.
+func Subscribe(ctx context.Context, s Subscription, handle func(ctx context.Context, channel string, payload []byte)) error {
+	switch {
+	case s.Redis == nil:
+		return errors.New("consumerkit: the Redis client is nil: set Subscription.Redis")
+	case len(s.Channels)+len(s.Patterns) == 0:
+		return errors.New("consumerkit: nothing to subscribe to: set Channels or Patterns")
+	case handle == nil:
+		return errors.New("consumerkit: the handler is nil")
+	}
+	outage := &pause.Outage{Log: cmp.Or(s.Logger, slog.Default()), What: "subscribe"}
+	for wait := time.Duration(0); pause.For(ctx, wait); {
+		if err := s.listen(ctx, outage, handle); ctx.Err() == nil {
+			wait = outage.Failed(err)
+		}
+	}
+	return nil
+}
+
+// listen gives up its connection at the first error. go-redis would reconnect, but without a word.
+func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle func(context.Context, string, []byte)) error {
+	conn := s.Redis.Subscribe(ctx)
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if len(s.Channels) > 0 {
+		if err := conn.Subscribe(ctx, s.Channels...); err != nil {
+			return err
+		}
+	}
+	if len(s.Patterns) > 0 {
+		if err := conn.PSubscribe(ctx, s.Patterns...); err != nil {
+			return err
+		}
+	}
+
+	wanted, pinged := len(set(s.Channels))+len(set(s.Patterns)), false
+	for {
+		received, err := conn.ReceiveTimeout(ctx, 2*time.Second)
+		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
+			err, pinged = conn.Ping(ctx), true
+		} else {
+			pinged = false
+		}
+		if err != nil {
+			return err
+		}
+		switch m := received.(type) {
+		case *redis.Message:
+			handle(ctx, m.Channel, []byte(m.Payload))
+		case *redis.Subscription:
+			if m.Count == wanted {
+				if outage.Over(); s.OnGap != nil {
+					s.OnGap(ctx)
+				}
+			}
+		}
+	}
+}

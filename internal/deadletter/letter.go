@@ -1,0 +1,107 @@
+// Package deadletter stores the events that a group has given up on.
+package deadletter
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// Ref identifies a letter.
+type Ref struct {
+	Stream  string `json:"stream"`
+	Group   string `json:"group"`
+	EventID string `json:"event_id"`
+}
+
+// A Letter is a dead event.
+type Letter struct {
+	Ref
+	Key      string    `json:"key"`
+	Type     string    `json:"type"`
+	EntryID  string    `json:"entry_id"`
+	Error    string    `json:"error"`
+	Attempts int       `json:"attempts"`
+	DiedAt   time.Time `json:"died_at"`
+	// Retry means that an operator has asked for another attempt, which has yet to begin.
+	Retry bool `json:"retry"`
+	// Fields is the whole entry. Lists leave it out.
+	Fields wire.Fields `json:"-"`
+}
+
+// A Filter picks letters. Its zero value picks all.
+type Filter struct {
+	Stream, Group, Key, Type string
+	// Error is text that the letter's error contains.
+	Error    string
+	EventIDs []string
+}
+
+func (f Filter) matches(l Letter) bool {
+	fits := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	return fits(f.Stream, l.Stream) && fits(f.Group, l.Group) && fits(f.Key, l.Key) && fits(f.Type, l.Type) &&
+		strings.Contains(l.Error, f.Error) && (len(f.EventIDs) == 0 || slices.Contains(f.EventIDs, l.EventID))
+}
+
+// A Count is how many letters one group has.
+type Count struct {
+	Stream, Group string
+	Letters       int64
+}
+
+// A Store holds letters: a consumer's Postgres or, for one that has none, Redis.
+type Store interface {
+	// List returns up to limit letters, oldest first.
+	List(ctx context.Context, f Filter, limit int) ([]Letter, error)
+	// Counts tallies the letters that match.
+	Counts(ctx context.Context, f Filter) ([]Count, error)
+	// Fields returns a letter's entry.
+	Fields(ctx context.Context, ref Ref) (wire.Fields, error)
+	// Retry asks the letters' groups for another attempt at each, and returns how many there were.
+	Retry(ctx context.Context, f Filter) (int64, error)
+	// Discard deletes the letters. Their events still count as processed.
+	Discard(ctx context.Context, f Filter) (int64, error)
+
+	// NextRetry returns a group's oldest letter that is to be retried, and withdraws the request:
+	// if the attempt kills the process, the letter just stays dead.
+	NextRetry(ctx context.Context, stream, group string) (Letter, bool, error)
+	// Update records a letter's Error, Attempts and Retry, unless it has gone.
+	Update(ctx context.Context, l Letter) error
+}
+
+// CopyLimit caps each <stream>:dlq.
+const CopyLimit = 10_000
+
+// The trim comes first, which lets the rest through in a full Redis.
+var copyScript = redisrun.NewScript(`
+	redis.call('XTRIM', KEYS[1], 'MAXLEN', ARGV[1])
+	return redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))`)
+
+// Copy shows the letter in <stream>:dlq, for tools that watch Redis.
+func Copy(ctx context.Context, r *redisrun.Runner, l Letter) error {
+	return r.One(ctx, copyScript.Call([]string{wire.DeadStream(l.Stream)}, CopyLimit).With(l.Fields...).With(
+		"dlq_group", l.Group, "dlq_error", l.Error, "dlq_attempts", strconv.Itoa(l.Attempts), "dlq_entry_id", l.EntryID,
+	).Once()).Err()
+}
+
+// Entries are binary, so both stores keep them as bytes.
+func toBytes(fields wire.Fields) [][]byte {
+	all := make([][]byte, len(fields))
+	for i, s := range fields {
+		all[i] = []byte(s)
+	}
+	return all
+}
+
+func fromBytes(all [][]byte) wire.Fields {
+	fields := make(wire.Fields, len(all))
+	for i, b := range all {
+		fields[i] = string(b)
+	}
+	return fields
+}

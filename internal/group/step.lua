@@ -1,0 +1,82 @@
+-- Renews the lease, acknowledges, and reads.
+-- Returns {steps, entries, cursor, last delivered id if nothing is left}, or {} if the session is over.
+-- An entry is {id, fields}, with its tries as a third if it was delivered before.
+local lease_ms, claim_ms, chores = ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1'
+local cursor, count, budget, acks = ARGV[8], tonumber(ARGV[9]), tonumber(ARGV[10]), tonumber(ARGV[11])
+local FIRST_ID, ordered = 12, claim_ms == 0
+
+local steps = check()
+if not steps then return {} end
+redis.call('SET', lease, token .. ':' .. integer(steps + 1), 'PX', lease_ms)
+
+for i = FIRST_ID, FIRST_ID + acks - 1, 1000 do
+  local last = math.min(i + 999, FIRST_ID + acks - 1)
+  redis.call('XACK', key, group, unpack(ARGV, i, last))
+  redis.call('HDEL', tries, unpack(ARGV, i, last))
+end
+
+-- The other ids are being worked on. XCLAIM does not ask whose an entry is, and drops a trimmed one.
+for i = FIRST_ID + acks, #ARGV do
+  if is_mine(ARGV[i]) then redis.call('XCLAIM', key, group, consumer, 0, ARGV[i], 'JUSTID') end
+end
+
+if chores then
+  -- Reading its empty history is how a consumer shows itself alive on 6.2 and 7.0.
+  redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', 1, 'STREAMS', key, '18446744073709551615-0')
+  -- Deleting a consumer drops its pending entries, so it must have none.
+  for _, flat in ipairs(redis.call('XINFO', 'CONSUMERS', key, group)) do
+    local other = record(flat)
+    if other.pending == 0 and other.idle > tonumber(lease_ms) then
+      redis.call('XGROUP', 'DELCONSUMER', key, group, other.name)
+    end
+  end
+end
+
+local entries = {}
+local function has_room() return #entries < count and budget > 0 end
+local function inherit(id)
+  local fields = fields_of(id)
+  budget = budget - bytes(fields)
+  table.insert(entries, {id, fields, redis.call('HGET', tries, id) or ''})
+end
+
+if ordered and count > 0 then
+  -- Whatever is pending beyond the last entry received comes before anything new. A takeover
+  -- and a lost reply are thus the same case.
+  for _, pending in ipairs(redis.call('XPENDING', key, group, '(' .. cursor, '+', count)) do
+    if not has_room() then break end
+    inherit(pending[1])
+    if #entries[#entries][2] > 0 then redis.call('XCLAIM', key, group, consumer, 0, pending[1], 'JUSTID') end
+  end
+elseif count > 0 and (chores or cursor ~= '0-0') then
+  -- Small pages, because whatever is claimed must be returned, however large.
+  for _ = 1, 100 do
+    local page = redis.call('XAUTOCLAIM', key, group, consumer, claim_ms, cursor, 'COUNT', math.min(count - #entries, 8), 'JUSTID')
+    cursor = page[1]
+    for _, id in ipairs(page[2]) do inherit(id) end
+    for _, trimmed in ipairs(page[3] or {}) do inherit(trimmed) end
+    if cursor == '0-0' or not has_room() then break end
+  end
+end
+
+-- Pages start small and grow, so that large entries cannot overshoot the budget by much.
+local exhausted, page_size = false, 1
+while has_room() and not exhausted do
+  local wanted = math.min(page_size, count - #entries)
+  local reply = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', wanted, 'STREAMS', key, '>')
+  local page = reply and reply[1][2] or {}
+  for _, entry in ipairs(page) do
+    budget = budget - bytes(entry[2])
+    table.insert(entries, entry)
+  end
+  exhausted, page_size = #page < wanted, math.min(page_size * 2, 16)
+end
+if ordered and #entries > 0 then cursor = entries[#entries][1] end
+
+local delivered = ''
+if exhausted then
+  for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+    if flat[2] == group then delivered = record(flat)['last-delivered-id'] end
+  end
+end
+return {steps + 1, entries, cursor, delivered}
