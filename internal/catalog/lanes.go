@@ -162,18 +162,3 @@ func Save(ctx context.Context, db *pgxpool.Pool, revision uuid.UUID, checkpoint 
 	}
 	return next.UUID, nil
 }
-
-// Amend lets an operator change the lanes. It holds the catalog while change runs, and leaves it
-// under a new revision, so the working relay saves nothing over the change and loads it afresh.
-func Amend(ctx context.Context, db *pgxpool.Pool, change func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		// Clean-up's lock comes first, as it does for clean-up, and keeps rows from going meanwhile.
-		if _, err := tx.Exec(ctx, `
-			SET LOCAL idle_in_transaction_session_timeout = '10s';
-			SELECT pg_advisory_xact_lock(1952541036, 2), tailpost.commit_durably();
-			UPDATE tailpost.relay SET revision = gen_random_uuid()`); err != nil {
-			return err
-		}
-		return change(tx)
-	})
-}

@@ -1,0 +1,67 @@
+// Package admin is what the operator's commands, the dashboard and the gauges show and do. It
+// asks the two servers and never a relay, so it works when no relay does.
+//
+// The JSON names in this package are public: scripts read them.
+package admin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/deadletter"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// An Admin looks after one database's outbox.
+type Admin struct {
+	DB    *pgxpool.Pool
+	Redis *redisrun.Runner
+	// Consumers are other databases, in which consumers keep their ids and dead letters.
+	Consumers []*pgxpool.Pool
+}
+
+func (a Admin) databases() []*pgxpool.Pool { return append([]*pgxpool.Pool{a.DB}, a.Consumers...) }
+
+// Letters returns every place that can hold dead letters.
+func (a Admin) Letters() (stores []deadletter.Store) {
+	for _, db := range a.databases() {
+		stores = append(stores, deadletter.Postgres{DB: db})
+	}
+	return append(stores, deadletter.Redis{Redis: a.Redis})
+}
+
+// keys returns the Redis keys that a stream's consumers read.
+func (a Admin) keys(ctx context.Context, stream string) ([]string, error) {
+	layout := window.Layouts(ctx, a.Redis, []string{stream})[0]
+	if layout.Err != nil {
+		return nil, fmt.Errorf("read the shard count from Redis: %w", layout.Err)
+	}
+	return wire.ShardKeys(stream, layout.Shards()), nil
+}
+
+func lanesOf(state catalog.State, stream string) []catalog.Lane {
+	return slices.DeleteFunc(slices.Clone(state.Lanes), func(l catalog.Lane) bool { return l.Stream != stream })
+}
+
+// markerOf returns how far a source has appended to a lane, if its key says so.
+func markerOf(survey window.Survey, source string, lane catalog.Lane) (wire.Position, bool) {
+	for _, s := range survey.Sources {
+		if s.ID == source {
+			return s.Marker.Position(lane.Shards)
+		}
+	}
+	return wire.Position{}, false
+}
+
+func surveyAll(ctx context.Context, r *redisrun.Runner, keys []string, countUpTo int) (all []window.Survey) {
+	for some := range slices.Chunk(keys, 200) {
+		all = append(all, window.Surveys(ctx, r, some, countUpTo)...)
+	}
+	return all
+}

@@ -1,0 +1,205 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailpost/tailpost/internal/batchlog"
+	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/shell"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// The levels. Only a problem makes a command exit non-zero.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Problem Level = "problem"
+)
+
+// A Finding is the result of one check.
+type Finding struct {
+	Check string `json:"check"`
+	Level Level  `json:"level"`
+	Text  string `json:"text"`
+	Cure  string `json:"cure"`
+}
+
+func problems(s Status, redisErr, letterErr error) []Finding {
+	found := []Finding{}
+	if s.Relay == "" {
+		found = append(found, Finding{"relay", Problem, "no relay is working, so events wait in Postgres",
+			"Start one with `tailpost relay`; if one is running, its log says what it cannot reach"})
+	}
+	if redisErr != nil {
+		found = append(found, Finding{"redis", Problem, "Redis does not answer: " + redisErr.Error(), "Check the server and --redis-url. Nothing is lost meanwhile"})
+	}
+	if letterErr != nil {
+		found = append(found, Finding{"dead_letters", Problem, "cannot count dead letters: " + letterErr.Error(), "Check --consumer-database-url and its grants"})
+	}
+	for _, stream := range s.Streams {
+		if stream.State == Held {
+			why, cure, _ := cutLast(stream.Cause, ". ")
+			found = append(found, Finding{"held_streams", Problem, fmt.Sprintf("stream %q is held: %s", stream.Name, why), cure})
+		}
+		for _, g := range stream.Groups {
+			if g.DeadLetters > 0 {
+				filter := []string{"--stream", stream.Name, "--group", g.Name}
+				found = append(found, Finding{"dead_letters", Problem,
+					fmt.Sprintf("group %q of stream %q has %d dead letter(s)", g.Name, stream.Name, g.DeadLetters),
+					fmt.Sprintf("See why with `%s`, mend that, then run `%s`", shell.Line("tailpost dlq list", filter...), shell.Line("tailpost dlq retry", filter...))})
+			}
+		}
+	}
+	return found
+}
+
+func cutLast(s, separator string) (before, after string, found bool) {
+	if i := strings.LastIndex(s, separator); i >= 0 {
+		return s[:i], s[i+len(separator):], true
+	}
+	return s, "", false
+}
+
+// Doctor checks the setup, and what Status would report. It stops at the first fault that would
+// make the other checks meaningless.
+func (a Admin) Doctor(ctx context.Context) []Finding {
+	switch err := schema.Check(ctx, a.DB); {
+	case errors.Is(err, schema.ErrOutdated):
+		return []Finding{{"schema", Problem, strings.TrimSuffix(err.Error(), ": "+schema.ErrOutdated.Error()), "Run `tailpost migrate up`"}}
+	case err != nil:
+		return []Finding{failed("postgres", err)}
+	}
+	found := []Finding{{"schema", OK, "up to date", ""}, a.checkPostgres(ctx), a.checkGrants(ctx)}
+	status, err := a.Status(ctx)
+	if err != nil {
+		return append(found, failed("status", err))
+	}
+	for _, node := range status.Redis {
+		found = append(found, a.checkNode(node)...)
+	}
+	found = slices.Concat(found, status.Problems, abandoned(status), []Finding{a.checkMissed(ctx)})
+	for _, pass := range []Finding{
+		{"relay", OK, status.Relay + " is working", ""},
+		{"held_streams", OK, "none", ""}, {"abandoned_groups", OK, "none", ""}, {"dead_letters", OK, "none", ""},
+	} {
+		if !slices.ContainsFunc(found, func(f Finding) bool { return f.Check == pass.Check }) {
+			found = append(found, pass)
+		}
+	}
+	return found
+}
+
+func failed(check string, err error) Finding {
+	return Finding{check, Problem, err.Error(), "Check the server, --database-url and the role's grants"}
+}
+
+func (a Admin) checkPostgres(ctx context.Context) Finding {
+	var version, fsync string
+	var standby bool
+	err := a.DB.QueryRow(ctx, `SELECT current_setting('server_version'), current_setting('fsync'), pg_is_in_recovery()`).Scan(&version, &fsync, &standby)
+	switch {
+	case err != nil:
+		return failed("postgres", err)
+	case standby:
+		return Finding{"postgres", Problem, "this server is a standby", "Point --database-url at the primary"}
+	case fsync == "off":
+		return Finding{"postgres", Warning, version + ", with fsync off: a power cut can lose committed events", "Set fsync = on"}
+	}
+	return Finding{"postgres", OK, version, ""}
+}
+
+// relayNeeds is what the manual grants to the relay's role.
+const relayNeeds = `
+	SELECT privilege || ' ON tailpost.' || name FROM (VALUES
+	    ('outbox', 'SELECT INSERT DELETE'), ('delayed', 'SELECT UPDATE DELETE'), ('log', 'SELECT INSERT DELETE'),
+	    ('published', 'SELECT INSERT DELETE'), ('leftovers', 'SELECT INSERT DELETE'), ('relay', 'SELECT UPDATE'),
+	    ('lanes', 'SELECT INSERT UPDATE DELETE'), ('declared_groups', 'SELECT DELETE'), ('settings', 'SELECT'),
+	    ('floors', 'SELECT'), ('dead_letters', 'SELECT'), ('inbox', 'SELECT'), ('outbox_id_seq', 'SELECT UPDATE')
+	) need (name, privileges), string_to_table(privileges, ' ') privilege
+	WHERE NOT has_table_privilege('tailpost.' || name, privilege)`
+
+func (a Admin) checkGrants(ctx context.Context) Finding {
+	missing, err := pgtx.All(ctx, a.DB, pgx.RowTo[string], relayNeeds)
+	switch {
+	case err != nil:
+		return failed("grants", err)
+	case len(missing) > 0:
+		role := pgx.Identifier{a.DB.Config().ConnConfig.User}.Sanitize()
+		return Finding{"grants", Problem, "role " + role + " could not run the relay",
+			"GRANT " + strings.Join(missing, " TO "+role+"; GRANT ") + " TO " + role}
+	}
+	return Finding{"grants", OK, "this role can run the relay", ""}
+}
+
+func (a Admin) checkNode(n redisrun.Node) []Finding {
+	version := Finding{"redis", OK, n.Version, ""}
+	major, minor, _ := strings.Cut(n.Version, ".")
+	_, asCluster := a.Redis.Client.(*redis.ClusterClient)
+	if number, _ := strconv.Atoi(major); number < 6 || number == 6 && strings.HasPrefix(minor, "0.") {
+		version = Finding{"redis", Problem, n.Version + " is too old", "Upgrade to Redis 6.2 or later, or Valkey"}
+	} else if n.Clustered && !asCluster {
+		version = Finding{"redis", Problem, "this is one node of a Cluster", "Start the URL with redis+cluster://"}
+	}
+
+	eviction := Finding{"eviction", OK, n.Policy, ""}
+	if strings.HasPrefix(n.Policy, "allkeys") {
+		eviction = Finding{"eviction", Warning, n.Policy + " can evict whole streams, which are then refilled, perhaps again and again",
+			"Set maxmemory-policy noeviction"}
+	}
+	persistence := Finding{"persistence", OK, "append-only file", ""}
+	if !n.AppendOnly {
+		persistence = Finding{"persistence", Warning, "no append-only file: a restart loses no event, but costs a refill", "Set appendonly yes"}
+	}
+	used := fmt.Sprintf("%d of %d MiB used", n.UsedMemory>>20, n.MaxMemory>>20)
+	memory := Finding{"memory", OK, used, ""}
+	if n.MaxMemory == 0 {
+		memory = Finding{"memory", Warning, fmt.Sprintf("%d MiB used, with no limit but each stream's max-len", n.UsedMemory>>20),
+			"Set maxmemory, so that a backlog waits in Postgres before the system kills Redis"}
+	} else if n.Short() {
+		memory = Finding{"memory", Problem, "Redis is nearly full: " + used, "Let lagging groups catch up, lower a --max-len, or raise maxmemory"}
+	}
+	return []Finding{version, eviction, persistence, memory}
+}
+
+// abandoned finds groups with work and nobody to do it. One that scales to zero is so for a while.
+func abandoned(s Status) (found []Finding) {
+	for _, stream := range s.Streams {
+		for _, g := range stream.Groups {
+			if g.Consumers > 0 || g.Lag+g.Pending == 0 {
+				continue
+			}
+			wait, level := time.Duration(g.LagSeconds)*time.Second, Warning
+			if wait > time.Hour || stream.State == Held {
+				level = Problem
+			}
+			found = append(found, Finding{"abandoned_groups", level,
+				fmt.Sprintf("group %q of stream %q has no consumer, and has kept %d entries waiting for %s", g.Name, stream.Name, g.Lag+g.Pending, wait),
+				fmt.Sprintf("Start its consumers, or run `%s`", shell.Line("tailpost group drop", stream.Name, g.Name))})
+		}
+	}
+	return found
+}
+
+func (a Admin) checkMissed(ctx context.Context) Finding {
+	switch missed, err := batchlog.Missed(ctx, a.DB); {
+	case err != nil:
+		return failed("unsequenced", err)
+	case missed > 0:
+		return Finding{"unsequenced", Problem, fmt.Sprintf("%d outbox row(s) were copied in with foreign transaction ids, and never sequenced", missed),
+			"Run `tailpost source rescan`"}
+	}
+	return Finding{"unsequenced", OK, "none", ""}
+}

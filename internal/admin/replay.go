@@ -1,0 +1,114 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// A Replay sends a stream's retained events again, from some time up to the present. It is a
+// refill from an earlier position, so it keeps order, respects max-len and survives crashes.
+type Replay struct {
+	Stream string `json:"stream"`
+	Events int64  `json:"events"`
+	// From is when the first of them was sequenced.
+	From time.Time `json:"from,omitzero"`
+	// Groups exist, and will be given the events again.
+	Groups []string `json:"groups"`
+	// NewGroup, if named, starts with the first of them.
+	NewGroup string `json:"new_group"`
+
+	start wire.Position
+}
+
+// A batch that clean-up has swept keeps only its leftovers.
+const replaySQL = `
+	SELECT (array_agg(batch ORDER BY batch))[1], (array_agg(token ORDER BY batch))[1], min(created_at), sum(events)::bigint
+	FROM (SELECT l.batch, l.token, l.created_at,
+	             CASE WHEN l.batch > r.swept THEN l.counts[array_position(l.streams, $1)]
+	                  ELSE (SELECT sum(upper(i) - lower(i)) FROM tailpost.leftovers x, unnest(x.ids) i WHERE x.stream = $1 AND x.batch = l.batch)
+	             END AS events
+	      FROM tailpost.log l, tailpost.relay r WHERE l.created_at >= $2 AND $1 = ANY (l.streams)) retained
+	WHERE events > 0 HAVING count(*) > 0`
+
+// PlanReplay says what a replay would send, and changes nothing.
+func (a Admin) PlanReplay(ctx context.Context, stream string, since time.Time, newGroup string) (Replay, error) {
+	r := Replay{Stream: stream, NewGroup: newGroup, Groups: []string{}}
+	lanes, err := a.replayable(ctx, stream)
+	if err != nil {
+		return r, err
+	}
+	for _, survey := range window.Surveys(ctx, a.Redis, wire.ShardKeys(stream, len(lanes)), 1) {
+		if survey.Err != nil {
+			return r, survey.Err
+		}
+		for _, g := range survey.Groups {
+			r.Groups = append(r.Groups, g.Name)
+		}
+	}
+	slices.Sort(r.Groups)
+	if r.Groups = slices.Compact(r.Groups); slices.Contains(r.Groups, newGroup) {
+		return r, fmt.Errorf("group %q exists, and would skip what it has applied: name a new group, and start its consumers afterwards", newGroup)
+	}
+	if err := wire.CheckGroup(newGroup); newGroup != "" && err != nil {
+		return r, err
+	}
+
+	_, err = pgtx.One(ctx, a.DB, func(row pgx.CollectableRow) (struct{}, error) {
+		return struct{}{}, row.Scan(&r.start.Batch, &r.start.Token, &r.From, &r.Events)
+	}, replaySQL, stream, since)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = nil
+	}
+	return r, err
+}
+
+func (a Admin) replayable(ctx context.Context, stream string) ([]catalog.Lane, error) {
+	state, err := catalog.Load(ctx, a.DB)
+	if err != nil {
+		return nil, err
+	}
+	switch lanes := lanesOf(state, stream); {
+	case len(lanes) == 0:
+		return nil, fmt.Errorf("no relay has recorded a stream %q yet: see `tailpost stream list`", stream)
+	case lanes[0].Shards == 0 || lanes[0].Shards != state.Settings.Of(stream).Keys():
+		return nil, fmt.Errorf("stream %q only publishes, or is changing its shard count: see `tailpost status`", stream)
+	default:
+		return lanes, nil
+	}
+}
+
+// Replay starts a planned replay, which the relay then carries out.
+func (a Admin) Replay(ctx context.Context, r Replay) error {
+	return catalog.Amend(ctx, a.DB, func(tx pgx.Tx) error {
+		var source string
+		var shards int
+		err := tx.QueryRow(ctx, `
+			SELECT source, shards FROM tailpost.relay, tailpost.lanes, tailpost.log
+			WHERE stream = $1 AND shards > 0 AND batch = $2 AND token = $3 LIMIT 1`, r.Stream, r.start.Batch, r.start.Token).Scan(&source, &shards)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return errors.New("the stream has changed, or its first events have been cleaned up, since the count: run the command again")
+		} else if err != nil {
+			return err
+		}
+		if err := catalog.LowerFloor(ctx, tx, r.Stream, r.start); err != nil {
+			return err
+		}
+		if r.NewGroup != "" {
+			if err := catalog.AddGroup(ctx, tx, r.Stream, r.NewGroup); err != nil {
+				return err
+			}
+		}
+		// Before the commit, so that the relay cannot raise the floor again in between.
+		return window.New(a.Redis, source).Rewind(ctx, wire.ShardKeys(r.Stream, shards), r.start.Marker(shards), r.NewGroup)
+	})
+}

@@ -1,0 +1,51 @@
+package catalog
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// Amend lets an operator change the lanes. It holds the catalog while change runs, and leaves it
+// under a new revision, so the working relay saves nothing over the change and loads it afresh.
+func Amend(ctx context.Context, db *pgxpool.Pool, change func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		// Clean-up's lock comes first, as it does for clean-up, and keeps rows from going meanwhile.
+		if _, err := tx.Exec(ctx, `
+			SET LOCAL idle_in_transaction_session_timeout = '10s';
+			SELECT pg_advisory_xact_lock(1952541036, 2), tailpost.commit_durably();
+			UPDATE tailpost.relay SET revision = gen_random_uuid()`); err != nil {
+			return err
+		}
+		return change(tx)
+	})
+}
+
+// AddGroup records a group on each of a stream's lanes, or for them if it has none yet.
+func AddGroup(ctx context.Context, amending pgx.Tx, stream, group string) error {
+	_, err := amending.Exec(ctx, `
+		WITH lane AS (
+		    UPDATE tailpost.lanes SET groups = array_remove(groups, $2) || $2::text WHERE stream = $1 RETURNING 1
+		)
+		INSERT INTO tailpost.declared_groups SELECT $1, $2 WHERE NOT EXISTS (SELECT FROM lane) ON CONFLICT DO NOTHING`, stream, group)
+	return err
+}
+
+// RemoveGroup undoes AddGroup.
+func RemoveGroup(ctx context.Context, amending pgx.Tx, stream, group string) error {
+	_, err := amending.Exec(ctx, `
+		WITH lane AS (UPDATE tailpost.lanes SET groups = array_remove(groups, $2) WHERE stream = $1)
+		DELETE FROM tailpost.declared_groups WHERE stream = $1 AND name = $2`, stream, group)
+	return err
+}
+
+// LowerFloor makes a stream's events after the position needed again.
+func LowerFloor(ctx context.Context, amending pgx.Tx, stream string, to wire.Position) error {
+	_, err := amending.Exec(ctx, `
+		UPDATE tailpost.lanes SET behind = true, floor_batch = $2, floor_id = $3, floor_token = $4
+		WHERE stream = $1 AND (floor_batch, floor_id) > ($2, $3)`, stream, to.Batch, to.ID, to.Token)
+	return err
+}

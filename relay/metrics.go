@@ -1,0 +1,60 @@
+package relay
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/batchlog"
+	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/metric"
+)
+
+// metrics count what this process does. What the servers hold is reported by admin's collector.
+type metrics struct {
+	working                     prometheus.Gauge
+	appended, refilled, refills prometheus.Counter
+	holds, published            *prometheus.CounterVec
+	latency                     prometheus.Histogram
+}
+
+func newMetrics(registerer prometheus.Registerer, r *Relay) (*metrics, error) {
+	set := &metric.Set{Registerer: registerer}
+	counter := func(name, help string) prometheus.Counter {
+		return metric.Add(set, prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help}))
+	}
+	counters := func(name, help, label string, values ...string) *prometheus.CounterVec {
+		vec := metric.Add(set, prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label}))
+		for _, value := range values {
+			vec.WithLabelValues(value) // so that the first increase shows in a rate
+		}
+		return vec
+	}
+	m := &metrics{
+		working: metric.Add(set, prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "tailpost_relay_working", Help: "1 while this relay works, 0 while it stands by.",
+		})),
+		appended: counter("tailpost_appended_events_total", "Events appended to a stream for the first time."),
+		refilled: counter("tailpost_refilled_events_total", "Events appended again, by a refill or a replay."),
+		refills:  counter("tailpost_refills_total", "Times that a Redis key was found to lack events it had been sent."),
+		holds: counters("tailpost_holds_total", "Times that a stream became held.", "reason",
+			string(catalog.Full), string(catalog.NoMemory), string(catalog.BadKey), string(catalog.Refused),
+			string(catalog.Cloned), string(catalog.Resharding), string(catalog.Disagreed)),
+		published: counters("tailpost_pubsub_messages_total", "Pub/Sub messages.", "outcome", "sent", "dropped"),
+		latency: metric.Add(set, prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "tailpost_relay_latency_seconds", Help: "Time from an event's insert, through its commit, to its stream.",
+			Buckets: []float64{.0025, .005, .01, .025, .05, .1, .25, 1, 5, 30, 300},
+		})),
+	}
+	metric.Add(set, admin.NewCollector(admin.Admin{DB: r.db, Redis: r.redis}))
+	return m, set.Err
+}
+
+func (m *metrics) observe(fresh []batchlog.Event, again int, now time.Time) {
+	m.refilled.Add(float64(again))
+	m.appended.Add(float64(len(fresh)))
+	for _, e := range fresh {
+		m.latency.Observe(float64(max(now.UnixMicro()-e.Written, 0)) / 1e6)
+	}
+}

@@ -1,0 +1,157 @@
+// Package relay moves committed events from the outbox to Redis.
+//
+// Run any number of relays for one database, in services or as `tailpost relay`. One works and
+// the others stand by.
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/identity"
+	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// Config configures a Relay. DB and Redis are required; elsewhere zero means the default.
+type Config struct {
+	// DB is the database whose outbox to relay. The relay uses up to four connections at a time,
+	// needs room for two, and leaves no settings on them.
+	DB    *pgxpool.Pool
+	Redis redis.UniversalClient
+	// Retention is how long an event stays in Postgres at least. One that a group has yet to
+	// acknowledge stays however old it is. Default: 24 hours.
+	Retention time.Duration
+	// Name is what `tailpost status` calls this relay. Default: $POD_NAME, or host and process id.
+	Name string
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+	// Metrics receives the tailpost_* metrics. Default: none are registered.
+	Metrics prometheus.Registerer
+}
+
+// A Relay relays one database's outbox.
+type Relay struct {
+	db        *pgxpool.Pool
+	redis     *redisrun.Runner
+	retention time.Duration
+	name      string
+	log       *slog.Logger
+	metrics   *metrics
+	trouble   atomic.Pointer[error]
+}
+
+// New checks the configuration. It contacts no server.
+func New(cfg Config) (*Relay, error) {
+	switch {
+	case cfg.DB == nil:
+		return nil, errors.New("relay: Config.DB is nil: pass a pool for the outbox's database")
+	case cfg.Redis == nil:
+		return nil, errors.New("relay: Config.Redis is nil: pass a go-redis client")
+	case cfg.DB.Config().MaxConns < 2:
+		return nil, errors.New("relay: the pool has room for 1 connection: set pool_max_conns to 2 or more")
+	case cfg.Retention < 0:
+		return nil, fmt.Errorf("relay: the retention is %s: use a positive time", cfg.Retention)
+	}
+	r := &Relay{
+		db:        cfg.DB,
+		redis:     redisrun.New(cfg.Redis),
+		retention: cmp.Or(cfg.Retention, 24*time.Hour),
+		name:      wire.MakeStorable(cmp.Or(cfg.Name, identity.Process()), wire.MaxName),
+		log:       cmp.Or(cfg.Logger, slog.Default()),
+	}
+	r.setTrouble(errors.New("not started"))
+	var err error
+	if r.metrics, err = newMetrics(cfg.Metrics, r); err != nil {
+		return nil, fmt.Errorf("relay: register metrics: %w", err)
+	}
+	return r, nil
+}
+
+// Ready returns nil while the relay reaches both servers, whether it works or stands by. A held
+// stream does not count against it.
+func (r *Relay) Ready() error { return *r.trouble.Load() }
+
+func (r *Relay) setTrouble(err error) { r.trouble.Store(&err) }
+
+const (
+	standbyPoll = 200 * time.Millisecond
+	// pgTimeout bounds every statement whose work does not grow with the backlog.
+	pgTimeout = 4 * time.Second
+)
+
+// Run relays until ctx ends, and then returns nil. It rides out outages of either server. It
+// returns an error only if, when it starts, the schema is missing or too old.
+func (r *Relay) Run(ctx context.Context) error {
+	defer r.setTrouble(errors.New("stopped"))
+	lease := catalog.Lease{DB: r.db, Holder: uuid.New(), Name: r.name}
+	outage := pause.Outage{Log: r.log, What: "relay"}
+	var started, standing bool
+	for wait := time.Duration(0); pause.For(ctx, wait); {
+		taken, err := r.bid(ctx, lease)
+		if errors.Is(err, schema.ErrOutdated) && !started {
+			return fmt.Errorf("relay: %w", err)
+		}
+		started = started || err == nil
+		if taken {
+			standing = false
+			err = r.serve(ctx, lease, &outage)
+		}
+
+		switch {
+		case ctx.Err() != nil:
+		case errors.Is(err, catalog.ErrStale):
+			wait = 0
+		case err != nil && !errors.Is(err, errDeposed):
+			r.setTrouble(err)
+			wait = outage.Failed(err)
+		default:
+			r.setTrouble(nil)
+			outage.Over()
+			if !standing {
+				r.log.Info("standing by: another relay is working")
+			}
+			standing, wait = true, standbyPoll
+		}
+	}
+	return nil
+}
+
+// bid takes the lease if it is free, unless this relay could not do the work.
+func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (bool, error) {
+	bounded, cancel := context.WithTimeout(ctx, pgTimeout)
+	defer cancel()
+	if err := schema.Check(bounded, r.db); err != nil {
+		return false, err
+	}
+	if err := r.redis.Ping(ctx); err != nil {
+		return false, fmt.Errorf("reach Redis: %w", err)
+	}
+	return lease.Take(bounded)
+}
+
+// serve works for one term, and then leaves the lease to a standby that may do better.
+func (r *Relay) serve(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
+	r.metrics.working.Set(1)
+	defer r.metrics.working.Set(0)
+	err := r.runTerm(ctx, lease, outage)
+	if !errors.Is(err, catalog.ErrStale) || ctx.Err() != nil {
+		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = lease.Release(parting) // failing that, it expires
+	}
+	return err
+}
