@@ -19,7 +19,7 @@ type metrics struct {
 	latency                     prometheus.Histogram
 }
 
-func newMetrics(registerer prometheus.Registerer, r *Relay) (*metrics, error) {
+func newMetrics(registerer prometheus.Registerer, a admin.Admin) (*metrics, error) {
 	set := &metric.Set{Registerer: registerer}
 	counter := func(name, help string) prometheus.Counter {
 		return metric.Add(set, prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help}))
@@ -47,7 +47,7 @@ func newMetrics(registerer prometheus.Registerer, r *Relay) (*metrics, error) {
 			Buckets: []float64{.0025, .005, .01, .025, .05, .1, .25, 1, 5, 30, 300},
 		})),
 	}
-	metric.Add(set, admin.NewCollector(admin.Admin{DB: r.db, Redis: r.redis}))
+	metric.Add(set, admin.NewCollector(a))
 	return m, set.Err
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/identity"
 	"github.com/tailpost/tailpost/internal/pause"
@@ -41,6 +42,8 @@ type Config struct {
 	Logger *slog.Logger
 	// Metrics receives the tailpost_* metrics. Default: none are registered.
 	Metrics prometheus.Registerer
+	// ConsumerDBs are other databases in which consumers keep dead letters, for the metrics to count.
+	ConsumerDBs []*pgxpool.Pool
 }
 
 // A Relay relays one database's outbox.
@@ -75,7 +78,7 @@ func New(cfg Config) (*Relay, error) {
 	}
 	r.setTrouble(errors.New("not started"))
 	var err error
-	if r.metrics, err = newMetrics(cfg.Metrics, r); err != nil {
+	if r.metrics, err = newMetrics(cfg.Metrics, admin.Admin{DB: r.db, Redis: r.redis, Consumers: cfg.ConsumerDBs}); err != nil {
 		return nil, fmt.Errorf("relay: register metrics: %w", err)
 	}
 	return r, nil

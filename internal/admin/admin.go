@@ -5,6 +5,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -64,4 +65,14 @@ func surveyAll(ctx context.Context, r *redisrun.Runner, keys []string, countUpTo
 		all = append(all, window.Surveys(ctx, r, some, countUpTo)...)
 	}
 	return all
+}
+
+// Settled reports whether a stream is on the keys that its settings ask for and, if not, why.
+func Settled(ctx context.Context, db *pgxpool.Pool, stream string) (settled bool, cause string, err error) {
+	state, err := catalog.Load(ctx, db)
+	lanes := lanesOf(state, stream)
+	for _, lane := range lanes {
+		cause = cmp.Or(cause, lane.Hold.Cause)
+	}
+	return len(lanes) > 0 && lanes[0].Shards == state.Settings.Of(stream).Keys(), cause, err
 }

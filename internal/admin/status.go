@@ -68,6 +68,11 @@ type Settings struct {
 	Mode        string  `json:"mode"`
 }
 
+// NewSettings converts the catalog's settings.
+func NewSettings(s catalog.Settings) Settings {
+	return Settings{s.MaxLen, s.Keep.Seconds(), s.OnFull, s.Shards, s.Mode}
+}
+
 // A Group is one consumer group over all shards.
 type Group struct {
 	Name string `json:"name"`
@@ -117,10 +122,9 @@ type report struct {
 
 func (r report) stream(name string) *Stream {
 	if r.streams[name] == nil {
-		s := r.state.Settings.Of(name)
 		r.streams[name] = &Stream{
 			Name: name, State: Flowing, BacklogExact: true, Groups: []*Group{},
-			Settings: Settings{s.MaxLen, s.Keep.Seconds(), s.OnFull, s.Shards, s.Mode},
+			Settings: NewSettings(r.state.Settings.Of(name)),
 		}
 	}
 	return r.streams[name]

@@ -1,0 +1,102 @@
+// Package jsonl reads events from JSON Lines.
+package jsonl
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tailpost/tailpost/outbox"
+)
+
+type line struct {
+	Stream        text            `json:"stream"`
+	Key           text            `json:"key"`
+	Type          text            `json:"type"`
+	EventID       text            `json:"event_id"`
+	Headers       map[string]text `json:"headers"`
+	DeliverAt     text            `json:"deliver_at"`
+	Payload       json.RawMessage `json:"payload"`
+	PayloadBase64 []byte          `json:"payload_base64"`
+}
+
+// text is a string, or a number exactly as it was written: people leave the quotes off a key.
+type text string
+
+func (t *text) UnmarshalJSON(value []byte) error {
+	if value[0] == '-' || value[0] >= '0' && value[0] <= '9' {
+		*t = text(value)
+		return nil
+	}
+	return json.Unmarshal(value, (*string)(t))
+}
+
+// Parse reads one line. What it leaves out comes from defaults.
+func Parse(data []byte, defaults outbox.Event) (outbox.Event, error) {
+	l, err := decode(data)
+	if err != nil {
+		return outbox.Event{}, err
+	}
+	event := outbox.Event{
+		Stream: cmp.Or(string(l.Stream), defaults.Stream), Key: cmp.Or(string(l.Key), defaults.Key),
+		Type: cmp.Or(string(l.Type), defaults.Type), ID: cmp.Or(string(l.EventID), defaults.ID),
+		Headers: map[string]string{}, DeliverAt: defaults.DeliverAt,
+	}
+	maps.Copy(event.Headers, defaults.Headers)
+	for name, value := range l.Headers {
+		event.Headers[name] = string(value)
+	}
+	if l.DeliverAt != "" {
+		if event.DeliverAt, err = time.Parse(time.RFC3339, strings.Replace(string(l.DeliverAt), " ", "T", 1)); err != nil {
+			return event, fmt.Errorf("deliver_at is %.40q: write it with its zone, like 2026-03-01T14:30:00Z", l.DeliverAt)
+		}
+	}
+
+	var payload string
+	switch {
+	case (l.Payload == nil) == (l.PayloadBase64 == nil):
+		return event, errors.New(`give either "payload" or "payload_base64"`)
+	case l.Payload == nil:
+		event.Payload = l.PayloadBase64
+	case l.Payload[0] == '"' && json.Unmarshal(l.Payload, &payload) == nil:
+		event.Payload = []byte(payload)
+	default:
+		event.Payload = l.Payload
+	}
+	return event, event.Validate()
+}
+
+func decode(data []byte) (l line, err error) {
+	const shape = `write one JSON object on each line, like {"stream": "orders", "payload": {"id": 7}}`
+	if !utf8.Valid(data) {
+		return l, errors.New("not UTF-8: save the file as UTF-8")
+	}
+	if data[0] != '{' {
+		return l, fmt.Errorf("starts with %.20q: %s", data, shape)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&l); err == nil && decoder.InputOffset() < int64(len(data)) {
+		return l, fmt.Errorf("%.20q follows the object: %s", data[decoder.InputOffset():], shape)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return l, fmt.Errorf("%s cannot be a JSON %s: use a string, or for headers an object of strings", wrong.Field, wrong.Value)
+	}
+	switch {
+	case err == nil:
+		return l, nil
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return l, errors.New("the object does not end on this line: " + shape)
+	case strings.Contains(err.Error(), "unknown field"):
+		return l, fmt.Errorf("%s: use stream, key, type, event_id, headers, deliver_at, and put your own fields inside payload",
+			strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return l, fmt.Errorf("%w: %s", err, shape)
+}

@@ -1,0 +1,80 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/tailpost/tailpost/internal/admin"
+)
+
+// Status prints the relay, the streams, their groups and the problems.
+func Status(w io.Writer, s admin.Status) {
+	fmt.Fprintf(w, "Relay: %s (source %s)\n\n", Text(cmp.Or(s.Relay, "none is working")), Text(s.Source))
+	if len(s.Streams) == 0 {
+		fmt.Fprintln(w, "No stream yet. Write an event, say with `tailpost emit orders hello`.")
+	} else {
+		streams(w, s.Streams)
+	}
+	for _, p := range s.Problems {
+		fmt.Fprintf(w, "\nProblem: %s.\n   Cure: %s.\n", Text(p.Text), Text(p.Cure))
+	}
+}
+
+func streams(w io.Writer, all []*admin.Stream) {
+	rows := [][]string{{"STREAM", "STATE", "SHARDS", "EVENTS/S", "BACKLOG", "OLDEST", "LENGTH"}}
+	groups := [][]string{{"STREAM", "GROUP", "LAG", "OLDEST", "PENDING", "CONSUMERS", "DEAD"}}
+	for _, s := range all {
+		state := strings.ReplaceAll(string(s.State), "_", " ")
+		if s.State == admin.Held {
+			state += " (" + strings.ReplaceAll(string(s.Reason), "_", " ") + ")"
+		}
+		rows = append(rows, []string{
+			s.Name, state, count(s.Shards), fmt.Sprintf("%.1f", s.Rate), estimate(s.Backlog, s.BacklogExact), age(s.BacklogSeconds), count(s.Length),
+		})
+		for _, g := range s.Groups {
+			groups = append(groups, []string{
+				s.Name, g.Name, estimate(g.Lag, g.LagExact), age(g.LagSeconds), count(g.Pending), count(g.Consumers), count(g.DeadLetters),
+			})
+		}
+	}
+	table(w, rows)
+	if len(groups) > 1 {
+		fmt.Fprintln(w)
+		table(w, groups)
+	}
+}
+
+// Settings prints each stream's settings.
+func Settings(w io.Writer, all []*admin.Stream) {
+	rows := [][]string{{"STREAM", "MAX-LEN", "KEEP", "ON-FULL", "SHARDS", "MODE"}}
+	for _, s := range all {
+		rows = append(rows, []string{
+			s.Name, count(s.Settings.MaxLen), cmp.Or(age(s.Settings.KeepSeconds), "0s"), s.Settings.OnFull, count(s.Settings.Shards), s.Settings.Mode,
+		})
+	}
+	table(w, rows)
+}
+
+// Stream prints all that is known of one stream.
+func Stream(w io.Writer, s *admin.Stream) {
+	Settings(w, []*admin.Stream{s})
+	fmt.Fprintln(w)
+	streams(w, []*admin.Stream{s})
+	if s.Cause != "" {
+		fmt.Fprintf(w, "\nHeld: %s.\n", Text(s.Cause))
+	}
+}
+
+// Findings prints the doctor's checks.
+func Findings(w io.Writer, findings []admin.Finding) {
+	var rows [][]string
+	for _, f := range findings {
+		rows = append(rows, []string{string(f.Level), strings.ReplaceAll(f.Check, "_", " "), f.Text})
+		if f.Cure != "" {
+			rows = append(rows, []string{" ", " ", "Cure: " + f.Cure})
+		}
+	}
+	table(w, rows)
+}

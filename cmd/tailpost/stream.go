@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/urfave/cli/v3"
+
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
+	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/pause"
+)
+
+func streamCommand() *cli.Command {
+	return &cli.Command{
+		Name: "stream", Usage: "list streams and change their settings",
+		Commands: []*cli.Command{
+			{
+				Name: "set", Usage: "change a stream's settings; relays apply them live", ArgsUsage: "NAME",
+				Description: "A change of --shards, or to --mode pubsub, takes effect once every group has drained the stream.\n" +
+					"The command waits for that and says for whom. Interrupting it does not undo the change.",
+				Flags: []cli.Flag{
+					&cli.StringFlag{Name: "max-len", Usage: "hold at most `N` entries in each shard (initially 1000000)"},
+					&cli.StringFlag{Name: "keep", Usage: "keep acknowledged entries in Redis for this `TIME` (initially 1h)"},
+					&cli.StringFlag{Name: "on-full", Usage: "`hold|trim`: let new events wait in Postgres, or drop the oldest entries even if unread (initially hold)"},
+					&cli.StringFlag{Name: "shards", Usage: "split the stream by key into `N` Redis keys, up to 256 (initially 1)"},
+					&cli.StringFlag{Name: "mode", Usage: "`stream|pubsub|both`: where events go (initially stream)"},
+					&cli.BoolFlag{Name: "no-wait", Usage: "do not wait for the stream to drain"},
+				},
+				Action: run(1, 1, setStream),
+			},
+			{
+				Name: "list", Usage: "list the streams with their settings",
+				Action: operate(0, 0, func(ctx context.Context, c *call, a admin.Admin) error {
+					s, err := status(ctx, c, a)
+					if err != nil {
+						return err
+					}
+					return show(c, s.Streams, func(streams []*admin.Stream) { render.Settings(os.Stdout, streams) })
+				}),
+			},
+			{
+				Name: "show", Usage: "show one stream and its groups", ArgsUsage: "NAME",
+				Action: operate(1, 1, func(ctx context.Context, c *call, a admin.Admin) error {
+					s, err := findStream(ctx, c, a)
+					if err == nil {
+						err = show(c, s, func(s *admin.Stream) { render.Stream(os.Stdout, s) })
+					}
+					if err != nil {
+						return err
+					}
+					return troubleIf(s.State == admin.Held)
+				}),
+			},
+		},
+	}
+}
+
+// findStream looks up the command's first argument.
+func findStream(ctx context.Context, c *call, a admin.Admin) (*admin.Stream, error) {
+	all, err := status(ctx, c, a)
+	if err != nil {
+		return nil, err
+	}
+	if s := all.Stream(c.Args().First()); s != nil {
+		return s, nil
+	}
+	return nil, fmt.Errorf("there is no stream %q: see `tailpost stream list`", c.Args().First())
+}
+
+func setStream(ctx context.Context, c *call) error {
+	var change catalog.Change
+	var errs [5]error
+	change.MaxLen, errs[0] = flagValue(c, "max-len", parseCount)
+	change.Keep, errs[1] = flagValue(c, "keep", parseDuration)
+	change.OnFull, errs[2] = flagValue(c, "on-full", parseWord)
+	change.Shards, errs[3] = flagValue(c, "shards", parseCount)
+	change.Mode, errs[4] = flagValue(c, "mode", parseWord)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	if change == (catalog.Change{}) {
+		return errors.New("nothing to set: give --max-len, --keep, --on-full, --shards or --mode")
+	}
+
+	name := c.Args().First()
+	db, err := c.database(ctx)
+	if err == nil {
+		err = reachable(ctx, db)
+	}
+	if err == nil {
+		err = catalog.Set(ctx, db, name, change)
+	}
+	if err == nil && (change.Shards != nil || change.Mode != nil) && !c.Bool("no-wait") {
+		err = awaitLayout(ctx, c, db, name)
+	}
+	if err != nil {
+		return err
+	}
+	state, err := catalog.Load(ctx, db)
+	if err != nil {
+		return err
+	}
+	return show(c, admin.NewSettings(state.Settings.Of(name)), func(s admin.Settings) {
+		render.Settings(os.Stdout, []*admin.Stream{{Name: name, Settings: s}})
+	})
+}
+
+func awaitLayout(ctx context.Context, c *call, db *pgxpool.Pool, name string) error {
+	said := ""
+	for wait := time.Duration(0); pause.For(ctx, wait); wait = 200 * time.Millisecond {
+		settled, cause, err := admin.Settled(ctx, db, name)
+		if ctx.Err() != nil {
+			break
+		} else if err != nil || settled {
+			return err
+		}
+		if worker, err := catalog.Worker(ctx, db); err == nil && worker == "" {
+			c.tell("No relay is working. The change takes effect when one does.")
+			return nil
+		}
+		if cause != "" && cause != said {
+			said = cause
+			c.tell("Waiting: %s.", cause)
+		}
+	}
+	return errors.New("stopped waiting; the change still stands, and `tailpost status` shows how it goes")
+}
