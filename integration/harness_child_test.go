@@ -1,0 +1,97 @@
+package integration
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/connect"
+	"github.com/tailpost/tailpost/internal/localstack"
+)
+
+// The test binary runs as a child in place of its tests when this variable holds a child in JSON.
+const childVariable = "TAILPOST_TEST_CHILD"
+
+// A child is a consumer of group billing in a process of its own, which a test can kill or freeze.
+// It is told what to do by an event's type, as in handle.
+type child struct {
+	Name, Stream   string
+	MaxAttempts    int
+	HandlerTimeout time.Duration
+	// Flaky fails the first attempt at one event in twenty.
+	Flaky bool
+	// Freezes obeys the type "freeze".
+	Freezes bool
+}
+
+func (e *env) spawn(c child) *localstack.Process {
+	spec, err := json.Marshal(c)
+	e.NoError(err)
+	cmd := e.command(os.Args[0])
+	cmd.Env = append(cmd.Env, childVariable+"="+string(spec), "POD_NAME="+c.Name, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	return e.start(cmd)
+}
+
+func runChild(spec string) (exitCode int) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	var c child
+	err := json.Unmarshal([]byte(spec), &c)
+	if err == nil {
+		err = c.run(ctx)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+func (c child) run(ctx context.Context) error {
+	db, err := pgxpool.New(ctx, os.Getenv("TAILPOST_DATABASE_URL")+"&pool_max_conns=6")
+	if err != nil {
+		return err
+	}
+	client, err := connect.Redis(os.Getenv("TAILPOST_REDIS_URL"), connect.TLSFiles{})
+	if err != nil {
+		return err
+	}
+	consumer, err := consumerkit.New(consumerkit.Config{
+		DB: db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4,
+		MaxAttempts: cmp.Or(c.MaxAttempts, 1000), Backoff: backoff(20 * time.Millisecond), HandlerTimeout: cmp.Or(c.HandlerTimeout, 3*time.Second),
+	}, c.handle)
+	if err != nil {
+		return err
+	}
+	return consumer.Run(ctx)
+}
+
+func (c child) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	if _, err := tx.Exec(ctx, insertEffect, m.ID, m.Key, m.Attempt, c.Name); err != nil {
+		return err
+	}
+	switch {
+	case m.Type == "kill":
+		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	case m.Type == "freeze" && c.Freezes:
+		fmt.Println("freezing")
+		return syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	case m.Type == "lock":
+		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(7)`)
+		return err
+	case c.Flaky && m.Attempt == 1 && crc32.ChecksumIEEE([]byte(m.ID))%20 == 0:
+		return errors.New("flaky")
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package integration
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/deadletter"
+)
+
+// Nothing makes an effect unique, so an event applied twice shows. n orders one key's effects.
+const (
+	effectsTable = `CREATE TABLE effects (n bigint GENERATED ALWAYS AS IDENTITY, event_id text, key text, attempt int, worker text)`
+	insertEffect = `INSERT INTO effects (event_id, key, attempt, worker) VALUES ($1, $2, $3, $4)`
+)
+
+func apply(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	_, err := tx.Exec(ctx, insertEffect, m.ID, m.Key, m.Attempt, "")
+	return err
+}
+
+func backoff(d time.Duration) func(int) time.Duration { return func(int) time.Duration { return d } }
+
+// config fills in group billing of stream orders, and quick retries.
+func (e *env) config(cfg consumerkit.Config) consumerkit.Config {
+	if cfg.DB == nil {
+		cfg.DB = e.pool(e.dbURL)
+	}
+	if cfg.Backoff == nil {
+		cfg.Backoff = backoff(10 * time.Millisecond)
+	}
+	cfg.Redis, cfg.Logger = e.redis, e.log.logger()
+	cfg.Stream, cfg.Group, cfg.Concurrency = cmp.Or(cfg.Stream, "orders"), cmp.Or(cfg.Group, "billing"), cmp.Or(cfg.Concurrency, 4)
+	return cfg
+}
+
+func (e *env) consume(cfg consumerkit.Config, handle consumerkit.Handler) (stop func()) {
+	return e.run(consumerkit.New(e.config(cfg), handle))
+}
+
+func (e *env) run(c *consumerkit.Consumer, err error) (stop func()) {
+	e.NoError(err)
+	return e.background(c.Run)
+}
+
+func (e *env) effects() []string { return column[string](e, `SELECT event_id FROM effects ORDER BY n`) }
+
+func (e *env) untilEffects(n int) {
+	e.Helper()
+	e.until(fmt.Sprintf("there are %d effects", n), func() bool { return e.count("effects") >= n })
+}
+
+// untilAcknowledged waits until the group has acknowledged all that the keys hold.
+func (e *env) untilAcknowledged(group string, keys ...string) {
+	e.Helper()
+	for _, key := range keys {
+		e.until(fmt.Sprintf("%q has acknowledged all of %q", group, key), func() bool {
+			stream, err := e.redis.XInfoStream(e.ctx, key).Result()
+			g, found := e.group(key, group)
+			return err == nil && found && g.Pending == 0 && g.LastDeliveredID == stream.LastGeneratedID
+		})
+	}
+}
+
+// wantApplied requires one effect for each event sent to the streams that is no dead letter, and
+// each key's in order.
+func (e *env) wantApplied(streams ...string) {
+	e.Helper()
+	e.until("every event is applied or dead", func() bool {
+		var ids []string
+		for _, stream := range streams {
+			ids = append(ids, e.sent.ids(stream)...)
+		}
+		return e.count(`(SELECT unnest($1::text[]) EXCEPT SELECT event_id FROM effects EXCEPT SELECT event_id FROM tailpost.dead_letters) missing`, ids) == 0
+	})
+	dead := map[string]bool{}
+	for _, l := range e.letters() {
+		dead[l.EventID] = true
+	}
+	for _, stream := range streams {
+		want := map[string][]string{}
+		for _, event := range e.sent.events(stream) {
+			if !dead[event.ID] {
+				want[event.Key] = append(want[event.Key], event.ID)
+			}
+		}
+		for key, ids := range want {
+			e.wantSame(ids, column[string](e, `SELECT event_id FROM effects WHERE event_id IN (SELECT unnest($1::text[])) ORDER BY n`, ids), "key "+key)
+		}
+	}
+}
+
+func (e *env) letters() []deadletter.Letter {
+	letters, err := deadletter.Postgres{DB: e.db}.List(e.ctx, deadletter.Filter{}, 100_000)
+	e.NoError(err)
+	return letters
+}
+
+func (e *env) untilLetters(n int) []deadletter.Letter {
+	e.Helper()
+	e.until(fmt.Sprintf("there are %d dead letters", n), func() bool { return len(e.letters()) >= n })
+	return e.letters()
+}

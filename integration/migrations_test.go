@@ -1,0 +1,91 @@
+package integration
+
+import (
+	"context"
+	"database/sql"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/fstest"
+
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/migrations"
+	"github.com/tailpost/tailpost/outbox"
+	"github.com/tailpost/tailpost/relay"
+)
+
+func TestMigrationsRunSideBySide(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase()
+	var g errgroup.Group
+	for range 6 {
+		db := e.pool(e.dbURL + "&pool_max_conns=1")
+		g.Go(func() error { return migrations.Up(e.ctx, db) })
+	}
+	e.NoError(g.Wait())
+	e.NoError(schema.Check(e.ctx, e.db))
+	e.Equal(schema.Latest, e.count(`tailpost.goose_version WHERE version_id > 0`))
+}
+
+// An application registers its Go migrations globally, where every provider would find them.
+func init() {
+	goose.AddNamedMigrationContext("00002_app.go", func(ctx context.Context, tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `CREATE TABLE from_go ()`)
+		return err
+	}, nil)
+}
+
+func TestApplicationsOwnMigrationsAreLeftAlone(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase()
+	app, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(e.db),
+		fstest.MapFS{"00001_app.sql": {Data: []byte("-- +goose Up\nCREATE TABLE from_sql ();")}})
+	e.NoError(err)
+	_, err = app.UpTo(e.ctx, 1)
+	e.NoError(err)
+
+	e.NoError(migrations.Up(e.ctx, e.db))
+	e.NoError(schema.Check(e.ctx, e.db))
+	e.Zero(e.count(`pg_tables WHERE tablename = 'from_go'`))
+
+	_, err = app.Up(e.ctx)
+	e.NoError(err)
+	e.Equal(2, e.count(`pg_tables WHERE tablename IN ('from_sql', 'from_go')`))
+	e.Equal([]int{0, 1, 2}, column[int](e, `SELECT version_id FROM goose_db_version ORDER BY 1`))
+}
+
+func TestUpFinishesWhatPlainGooseBegan(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase()
+	dir := filepath.Join(t.TempDir(), "sql")
+	e.tailpost("migrate", "print", "--dir", dir)
+	plain, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(e.db), os.DirFS(dir), goose.WithDisableGlobalRegistry(true))
+	e.NoError(err)
+	_, err = plain.UpTo(e.ctx, 2)
+	e.NoError(err)
+
+	behind := e.try("migrate", "status")
+	e.Equal(1, behind.code)
+	e.Contains(behind.out, "version 2 of 4: run `tailpost migrate up`")
+	e.Contains(e.try("relay", "--listen", "off", "--redis-url", e.withNewRedis().redisURL).errors, "at version 2, need 4: run `tailpost migrate up`")
+	e.Contains(e.tailpost("migrate", "up"), "up to date")
+}
+
+func TestPrintedMigrationsAreAPlainScript(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase()
+	e.exec(e.tailpost("migrate", "print"))
+	e.Contains(e.tailpost("migrate", "status"), "up to date")
+}
+
+func TestMissingSchemaNamesTheCommand(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase().withNewRedis()
+	r, err := relay.New(relay.Config{DB: e.db, Redis: e.redis})
+	e.NoError(err)
+	c, err := consumerkit.New(e.config(consumerkit.Config{}), apply)
+	e.NoError(err)
+	for _, err := range []error{r.Run(e.ctx), c.Run(e.ctx), outbox.Write(e.ctx, e.begin(), outbox.Event{Stream: "orders"})} {
+		e.ErrorContains(err, "run `tailpost migrate up`")
+	}
+}
