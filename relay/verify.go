@@ -31,6 +31,10 @@ func (t *term) verify(ctx context.Context, lanes []*lane) error {
 			t.postpone(again.lane)
 		}
 	}
+	// A group is recorded before more is appended, or a refill would go on without it.
+	if slices.ContainsFunc(lanes, func(l *lane) bool { return !slices.Equal(l.Groups, l.saved.Groups) }) {
+		return t.save(ctx)
+	}
 	return nil
 }
 
