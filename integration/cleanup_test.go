@@ -140,17 +140,23 @@ func TestPollsStayCheap(t *testing.T) {
 				head, err := batchlog.Head(e.ctx, e.db)
 				e.NoError(err)
 				e.emit("orders", events)
-				tx := e.begin()
-				pages := func() (n int) {
-					e.NoError(tx.QueryRow(e.ctx, `SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relnamespace = 'tailpost'::regnamespace`).Scan(&n))
-					return n
-				}
-				before := pages()
-				e.execIn(tx, `SELECT tailpost.sequence()`)
-				e.execIn(tx, `SELECT * FROM tailpost.read_log($1, $2, $1, $3, $3, $3, NULL, 1e6::int, 1e6::int)`, head.Batch, head.Token, head.ID)
-				e.Less(pages()-before, 60)
-				e.NoError(tx.Commit(e.ctx))
+				e.Less(e.pagesRead(`SELECT tailpost.sequence()`), 50)
+				e.Less(e.pagesRead(`SELECT * FROM tailpost.read_log($1, $2, $1, $3, $3, $3, NULL, 1e6::int, 1e6::int)`, head.Batch, head.Token, head.ID), 30)
 			}
 		})
 	}
+}
+
+// pagesRead runs a statement, and counts the pages of Tailpost's tables and indexes that it touches.
+func (e *env) pagesRead(sql string, args ...any) int {
+	tx := e.begin()
+	pages := func() (n int) {
+		e.NoError(tx.QueryRow(e.ctx, `SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relnamespace = 'tailpost'::regnamespace`).Scan(&n))
+		return n
+	}
+	before := pages()
+	e.execIn(tx, sql, args...)
+	after := pages()
+	e.NoError(tx.Commit(e.ctx))
+	return after - before
 }

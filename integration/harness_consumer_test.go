@@ -61,7 +61,7 @@ func (e *env) untilAcknowledged(group string, keys ...string) {
 		e.until(fmt.Sprintf("%q has acknowledged all of %q", group, key), func() bool {
 			stream, err := e.redis.XInfoStream(e.ctx, key).Result()
 			g, found := e.group(key, group)
-			return err == nil && found && g.Pending == 0 && g.LastDeliveredID == stream.LastGeneratedID
+			return err == nil && found && g.Pending == 0 && stream.LastGeneratedID != "0-0" && g.LastDeliveredID == stream.LastGeneratedID
 		})
 	}
 }

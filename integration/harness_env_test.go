@@ -46,6 +46,12 @@ func newEnv(t *testing.T) *env {
 func bareEnv(t *testing.T) *env {
 	t.Helper()
 	t.Parallel()
+	return serialEnv(t)
+}
+
+// serialEnv is bareEnv for a test that must run alone.
+func serialEnv(t *testing.T) *env {
+	t.Helper()
 	return &env{T: t, Assertions: require.New(t), ctx: t.Context(), sent: newRecord(), log: newLogBuffer(t)}
 }
 
@@ -189,7 +195,7 @@ func (e *env) count(from string, args ...any) int {
 }
 
 // patience is far beyond what anything takes, so that a busy machine fails no test.
-const patience = 2 * time.Minute
+const patience = 90 * time.Second
 
 func (e *env) until(what string, holds func() bool) {
 	e.Helper()

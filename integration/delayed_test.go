@@ -1,0 +1,88 @@
+package integration
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/outbox"
+)
+
+func TestDelayedEventsComeOnceAndNeverEarlyAcrossACrash(t *testing.T) {
+	e := newEnv(t)
+	r := e.spawnRelay("a")
+	e.exec(`CREATE TABLE due AS SELECT n::text AS event_id, clock_timestamp() + interval '1 s' + n * interval '10 ms' AS at FROM generate_series(1, 200) n;
+		SELECT tailpost.emit('orders', '', event_id => event_id, deliver_at => at) FROM due`)
+	e.exec(`BEGIN; SELECT tailpost.emit('orders', '', deliver_at => now() + interval '1 s'); ROLLBACK`)
+	e.untilLength("orders", 1)
+	r.End(syscall.SIGKILL)
+	e.startRelay()
+
+	e.wantEntries("orders", column[string](e, `SELECT event_id FROM due ORDER BY at`)...)
+	e.Zero(e.count(`due JOIN tailpost.outbox USING (event_id) WHERE created_at < at`))
+	e.Zero(e.count(`tailpost.delayed`))
+}
+
+func TestCancelSaysWhetherItWasInTime(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	later := time.Now().Add(time.Hour)
+	for _, id := range []string{"pgx", "sql", "psql", "reprieved"} {
+		e.write(outbox.Event{ID: id, Stream: "orders", DeliverAt: later})
+	}
+	e.Equal(admin.Delayed, ask[admin.Trace](e, "trace", "pgx").Stage)
+	cancel := func(tx pgx.Tx, id string) bool {
+		inTime, err := outbox.Cancel(e.ctx, tx, id)
+		e.NoError(err)
+		return inTime
+	}
+	tx := e.begin()
+	e.True(cancel(tx, "pgx"))
+	e.False(cancel(tx, "pgx"))
+	e.NoError(tx.Commit(e.ctx))
+	e.True(value[bool](e, `SELECT tailpost.cancel('psql')`))
+	plain, err := stdlib.OpenDBFromPool(e.db).BeginTx(e.ctx, nil)
+	e.NoError(err)
+	inTime, err := outbox.CancelSQL(e.ctx, plain, "sql")
+	e.NoError(err)
+	e.True(inTime)
+	e.NoError(plain.Commit())
+
+	// An event falls due during a cancellation that is then rolled back.
+	e.write(outbox.Event{ID: "next", Stream: "orders", DeliverAt: later})
+	tx = e.begin()
+	e.execIn(tx, `UPDATE tailpost.delayed SET deliver_at = now() WHERE event_id = 'reprieved'; SAVEPOINT s`)
+	e.True(cancel(tx, "reprieved"))
+	e.exec(`UPDATE tailpost.delayed SET deliver_at = now() WHERE event_id = 'next'`)
+	e.wantEntries("orders", "next")
+	e.execIn(tx, `ROLLBACK TO s`)
+	e.NoError(tx.Commit(e.ctx))
+	e.wantEntries("orders", "next", "reprieved")
+	e.False(cancel(e.begin(), "reprieved"))
+}
+
+func TestRepeatedIDCannotWedgeDelayedEvents(t *testing.T) {
+	e := newEnv(t)
+	for _, id := range []string{"taken", "contested", "behind"} {
+		e.write(outbox.Event{ID: id, Stream: "orders", DeliverAt: time.Now().Add(time.Hour)})
+	}
+	e.NoError(e.open("taken").Commit(e.ctx))
+	rival := e.open("contested")
+	e.exec(`UPDATE tailpost.delayed SET deliver_at = now()`)
+	e.startRelay()
+	e.wantEntries("orders", "taken", "behind")
+	e.NoError(rival.Rollback(e.ctx))
+	e.wantEntries("orders", "taken", "behind", "contested")
+	e.Equal(1, e.log.count("dropped a delayed event"))
+}
+
+func TestWaitingEventsCostAPollNothing(t *testing.T) {
+	e := bareEnv(t).withNewDatabase()
+	e.exec(`INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, payload)
+		SELECT now() + interval '1 day', n, 's', '', '', '' FROM generate_series(1, 200000) n; ANALYZE tailpost.delayed`)
+	e.Less(e.pagesRead(`SELECT tailpost.promote(), tailpost.sequence()`), 60)
+}

@@ -1,0 +1,104 @@
+package integration
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/integration/internal/proxy"
+	"github.com/tailpost/tailpost/outbox"
+	"github.com/tailpost/tailpost/relay"
+)
+
+// subscribe returns a function that waits until exactly these messages and gaps have been heard.
+func (e *env) subscribe(s consumerkit.Subscription) (wantHeard func(...string)) {
+	var mu sync.Mutex
+	var heard []string
+	hear := func(what string) []string {
+		mu.Lock()
+		defer mu.Unlock()
+		if what != "" {
+			heard = append(heard, what)
+		}
+		return slices.Clone(heard)
+	}
+	s.Redis, s.Logger, s.OnGap = e.redis, e.log.logger(), func(context.Context) { hear("gap") }
+	e.background(func(ctx context.Context) error {
+		return consumerkit.Subscribe(ctx, s, func(_ context.Context, channel string, payload []byte) { hear(channel + " " + string(payload)) })
+	})
+	var want []string
+	return func(more ...string) {
+		e.Helper()
+		want = append(want, more...)
+		e.until("the subscriber has heard "+more[len(more)-1], func() bool { return len(hear("")) >= len(want) })
+		e.Equal(want, hear(""))
+	}
+}
+
+func (e *env) announce(stream, payload string) {
+	e.write(outbox.Event{Stream: stream, Payload: []byte(payload)})
+}
+
+func TestPubSubAlonePublishesAfterCommitAndKeepsNothing(t *testing.T) {
+	e := newEnv(t)
+	e.set("cache.users", relay.StreamSettings{Mode: relay.ModePubSub})
+	e.startRelayWith(briefly)
+	wantHeard := e.subscribe(consumerkit.Subscription{Patterns: []string{"cache.*"}})
+	wantHeard("gap")
+
+	e.exec(`BEGIN; SELECT tailpost.emit('cache.users', 'undone'); ROLLBACK`)
+	e.announce("cache.users", "\x00\xff")
+	wantHeard("cache.users \x00\xff")
+	e.untilRows("tailpost.outbox", 0)
+	e.Empty(e.redis.Keys(e.ctx, "*").Val())
+}
+
+func TestRefillAndTakeoverDoNotPublishAgain(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{Mode: relay.ModeBoth})
+	r := e.spawnRelay("a")
+	wantHeard := e.subscribe(consumerkit.Subscription{Channels: []string{"orders"}})
+	wantHeard("gap")
+	e.announce("orders", "1")
+	wantHeard("orders 1")
+
+	r.End(syscall.SIGKILL)
+	e.do("flushall")
+	e.startRelay()
+	e.announce("orders", "2")
+	e.wantEntries("orders", e.sent.ids("orders")...)
+	wantHeard("orders 2")
+}
+
+func TestSubscribersMoveToAGroupByWayOfBoth(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	wantHeard := e.subscribe(consumerkit.Subscription{Channels: []string{"orders"}})
+	wantHeard("gap")
+	e.untilRenewed(1)
+	for _, mode := range []string{"pubsub", "both"} {
+		e.tailpost("stream", "set", "orders", "--mode", mode)
+		e.announce("orders", mode)
+		wantHeard("orders " + mode)
+	}
+	e.wantEntries("orders", e.sent.ids("orders")[1:]...)
+}
+
+func TestSubscriberReconnectsAndReportsTheGap(t *testing.T) {
+	e := bareEnv(t).withNewRedis()
+	via, network := e.viaRedisProxy()
+	wantHeard := via.subscribe(consumerkit.Subscription{Channels: []string{"a"}, Patterns: []string{"b*"}})
+	wantHeard("gap")
+	for _, state := range []proxy.State{proxy.Cut, proxy.Silent} {
+		network.Set(state)
+		e.do("publish", "a", "missed")
+		network.Set(proxy.Working)
+		wantHeard("gap")
+		e.do("publish", "a", "1")
+		e.do("publish", "bee", "2")
+		wantHeard("a 1", "bee 2")
+	}
+}

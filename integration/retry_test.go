@@ -1,0 +1,166 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/integration/internal/proxy"
+	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/outbox"
+)
+
+// failing is a handler that applies every event, but fails for those of type "bad".
+func failing(calls *atomic.Int64) consumerkit.Handler {
+	return func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		if err := apply(ctx, tx, m); err != nil || m.Type != "bad" {
+			return err
+		}
+		calls.Add(1)
+		return errors.New("no such customer")
+	}
+}
+
+func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	var calls atomic.Int64
+	stop := e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, failing(&calls))
+	e.write(outbox.Event{ID: "bad", Stream: "orders", Key: "stuck", Type: "bad"}, outbox.Event{ID: "behind", Stream: "orders", Key: "stuck"})
+	e.emit("orders", 50)
+	e.untilEffects(50)
+	e.untilLogged("handler failed")
+
+	// A successor honours the wait, and keeps the order.
+	stop()
+	e.consume(consumerkit.Config{Name: "successor"}, failing(&calls))
+	e.emit("orders", 50)
+	e.untilEffects(100)
+	e.NotContains(e.effects(), "behind")
+	e.EqualValues(1, calls.Load())
+	traced := ask[admin.Trace](e, "trace", "bad").Groups[0]
+	e.Equal(admin.GroupTrace{Name: "billing", State: admin.Pending, Consumer: "successor", Failures: 1, Error: "no such customer", At: traced.At}, traced)
+}
+
+func TestRetriesKeepTheKeysOrder(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.consume(consumerkit.Config{}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		if serial, _ := strconv.Atoi(m.ID[1:]); m.Attempt <= serial%3 {
+			return errors.New("not yet")
+		}
+		return apply(ctx, tx, m)
+	})
+	e.emit("orders", 150)
+	e.wantApplied("orders")
+	e.Empty(e.letters())
+}
+
+func TestHandlerAsksForItsOwnDelay(t *testing.T) {
+	e := newEnv(t)
+	e.inject("a", "k")
+	e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		if m.Attempt == 1 {
+			return fmt.Errorf("wrapped: %w", consumerkit.RetryAfter(time.Millisecond, errors.New("rate limited")))
+		}
+		return apply(ctx, tx, m)
+	})
+	e.untilEffects(1)
+	e.Equal(2, value[int](e, `SELECT attempt FROM effects`))
+}
+
+func TestPostgresOutageUsesNoAttempt(t *testing.T) {
+	for name, state := range map[string]proxy.State{"cut": proxy.Cut, "silent": proxy.Silent} {
+		t.Run(name, func(t *testing.T) {
+			e := newEnv(t)
+			e.startRelay()
+			via, network := e.viaPostgresProxy()
+			g := newGate()
+			via.consume(consumerkit.Config{MaxAttempts: 1, HandlerTimeout: 5 * time.Second}, g.before("e1"))
+			e.emit("orders", 1)
+			e.untilAt(g, 1)
+
+			network.Set(state)
+			close(g.open)
+			e.emit("orders", 20)
+			e.untilLogged("cannot apply events")
+			network.Set(proxy.Working)
+			e.wantApplied("orders")
+			e.Empty(e.letters())
+		})
+	}
+}
+
+func TestRedisOutageUsesNoAttempt(t *testing.T) {
+	e := newEnv(t)
+	via, network := e.viaRedisProxy()
+	g := newGate()
+	e.inject("a", "k")
+	via.consume(consumerkit.Config{MaxAttempts: 1}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		return errors.Join(g.pass(ctx), via.redis.Ping(ctx).Err(), apply(ctx, tx, m))
+	})
+	e.untilAt(g, 1)
+	network.Set(proxy.Cut)
+	close(g.open)
+	e.untilLogged("cannot apply events")
+	network.Set(proxy.Working)
+	e.untilAcknowledged("billing", "orders")
+	e.Equal([]string{"a"}, e.effects())
+}
+
+func TestBatchFindsTheEventAtFault(t *testing.T) {
+	e := newEnv(t)
+	e.emit("orders", 200)
+	e.write(outbox.Event{ID: "bad", Stream: "orders", Key: "k3", Type: "bad"})
+	e.emit("orders", 200)
+	e.startRelay()
+	e.untilLength("orders", 401)
+
+	var calls atomic.Int64
+	var sawBatch atomic.Bool
+	e.run(consumerkit.NewBatch(e.config(consumerkit.Config{MaxAttempts: 3, BatchSize: 100}), func(ctx context.Context, tx pgx.Tx, batch []consumerkit.Message) error {
+		sawBatch.CompareAndSwap(false, len(batch) > 10)
+		for _, m := range batch {
+			if err := failing(&calls)(ctx, tx, m); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+	e.wantApplied("orders")
+	e.True(sawBatch.Load())
+	e.Len(e.letters(), 1)
+	e.Equal("bad", e.letters()[0].EventID)
+	e.Equal([]int{1}, column[int](e, `SELECT DISTINCT attempt FROM effects`), "no other event used an attempt")
+}
+
+// It measures the whole process's heap, so it is not parallel.
+func TestHundredThousandEventsWaitBehindOneKeyInBoundedMemory(t *testing.T) {
+	e := serialEnv(t).withNewDatabase().withNewRedis()
+	e.write(outbox.Event{Stream: "orders", Key: "stuck", Type: "bad"})
+	e.exec(`INSERT INTO tailpost.outbox (stream, key, payload) SELECT 'orders', 'stuck', convert_to(repeat('x', 1024), 'UTF8') FROM generate_series(1, 100000)`)
+	e.emit("orders", 20)
+	e.spawnRelay("a")
+	e.untilLength("orders", 100_021)
+
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before := heap()
+	var calls atomic.Int64
+	e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, failing(&calls))
+	e.untilEffects(20)
+	e.Less(heap()-before, int64(30<<20), "their payloads are 100 MiB")
+	e.ElementsMatch(e.sent.ids("orders")[1:], e.effects())
+}
