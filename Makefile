@@ -1,0 +1,58 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+# The tests build the command themselves, so go test cannot tell when its cache is stale.
+TEST = go test -count=1 -timeout 30m
+TORTURE_TIME ?= 5m
+
+.PHONY: help build demo test test-containers test-matrix torture mutants fuzz bench lint golden dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/tailpost
+	$(BUILD) -o bin/tailpost ./cmd/tailpost
+
+demo: build ## Bill orders through a killed relay and a flushed Redis; ARGS=--keep leaves it running
+	@scripts/install postgres redis
+	bin/tailpost demo $(ARGS)
+
+test: ## Run every test, with the race detector
+	@scripts/install postgres redis pgbouncer promtool chromium
+	$(TEST) -race ./...
+
+test-containers: ## Run the tests that need no local server, against containers
+	TAILPOST_TEST_BACKEND=containers $(TEST) -race -skip '^TestLocal' ./integration
+
+test-matrix: ## Run the integration tests on the oldest and newest servers; needs micromamba
+	@scripts/install pgbouncer promtool chromium
+	scripts/matrix $(TEST) ./integration
+
+torture: ## Run under random faults for TORTURE_TIME; SEED=n repeats a schedule
+	@scripts/install postgres redis
+	go test -count=1 -timeout 0 -v -run '^TestLocalTorture$$' ./integration -torture.time $(TORTURE_TIME) -torture.seed $(or $(SEED),0)
+
+mutants: ## Break the mechanism of each promise, and see its test fail
+	@scripts/install postgres redis
+	scripts/mutants
+
+fuzz: ## Fuzz the decoders for a minute each
+	go test -run '^$$' -fuzz FuzzMarker -fuzztime 1m ./internal/wire
+	go test -run '^$$' -fuzz FuzzEntry -fuzztime 1m ./internal/wire
+
+bench: build ## Measure beside the limit and the peers; ARGS=-help lists the options
+	@scripts/install postgres redis
+	cd bench && go run . -tailpost ../bin/tailpost $(ARGS)
+
+lint: ## Vet and lint all code
+	go mod tidy -diff && go vet ./... && $(LINT) run
+	cd bench && go mod tidy -diff && go vet ./... && $(LINT) run
+
+golden: ## Record the public surface after adding to it
+	$(TEST) -run '^TestSurface' ./integration -update
+
+dist: ## Build static binaries in dist/
+	for os in linux darwin; do for arch in amd64 arm64; do \
+	  GOOS=$$os GOARCH=$$arch $(BUILD) -o dist/tailpost-$$os-$$arch ./cmd/tailpost || exit; \
+	done; done
+	cd dist && { sha256sum tailpost-* 2>/dev/null || shasum -a 256 tailpost-*; } > SHA256SUMS

@@ -1,0 +1,36 @@
+# A relay in each pod of the producing service. One of them works.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: orders
+spec:
+  replicas: 3
+  selector:
+    matchLabels: {app: orders}
+  template:
+    metadata:
+      labels: {app: orders}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
+    spec:
+      enableServiceLinks: false
+      containers:
+        - name: orders
+          image: orders:dev
+      initContainers:
+        # No readiness probe: the service can take orders while Redis is down.
+        - name: relay
+          restartPolicy: Always # a native sidecar, which stops after the service; Kubernetes 1.29 on
+          image: tailpost:dev
+          args: [relay, --log-format, json]
+          envFrom:
+            - secretRef: {name: tailpost-relay}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9464}
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+            limits: {memory: 256Mi}
+          securityContext: {runAsNonRoot: true, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}

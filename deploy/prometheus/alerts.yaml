@@ -1,0 +1,67 @@
+# Scrape each database's relays under a job of their own. Every relay reports the same gauges, hence max.
+groups:
+  - name: tailpost
+    rules:
+      - alert: TailpostNoRelay
+        expr: max by (job) (tailpost_relay_working) == 0 or absent(tailpost_relay_working)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No relay is working, so events wait in Postgres.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostnorelay
+
+      - alert: TailpostBlind
+        expr: max by (job) (tailpost_status_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No relay can read the status, so the other alerts are silent.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostblind
+
+      - alert: TailpostStreamHeld
+        expr: max by (job, stream, reason) (tailpost_stream_held) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} is held ({{ $labels.reason }}).
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpoststreamheld
+
+      - alert: TailpostBacklogOld
+        expr: max by (job, stream) (tailpost_stream_backlog_seconds) > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Events of {{ $labels.stream }} have waited in Postgres for over five minutes.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostbacklogold
+
+      - alert: TailpostGroupBehind
+        expr: max by (job, stream, group) (tailpost_group_lag_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} of {{ $labels.stream }} is over ten minutes behind.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupbehind
+
+      - alert: TailpostDeadLetters
+        expr: max by (job, stream, group) (tailpost_group_dead_letters) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} of {{ $labels.stream }} has dead letters.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostdeadletters
+
+      - alert: TailpostRedisNearlyFull
+        expr: max by (job) (tailpost_redis_memory_ratio) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis has used nine tenths of its maxmemory.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredisnearlyfull
+
+      - alert: TailpostRedisLosesData
+        expr: sum by (job) (increase(tailpost_refills_total[15m])) > 0 or max by (job) (increase(tailpost_redis_evicted_keys_total[15m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis has lost or evicted data, which the relay sends again.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredislosesdata

@@ -1,0 +1,118 @@
+# Each alert is quiet while all is well, for nine minutes, and fires once the trouble has lasted.
+rule_files: [alerts.yaml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_relay_working{job="shop", instance="a"}', values: 1x9 0x20}
+      - {series: 'tailpost_relay_working{job="shop", instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: TailpostNoRelay, eval_time: 9m}
+      - alertname: TailpostNoRelay
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop}
+            exp_annotations:
+              summary: No relay is working, so events wait in Postgres.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostnorelay
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_status_up{job="shop"}', values: 1x9 0x20}
+    alert_rule_test:
+      - {alertname: TailpostBlind, eval_time: 9m}
+      - alertname: TailpostBlind
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: No relay can read the status, so the other alerts are silent.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostblind
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_stream_held{job="shop", stream="orders", reason="full"}', values: _x10 1x20}
+    alert_rule_test:
+      - {alertname: TailpostStreamHeld, eval_time: 9m}
+      - alertname: TailpostStreamHeld
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, stream: orders, reason: full}
+            exp_annotations:
+              summary: Stream orders is held (full).
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpoststreamheld
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_stream_backlog_seconds{job="shop", stream="orders"}', values: 1x9 400x20}
+    alert_rule_test:
+      - {alertname: TailpostBacklogOld, eval_time: 9m}
+      - alertname: TailpostBacklogOld
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop, stream: orders}
+            exp_annotations:
+              summary: Events of orders have waited in Postgres for over five minutes.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostbacklogold
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_group_lag_seconds{job="shop", stream="orders", group="billing"}', values: 340x9 700x20}
+    alert_rule_test:
+      - {alertname: TailpostGroupBehind, eval_time: 9m}
+      - alertname: TailpostGroupBehind
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, stream: orders, group: billing}
+            exp_annotations:
+              summary: Group billing of orders is over ten minutes behind.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupbehind
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_group_dead_letters{job="shop", stream="orders", group="billing"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: TailpostDeadLetters, eval_time: 9m}
+      - alertname: TailpostDeadLetters
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, stream: orders, group: billing}
+            exp_annotations:
+              summary: Group billing of orders has dead letters.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostdeadletters
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_redis_memory_ratio{job="shop"}', values: 0.5x9 0.95x20}
+    alert_rule_test:
+      - {alertname: TailpostRedisNearlyFull, eval_time: 9m}
+      - alertname: TailpostRedisNearlyFull
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: Redis has used nine tenths of its maxmemory.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredisnearlyfull
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_refills_total{job="shop"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: TailpostRedisLosesData, eval_time: 9m}
+      - alertname: TailpostRedisLosesData
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: Redis has lost or evicted data, which the relay sends again.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredislosesdata
+
+  - interval: 1m
+    alert_rule_test:
+      - alertname: TailpostNoRelay
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No relay is working, so events wait in Postgres.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostnorelay
