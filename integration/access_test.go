@@ -23,12 +23,6 @@ import (
 	"github.com/tailpost/tailpost/relay"
 )
 
-func (e *env) readFile(path string) string {
-	data, err := os.ReadFile(path)
-	e.NoError(err)
-	return string(data)
-}
-
 // asNewRole creates a role with no privileges.
 func (e *env) asNewRole() (*env, string) {
 	name := "role_" + strings.ToLower(rand.Text())

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/connect"
@@ -33,6 +35,10 @@ type child struct {
 	Flaky bool
 	// Freezes obeys the type "freeze".
 	Freezes bool
+	// Listen is where it serves the Go runtime's metrics.
+	Listen string
+	// Produces makes it the torture's producer instead, with this seed.
+	Produces uint64
 }
 
 func (e *env) spawn(c child) *localstack.Process {
@@ -59,9 +65,16 @@ func runChild(spec string) (exitCode int) {
 }
 
 func (c child) run(ctx context.Context) error {
-	db, err := pgxpool.New(ctx, os.Getenv("TAILPOST_DATABASE_URL")+"&pool_max_conns=6")
+	db, err := pgxpool.New(ctx, os.Getenv("TAILPOST_DATABASE_URL")+"&pool_max_conns=8&connect_timeout=5")
 	if err != nil {
 		return err
+	}
+	if c.Produces != 0 {
+		produce(ctx, db, c.Produces)
+		return nil
+	}
+	if c.Listen != "" {
+		go http.ListenAndServe(c.Listen, promhttp.Handler()) //nolint:errcheck,gosec // the test notices if it is not there
 	}
 	client, err := connect.Redis(os.Getenv("TAILPOST_REDIS_URL"), connect.TLSFiles{})
 	if err != nil {
@@ -87,6 +100,8 @@ func (c child) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) err
 	case m.Type == "freeze" && c.Freezes:
 		fmt.Println("freezing")
 		return syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	case m.Type == "bad":
+		return consumerkit.Permanent(errors.New("bad"))
 	case m.Type == "lock":
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(7)`)
 		return err

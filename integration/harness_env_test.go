@@ -3,7 +3,9 @@ package integration
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -173,6 +175,20 @@ func (e *env) execIn(tx pgx.Tx, sql string, args ...any) {
 func (e *env) do(args ...any) {
 	e.Helper()
 	e.NoError(e.redis.Do(e.ctx, args...).Err())
+}
+
+// info returns the number that follows the given text in Redis's INFO.
+func (e *env) info(text string) (n int) {
+	_, rest, _ := strings.Cut(e.redis.Info(e.ctx, "all").Val(), text)
+	_, err := fmt.Sscanf(rest, "%d", &n)
+	e.NoError(err)
+	return n
+}
+
+func (e *env) readFile(path string) string {
+	data, err := os.ReadFile(path)
+	e.NoError(err)
+	return string(data)
 }
 
 func column[T any](e *env, sql string, args ...any) []T {

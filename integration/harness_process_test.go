@@ -68,6 +68,19 @@ func (e *env) get(url string) (status int, body string) {
 	return response.StatusCode, string(data)
 }
 
+// scrape reads a metric that has no labels.
+func (e *env) scrape(url, name string) (n int) {
+	e.until(url+" serves "+name, func() bool {
+		_, metrics := e.get(url + "/metrics")
+		_, rest, found := strings.Cut(metrics, "\n"+name+" ")
+		text, _, _ := strings.Cut(rest, "\n")
+		number, _ := strconv.ParseFloat(text, 64)
+		n = int(number)
+		return found
+	})
+	return n
+}
+
 func (e *env) untilStatus(url string, want int) {
 	e.Helper()
 	e.until(url+" answers "+strconv.Itoa(want), func() bool { status, _ := e.get(url); return status == want })

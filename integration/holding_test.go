@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -81,9 +80,7 @@ func TestAcknowledgedEntriesStayForKeep(t *testing.T) {
 
 // fillRedis leaves the stream held because Redis is at maxmemory.
 func (e *env) fillRedis() {
-	used, err := strconv.Atoi(strings.Fields(strings.SplitN(e.redis.Info(e.ctx, "memory").Val(), "used_memory:", 2)[1])[0])
-	e.NoError(err)
-	e.do("config", "set", "maxmemory", used+8<<20)
+	e.do("config", "set", "maxmemory", e.info("used_memory:")+8<<20)
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 64<<10)}}, 400)...)
 	e.untilHeld("orders", catalog.NoMemory)
 }

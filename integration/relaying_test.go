@@ -2,8 +2,6 @@ package integration
 
 import (
 	"net/http"
-	"regexp"
-	"strconv"
 	"syscall"
 	"testing"
 
@@ -129,9 +127,9 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 			e.untilSent("orders", 100)
 
 			// Over three renewals of the lease, a busy loop would make thousands of calls.
-			before := e.scriptCalls()
+			before := e.info("cmdstat_evalsha:calls=")
 			e.untilRenewed(3)
-			e.Less(e.scriptCalls()-before, 200)
+			e.Less(e.info("cmdstat_evalsha:calls=")-before, 200)
 			e.NoError(r.Ready())
 
 			e.do(fault.end...)
@@ -141,11 +139,6 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 			e.Less(e.log.count("\n"), 6)
 		})
 	}
-}
-
-func (e *env) scriptCalls() int {
-	calls, _ := strconv.Atoi(regexp.MustCompile(`cmdstat_evalsha:calls=(\d+)`).FindStringSubmatch(e.redis.Info(e.ctx, "commandstats").Val())[1])
-	return calls
 }
 
 func (e *env) untilRenewed(times int) {
@@ -196,10 +189,7 @@ func TestMillionEventsInOneStatementDrainInBoundedMemory(t *testing.T) {
 	e.wantBacklog("orders", 1_000_000)
 
 	// The heap's address space never shrinks, so it shows the peak. The events weigh 400 MiB.
-	_, metrics := e.get(r.url + "/metrics")
-	heap, err := strconv.ParseFloat(regexp.MustCompile(`\ngo_memstats_heap_sys_bytes (\S+)`).FindStringSubmatch(metrics)[1], 64)
-	e.NoError(err)
-	e.Less(heap, float64(64<<20))
+	e.Less(e.scrape(r.url, "go_memstats_heap_sys_bytes"), 64<<20)
 }
 
 func TestPoolDefaultsChangeNothing(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/batchlog"
+	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/schema"
@@ -87,8 +88,10 @@ func (a Admin) Doctor(ctx context.Context) []Finding {
 	if err != nil {
 		return append(found, failed("status", err))
 	}
+	// A refused write is gone from memory by now, so the figures alone may not show it.
+	refusing := slices.ContainsFunc(status.Streams, func(s *Stream) bool { return s.Reason == catalog.NoMemory })
 	for _, node := range status.Redis {
-		found = append(found, a.checkNode(node)...)
+		found = append(found, a.checkNode(node, refusing && len(status.Redis) == 1)...)
 	}
 	found = slices.Concat(found, status.Problems, abandoned(status), []Finding{a.checkMissed(ctx)})
 	for _, pass := range []Finding{
@@ -144,7 +147,7 @@ func (a Admin) checkGrants(ctx context.Context) Finding {
 	return Finding{"grants", OK, "this role can run the relay", ""}
 }
 
-func (a Admin) checkNode(n redisrun.Node) []Finding {
+func (a Admin) checkNode(n redisrun.Node, refusing bool) []Finding {
 	version := Finding{"redis", OK, n.Version, ""}
 	major, minor, _ := strings.Cut(n.Version, ".")
 	_, asCluster := a.Redis.Client.(*redis.ClusterClient)
@@ -168,7 +171,7 @@ func (a Admin) checkNode(n redisrun.Node) []Finding {
 	if n.MaxMemory == 0 {
 		memory = Finding{"memory", Warning, fmt.Sprintf("%d MiB used, with no limit but each stream's max-len", n.UsedMemory>>20),
 			"Set maxmemory, so that a backlog waits in Postgres before the system kills Redis"}
-	} else if n.Short() {
+	} else if n.Short() || refusing {
 		memory = Finding{"memory", Problem, "Redis is nearly full: " + used, "Let lagging groups catch up, lower a --max-len, or raise maxmemory"}
 	}
 	return []Finding{version, eviction, persistence, memory}

@@ -80,8 +80,10 @@ func age(seconds float64) string {
 		return ""
 	case d < time.Second:
 		return d.Round(time.Millisecond).String()
+	case d%(24*time.Hour) == 0:
+		return count(int64(d.Hours()/24)) + "d"
 	}
-	return d.Round(time.Second).String()
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.Round(time.Second).String())
 }
 
 func moment(t time.Time) string {

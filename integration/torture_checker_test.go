@@ -1,0 +1,179 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// The checker uses no code of the product: only a plain Redis client, and SQL on its own tables.
+
+// An auditor is a group in any language. It checks what it reads, and what the stream holds.
+type auditor struct {
+	*env
+	stream string
+
+	mu sync.Mutex
+	// seen has the id of each event that was read, and versions the last version of each key.
+	seen     map[string]bool
+	versions map[string]int
+	latest   time.Time
+}
+
+type audited struct {
+	id, key string
+	version int
+	written time.Time
+}
+
+func parseEntry(entry redis.XMessage) (a audited) {
+	field := func(name string) string { return fmt.Sprint(entry.Values[name]) }
+	a.id, a.key = field("event_id"), field("key")
+	_, _ = fmt.Sscanf(field("payload"), "%q %d", new(string), &a.version)
+	a.written, _ = time.Parse(time.RFC3339, field("created_at"))
+	return a
+}
+
+func (w *torture) audit(stream string) *auditor {
+	a := &auditor{env: w.env, stream: stream, seen: map[string]bool{}, versions: map[string]int{}}
+	w.background(func(ctx context.Context) error {
+		for tick := time.Tick(200 * time.Millisecond); ctx.Err() == nil && !w.Failed(); <-tick {
+			a.checkStream(ctx)
+			a.consume(ctx)
+		}
+		return nil
+	})
+	return a
+}
+
+// checkStream holds at every moment: whatever Redis loses, what is left never repeats or goes back.
+func (a *auditor) checkStream(ctx context.Context) {
+	last := map[string]int{}
+	for _, entry := range a.redis.XRange(ctx, a.stream, "-", "+").Val() {
+		event := parseEntry(entry)
+		if event.version <= last[event.key] {
+			a.T.Errorf("P4 is broken: entry %s of %s has version %d of key %s, after version %d", entry.ID, a.stream, event.version, event.key, last[event.key])
+			return
+		}
+		last[event.key] = event.version
+	}
+}
+
+// consume acknowledges one tick late, so that there is always something pending to be lost or
+// trimmed. Its client retries nothing that it cannot see: what is pending is read first.
+func (a *auditor) consume(ctx context.Context) {
+	for _, from := range []string{"0", ">"} {
+		read, err := a.redis.XReadGroup(ctx, &redis.XReadGroupArgs{Group: "auditor", Consumer: "plain", Streams: []string{a.stream, from}, Block: -1}).Result()
+		if err != nil || from == ">" {
+			return
+		}
+		for _, entry := range read[0].Messages {
+			if len(entry.Values) == 0 {
+				a.T.Errorf("P6 is broken: entry %s of %s was trimmed while it was pending", entry.ID, a.stream)
+				return
+			}
+			a.take(parseEntry(entry))
+			a.redis.XAck(ctx, a.stream, "auditor", entry.ID)
+		}
+	}
+}
+
+func (a *auditor) take(event audited) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.seen[event.id] {
+		return // a refill
+	}
+	if last := a.versions[event.key]; event.version != last+1 && !a.Failed() {
+		a.T.Errorf("P3, P5 or P6 is broken: %s gave version %d of key %s after version %d", a.stream, event.version, event.key, last)
+	}
+	a.seen[event.id], a.versions[event.key] = true, event.version
+	if event.written.After(a.latest) {
+		a.latest = event.written
+	}
+}
+
+func (a *auditor) newest() time.Time {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.latest
+}
+
+func (a *auditor) ids() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Keys(a.seen))
+}
+
+// check waits for everything to arrive, and holds the outcome against the ledger.
+func (w *torture) check() {
+	never := func(promise, sql string, args ...any) {
+		w.Empty(column[string](w.env, sql+" LIMIT 10", args...), promise+" is broken")
+	}
+	w.until("the producers' transactions have ended", func() bool {
+		return w.count(`pg_locks WHERE relation = 'ledger'::regclass`) == 0
+	})
+	for _, a := range w.auditors {
+		w.until("all of "+a.stream+" is read (P1, P5)", func() bool {
+			return w.Failed() || len(a.ids()) >= w.count(`ledger WHERE stream = $1`, a.stream)
+		})
+		never("P1", `SELECT unnest($2::text[]) EXCEPT SELECT event_id FROM ledger WHERE stream = $1`, a.stream, a.ids())
+	}
+	w.until("every order is applied or dead (P1, P5, P9)", func() bool {
+		return w.Failed() || w.count(`(SELECT event_id FROM ledger WHERE stream = 'orders'
+			EXCEPT SELECT event_id FROM effects EXCEPT SELECT event_id FROM tailpost.dead_letters) missing`) == 0
+	})
+	never("P1", `SELECT event_id FROM effects EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'`)
+	never("P8", `SELECT event_id FROM effects GROUP BY 1 HAVING count(*) > 1`)
+	never("P9", `SELECT event_id FROM tailpost.dead_letters EXCEPT SELECT event_id FROM ledger WHERE type = 'bad'`)
+	never("P9", `
+		SELECT format('key %s: version %s after %s', key, version, previous)
+		FROM (SELECT l.key, version, lag(version) OVER (PARTITION BY l.key ORDER BY n) AS previous FROM effects JOIN ledger l USING (event_id)) applied
+		WHERE version < previous`)
+}
+
+// watchLevels samples what must not grow. The function that it returns compares the last third
+// of a long run with the middle one.
+func (w *torture) watchLevels() (compare func()) {
+	gauges := map[string]func() int{
+		"relay goroutines":    func() int { return w.scrape(w.relays[0].url, "go_goroutines") },
+		"relay heap, KiB":     func() int { return w.scrape(w.relays[0].url, "go_memstats_heap_inuse_bytes") >> 10 },
+		"consumer goroutines": func() int { return w.scrape(w.consumers[0].url, "go_goroutines") },
+		"consumer heap, KiB":  func() int { return w.scrape(w.consumers[0].url, "go_memstats_heap_inuse_bytes") >> 10 },
+		"Redis keys":          func() int { return int(w.redis.DBSize(w.ctx).Val()) },
+	}
+	for _, table := range []string{"outbox", "log", "leftovers", "lanes", "relay"} {
+		gauges[table+" table, KiB"] = func() (size int) {
+			_ = w.db.QueryRow(w.ctx, `SELECT pg_total_relation_size($1::text::regclass) >> 10`, "tailpost."+table).Scan(&size) // it may be down
+			return size
+		}
+	}
+	samples := map[string][]int{}
+	stop := w.background(func(ctx context.Context) error {
+		for tick := time.Tick(2 * time.Second); ctx.Err() == nil && *tortureTime >= 5*time.Minute; <-tick {
+			for name, gauge := range gauges {
+				samples[name] = append(samples[name], gauge())
+			}
+		}
+		return nil
+	})
+	return func() {
+		stop()
+		var table strings.Builder
+		for _, name := range slices.Sorted(maps.Keys(samples)) {
+			all, third := samples[name], len(samples[name])/3
+			first, middle, last := slices.Max(all[:third]), slices.Max(all[third:2*third]), slices.Max(all[2*third:])
+			fmt.Fprintf(&table, "\n%-22s %7d %7d %7d", name, first, middle, last)
+			if *tortureTime >= 20*time.Minute && last > 2*max(first, middle) {
+				w.T.Errorf("%s does not level off", name)
+			}
+		}
+		w.Log("peaks in each third of the run:" + table.String())
+	}
+}

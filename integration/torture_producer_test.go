@@ -1,0 +1,69 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/outbox"
+)
+
+// The ledger is the truth: a row for each committed event, numbered within its key.
+const ledgerSchema = `
+	CREATE TABLE accounts (stream text, key text, version int NOT NULL, PRIMARY KEY (stream, key));
+	CREATE TABLE ledger (event_id text PRIMARY KEY, stream text, key text, version int, type text)`
+
+// enter locks a business row, and then writes its event.
+func enter(ctx context.Context, tx pgx.Tx, stream, key, eventType string) error {
+	id := uuid.NewString()
+	var version int
+	if err := tx.QueryRow(ctx, `
+		WITH account AS (
+		    INSERT INTO accounts AS a VALUES ($2, $3, 1) ON CONFLICT (stream, key) DO UPDATE SET version = a.version + 1 RETURNING version
+		) INSERT INTO ledger SELECT $1, $2, $3, version, $4 FROM account RETURNING version`, id, stream, key, eventType).Scan(&version); err != nil {
+		return err
+	}
+	return outbox.Write(ctx, tx, outbox.Event{ID: id, Stream: stream, Key: key, Type: eventType, Payload: fmt.Appendf(nil, "%q %d", stream, version)})
+}
+
+// produce writes from three connections, which contend for the same keys. It ignores errors,
+// because the ledger says what committed.
+func produce(ctx context.Context, db *pgxpool.Pool, seed uint64) {
+	for writer := range uint64(3) {
+		random := rand.New(rand.NewPCG(seed, writer))
+		go func() {
+			for pause.For(ctx, time.Duration(random.IntN(100))*time.Millisecond) {
+				_ = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error { return transact(ctx, tx, random) })
+			}
+		}()
+	}
+	<-ctx.Done()
+}
+
+func transact(ctx context.Context, tx pgx.Tx, random *rand.Rand) error {
+	stream, key := pick(random, "orders", "orders", "orders", "audit", "audit", "fragile"), strconv.Itoa(random.IntN(30))
+	for range 1 + random.IntN(3) {
+		eventType := ""
+		if random.IntN(300) == 0 {
+			eventType = "bad"
+		}
+		if err := enter(ctx, tx, stream, key, eventType); err != nil {
+			return err
+		}
+	}
+	switch random.IntN(20) {
+	case 0, 1:
+		return errors.New("roll back")
+	case 2:
+		linger(random, 300*time.Millisecond) // and commit after later transactions
+	}
+	return nil
+}

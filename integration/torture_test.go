@@ -1,0 +1,150 @@
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tailpost/tailpost/integration/internal/proxy"
+	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/relay"
+)
+
+var (
+	tortureTime = flag.Duration("torture.time", 0, "go on for this long; every fault comes at least once")
+	tortureSeed = flag.Uint64("torture.seed", 1, "seed of the schedule; 0 picks one")
+)
+
+// A torture is producers, relays and consumers as processes, under two schedules of faults that
+// overlap: one for the processes and their networks, one for the servers.
+type torture struct {
+	*env
+	began    time.Time
+	postgres localstack.Postgres
+	server   localstack.Redis
+	// The first relay and the first consumer are never killed, so that a leak would show in them.
+	producers, relays, consumers []*actor
+	auditors                     []*auditor
+
+	mu      sync.Mutex
+	history []string
+}
+
+// An actor is a process behind networks of its own.
+type actor struct {
+	*localstack.Process
+	name, url           string
+	spawn               func()
+	toPostgres, toRedis *proxy.Proxy
+}
+
+func TestLocalTorture(t *testing.T) {
+	seed := *tortureSeed
+	for seed == 0 {
+		seed = rand.Uint64N(1e9)
+	}
+	w := startTorture(t, seed)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("seed %d; the faults were:\n%s", seed, strings.Join(w.history, "\n"))
+		}
+	})
+	t.Log("seed", seed)
+
+	levels := w.watchLevels()
+	var schedules sync.WaitGroup
+	schedules.Go(func() { w.deal(rand.New(rand.NewPCG(seed, 1)), processFaults) })
+	schedules.Go(func() { w.deal(rand.New(rand.NewPCG(seed, 2)), serverFaults) })
+	schedules.Wait()
+	w.False(t.Failed())
+	levels()
+
+	for _, p := range w.producers {
+		p.End(syscall.SIGKILL)
+	}
+	w.check()
+	for _, a := range append(w.relays, w.consumers...) {
+		a.End(syscall.SIGTERM)
+		w.Zero(a.State().ExitCode(), "%s ends with %s", a.name, a.State())
+	}
+	t.Logf("%d faults, %d events, %d dead letters", len(w.history), w.count("ledger"), w.count("tailpost.dead_letters"))
+}
+
+func startTorture(t *testing.T, seed uint64) *torture {
+	t.Helper()
+	e := bareEnv(t)
+	w := &torture{postgres: e.startPostgres("autovacuum_naptime=10s"), server: e.startRedis(), began: time.Now()}
+	w.env = e.withDatabase(w.postgres.URL("postgres")).withRedis(w.server.URL()).migrated()
+	w.exec(ledgerSchema)
+	w.set("orders", relay.StreamSettings{Shards: 3, Keep: 2 * time.Second, MaxLen: 500})
+	w.tailpost("group", "create", "orders", "billing")
+	for _, stream := range []string{"audit", "fragile"} {
+		w.set(stream, relay.StreamSettings{Keep: 5 * time.Second})
+		w.tailpost("group", "create", stream, "auditor")
+		w.auditors = append(w.auditors, w.audit(stream))
+	}
+
+	w.producers = w.cast("producer", 2, func(e *env, a *actor) {
+		seed++
+		a.Process = e.spawn(child{Name: a.name, Produces: seed})
+	})
+	w.relays = w.cast("relay", 2, func(e *env, a *actor) {
+		r := e.spawnRelay(a.name, "--retention", "5s")
+		a.Process, a.url = r.Process, r.url
+	})
+	w.consumers = w.cast("consumer", 3, func(e *env, a *actor) {
+		address := e.freeAddress()
+		a.Process, a.url = e.spawn(child{Name: a.name, Flaky: true, Listen: address}), "http://"+address
+	})
+	w.untilFlowing()
+	return w
+}
+
+func (w *torture) cast(role string, n int, spawn func(*env, *actor)) (actors []*actor) {
+	for i := range n {
+		a := &actor{name: role + "-" + strconv.Itoa(i)}
+		var e *env
+		e, a.toPostgres = w.viaPostgresProxy()
+		e, a.toRedis = e.viaRedisProxy()
+		a.spawn = func() { spawn(e, a) }
+		a.spawn()
+		actors = append(actors, a)
+	}
+	return actors
+}
+
+// deal inflicts the faults in shuffled rounds. A seed fixes the schedule, but not the interleaving.
+func (w *torture) deal(random *rand.Rand, faults []func(*torture, *rand.Rand)) {
+	for first := true; (first || time.Since(w.began) < *tortureTime) && !w.Failed(); first = false {
+		for _, i := range random.Perm(len(faults)) {
+			faults[i](w, random)
+			if linger(random, time.Second); random.IntN(3) == 0 {
+				w.untilFlowing()
+			}
+		}
+	}
+}
+
+// linger is part of the schedule: it is how long a fault lasts.
+func linger(random *rand.Rand, most time.Duration) {
+	time.Sleep(time.Duration(random.Int64N(int64(most))))
+}
+
+func (w *torture) note(format string, args ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.history = append(w.history, fmt.Sprintf("%s %8.2fs ", time.Now().Format("15:04:05.000"), time.Since(w.began).Seconds())+fmt.Sprintf(format, args...))
+}
+
+// untilFlowing waits until events that are yet to be written have come through the audit stream.
+func (w *torture) untilFlowing() {
+	w.Helper()
+	now := time.Now()
+	w.until("new events flow", func() bool { return w.Failed() || w.auditors[0].newest().After(now) })
+}
