@@ -1,0 +1,108 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/outbox"
+)
+
+// order is a business transaction, with whatever else is to be part of it.
+func (d database) order(also func(pgx.Tx) error) {
+	check(pgx.BeginFunc(d.b.ctx, d, func(tx pgx.Tx) error {
+		must(tx.Exec(d.b.ctx, insertOne, "ada"))
+		return also(tx)
+	}))
+}
+
+func (d database) send(event outbox.Event) {
+	event.Stream, event.Type = "live", "order.created"
+	d.order(func(tx pgx.Tx) error { return outbox.Write(d.b.ctx, tx, event) })
+}
+
+// stamped is a payload that carries a time.
+func stamped(at time.Time) string { return fmt.Sprintf("%-256d", at.UnixNano()) }
+
+// delays sends at a fixed rate, whether or not earlier sends have ended. It returns how many
+// milliseconds after the time in its payload each event was read.
+func (b *bench) delays(rate, events int, send func()) (ms []float64) {
+	last := "0-0"
+	for _, entry := range b.redis.XRevRangeN(b.ctx, "live", "+", "-", 1).Val() {
+		last = entry.ID
+	}
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	sending.Go(func() {
+		period, began := time.Second/time.Duration(rate), time.Now()
+		for n := 0; n < events && pause.For(b.ctx, time.Until(began.Add(time.Duration(n)*period))); n++ {
+			sending.Go(send)
+		}
+	})
+	for len(ms) < events {
+		read := must(b.redis.XRead(b.ctx, &redis.XReadArgs{Streams: []string{"live", last}, Block: 30 * time.Second}).Result())
+		now := time.Now()
+		for _, entry := range read[0].Messages {
+			sent := must(strconv.ParseInt(strings.TrimSpace(fmt.Sprint(entry.Values["payload"])), 10, 64))
+			ms, last = append(ms, now.Sub(time.Unix(0, sent)).Seconds()*1000), entry.ID
+		}
+	}
+	return ms
+}
+
+func (b *bench) latency() {
+	d := b.newDatabase("latency")
+	defer d.drop()
+	relayed := func() { d.send(outbox.Event{Payload: []byte(stamped(time.Now()))}) }
+	at1000 := func(name string, send func()) {
+		ms := b.delays(1000, 10_000, send)
+		b.add("latency at 1,000/s: "+name+", p50", "ms", quantile(ms, 0.5))
+		b.add("latency at 1,000/s: "+name+", p99", "ms", quantile(ms, 0.99))
+	}
+	withRelay := func(measure func()) {
+		defer d.startRelay().stop()
+		d.untilRelayed()
+		measure()
+	}
+
+	for range b.rounds {
+		at1000("dual write", func() {
+			payload := stamped(time.Now())
+			d.order(func(pgx.Tx) error { return nil })
+			addEntry(b, b.redis, "live", uuid.NewString(), "", payload)
+		})
+		withRelay(func() {
+			at1000("Tailpost", relayed)
+			b.add("latency at 3/s: Tailpost, p90", "ms", quantile(b.delays(3, 45, relayed), 0.9))
+		})
+	}
+
+	d.exec(`SELECT tailpost.set_stream('s0', max_len => 1000, on_full => 'trim')`)
+	d.exec(fmt.Sprintf(fillSQL, "tailpost.outbox"), 4*b.events, 1, len(payload))
+	withRelay(func() {
+		d.settle()
+		for range b.rounds {
+			at1000("4M rows, analyzed", relayed)
+		}
+		old := must(d.BeginTx(b.ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}))
+		must(old.Exec(b.ctx, `SELECT pg_current_xact_id()`))
+		for range b.rounds {
+			at1000("and an old snapshot", relayed)
+		}
+		check(old.Rollback(b.ctx))
+	})
+}
+
+// untilRelayed sends an event, and returns how long it took to arrive.
+func (d database) untilRelayed() time.Duration {
+	before := d.b.length("probe")
+	d.exec(`SELECT tailpost.emit('probe', '')`)
+	return d.b.until(2*time.Millisecond, func() bool { return d.b.length("probe") > before })
+}

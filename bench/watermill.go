@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
+	"github.com/ThreeDotsLabs/watermill-sql/v4/pkg/sql"
+	"github.com/ThreeDotsLabs/watermill/components/forwarder"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+)
+
+// Large batches, a payload that Postgres need not parse, pgx, a short poll and no timer for each message.
+var watermillSchema = sql.DefaultPostgreSQLSchema{SubscribeBatchSize: 10_000, GeneratePayloadType: func(string) string { return "BYTEA" }}
+
+func runWatermill(ctx context.Context, databaseURL, redisURL string) {
+	quiet := watermill.NopLogger{}
+	from := must(sql.NewSubscriber(sql.BeginnerFromPgx(must(pgxpool.New(ctx, databaseURL))), sql.SubscriberConfig{
+		SchemaAdapter: watermillSchema, OffsetsAdapter: sql.DefaultPostgreSQLOffsetsAdapter{}, InitializeSchema: true,
+		PollInterval: 5 * time.Millisecond, AckDeadline: new(time.Duration),
+	}, quiet))
+	to := must(redisstream.NewPublisher(redisstream.PublisherConfig{Client: redis.NewClient(must(redis.ParseURL(redisURL)))}, quiet))
+	check(must(forwarder.NewForwarder(from, to, quiet, forwarder.Config{})).Run(ctx))
+}
+
+func publish(to message.Publisher, events int) {
+	for range events / 1000 {
+		messages := make([]*message.Message, 1000)
+		for i := range messages {
+			messages[i] = message.NewMessage(watermill.NewUUID(), []byte(payload))
+		}
+		check(to.Publish("s0", messages...))
+	}
+}
+
+func fillWatermill(d database, events int) {
+	table := must(sql.NewPublisher(sql.BeginnerFromPgx(d.Pool), sql.PublisherConfig{SchemaAdapter: watermillSchema, AutoInitializeSchema: true}, nil))
+	publish(forwarder.NewPublisher(table, forwarder.PublisherConfig{}), events)
+}
+
+// consumeWithWatermill keeps order only if there is one subscriber.
+func (d database) consumeWithWatermill(events, subscribers int) (rate float64) {
+	d.b.flush()
+	client := redis.NewClient(&redis.Options{Addr: d.b.server.Addr()})
+	defer client.Close()
+	publish(must(redisstream.NewPublisher(redisstream.PublisherConfig{Client: client}, nil)), events)
+
+	return d.timeConsumer(events, func(ctx context.Context, done func(int)) {
+		var running sync.WaitGroup
+		for range subscribers {
+			subscriber := must(redisstream.NewSubscriber(redisstream.SubscriberConfig{Client: client, ConsumerGroup: "billing", OldestId: "0"}, nil))
+			messages := must(subscriber.Subscribe(ctx, "s0"))
+			running.Go(func() {
+				for m := range messages {
+					d.applyByHand(m.UUID)
+					m.Ack()
+					done(1)
+				}
+			})
+		}
+		running.Wait()
+	})
+}
