@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	workers   = 8
+	workers   = 16
 	insertOne = `INSERT INTO orders (customer, cents) VALUES ($1, 100)`
 )
 
 func (b *bench) consume() {
 	d := b.newDatabase("consume")
 	defer d.drop()
-	events := b.events / 25
+	events := b.events / 50
 	for range b.rounds {
 		bare := b.add("consume: the same transactions, no kit, no Redis", perSecond, d.timeConsumer(events, func(_ context.Context, done func(int)) {
 			var running sync.WaitGroup
@@ -45,11 +45,11 @@ func (b *bench) consume() {
 			})).Run(ctx))
 		}))
 		b.add("consume: Tailpost / no kit", "ratio", kit/bare)
-		b.add("consume: Tailpost / Watermill in order", "ratio", kit/b.add("consume: Watermill in order", perSecond, d.consumeWithWatermill(events/4, 1)))
-		b.add("consume: Watermill, 8 subscribers, no order", perSecond, d.consumeWithWatermill(events, workers))
+		b.add("consume: Tailpost / Watermill in order", "ratio", kit/b.add("consume: Watermill in order", perSecond, d.consumeWithWatermill(events/2, 1)))
+		b.add("consume: Watermill, 16 subscribers, no order", perSecond, d.consumeWithWatermill(events, workers))
 
-		b.bareXADD(events * 10)
-		b.add("consume: Tailpost, set-based batches", perSecond, d.timeConsumer(events*10, func(ctx context.Context, done func(int)) {
+		b.bareXADD(events * 20)
+		b.add("consume: Tailpost, set-based batches", perSecond, d.timeConsumer(events*20, func(ctx context.Context, done func(int)) {
 			check(must(consumerkit.NewBatch(d.config(2), func(ctx context.Context, tx pgx.Tx, batch []consumerkit.Message) error {
 				defer done(len(batch))
 				ids := make([]string, len(batch))
@@ -60,7 +60,7 @@ func (b *bench) consume() {
 				return err
 			})).Run(ctx))
 		}))
-		b.add("size: processed id", "bytes/event", float64(d.number(`SELECT pg_total_relation_size('tailpost.inbox')`))/float64(events*10))
+		b.add("size: processed id", "bytes/event", float64(d.number(`SELECT pg_total_relation_size('tailpost.inbox')`))/float64(events*20))
 	}
 }
 

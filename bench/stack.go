@@ -61,7 +61,7 @@ func (b *bench) newDatabase(name string) database {
 func (b *bench) create(name, template string) database {
 	must(b.admin.Exec(b.ctx, `CREATE DATABASE `+name+` TEMPLATE `+template))
 	b.flush()
-	return database{must(pgxpool.New(b.ctx, b.postgres.URL(name)+"&pool_max_conns=12")), b, name}
+	return database{must(pgxpool.New(b.ctx, b.postgres.URL(name)+"&pool_max_conns=20")), b, name}
 }
 
 func (b *bench) flush() { check(b.redis.FlushAll(b.ctx).Err()) }

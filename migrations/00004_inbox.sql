@@ -44,21 +44,25 @@ CREATE FUNCTION tailpost.begin_handler(patience_ms int) RETURNS text LANGUAGE sq
 RETURN set_config('idle_in_transaction_session_timeout', patience_ms::text, true) || tailpost.commit_durably();
 
 -- Records the ids and returns those that were new. It waits for a rival's transaction, but not long.
+-- The timeout is set by hand, because with a SET clause Postgres walks all its settings on each call.
 CREATE FUNCTION tailpost.claim(for_group text, for_stream text, ids text[], patience_ms int) RETURNS text[]
-LANGUAGE plpgsql SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     fresh text[];
-    settings text := tailpost.begin_handler(patience_ms);
+    usual text := current_setting('lock_timeout');
+    settings text := tailpost.begin_handler(patience_ms) || set_config('lock_timeout', '500ms', true);
 BEGIN
     IF cardinality(ids) = 1 THEN
         INSERT INTO tailpost.inbox VALUES (for_group, for_stream, ids[1]) ON CONFLICT DO NOTHING;
-        RETURN CASE WHEN FOUND THEN ids ELSE '{}' END;
+        fresh := CASE WHEN FOUND THEN ids ELSE '{}' END;
+    ELSE
+        -- Sorted, so that two rivals cannot deadlock.
+        WITH claimed AS (
+            INSERT INTO tailpost.inbox SELECT for_group, for_stream, id FROM unnest(ids) id ORDER BY id COLLATE "C"
+            ON CONFLICT DO NOTHING RETURNING event_id
+        ) SELECT coalesce(array_agg(event_id), '{}') INTO fresh FROM claimed;
     END IF;
-    -- Sorted, so that two rivals cannot deadlock.
-    WITH claimed AS (
-        INSERT INTO tailpost.inbox SELECT for_group, for_stream, id FROM unnest(ids) id ORDER BY id COLLATE "C"
-        ON CONFLICT DO NOTHING RETURNING event_id
-    ) SELECT coalesce(array_agg(event_id), '{}') INTO fresh FROM claimed;
+    settings := set_config('lock_timeout', usual, true);
     RETURN fresh;
 END $$;
 

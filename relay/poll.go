@@ -14,9 +14,27 @@ import (
 // The relay polls. NOTIFY would make business commits queue on a server-wide lock, and never
 // arrives through PgBouncer.
 const (
-	busyPoll  = 5 * time.Millisecond
-	quietPoll = 25 * time.Millisecond
+	minBusyPoll, maxBusyPoll = 2 * time.Millisecond, 10 * time.Millisecond
+	quietPoll, idlePoll      = 25 * time.Millisecond, 50 * time.Millisecond
+	idleAfter                = 5 * time.Second
 )
+
+// afterEvents is the wait after a poll that found some. Resting for as long as the poll took keeps
+// latency low on a database with time to spare, and yields to the business on one without.
+func afterEvents(bytes int, took time.Duration) time.Duration {
+	if bytes > chunkBytes/8 {
+		return 0 // a backlog
+	}
+	return min(max(took, minBusyPoll), maxBusyPoll)
+}
+
+// afterNothing is the wait when there has been no event for so long.
+func afterNothing(quiet time.Duration) time.Duration {
+	if quiet > idleAfter {
+		return idlePoll
+	}
+	return min(max(quiet/4, minBusyPoll), quietPoll)
+}
 
 // A chunk bounds the relay's memory: one is being read while one is being appended.
 const (
@@ -32,6 +50,7 @@ func (r *Relay) poll(ctx context.Context, after, anchor wire.Position, chunks ch
 	var exhausted string // the snapshot at which there was nothing to do
 	lastEvent := time.Now()
 	for wait := time.Duration(0); pause.For(ctx, wait); {
+		began := time.Now()
 		chunk, snapshot, err := r.pollOnce(ctx, request, exhausted)
 		if err != nil {
 			return err
@@ -40,18 +59,14 @@ func (r *Relay) poll(ctx context.Context, after, anchor wire.Position, chunks ch
 			r.setTrouble(nil)
 		}
 		if chunk.To == request.After {
-			exhausted = snapshot
-			wait = min(max(time.Since(lastEvent)/8, busyPoll), quietPoll)
+			exhausted, wait = snapshot, afterNothing(time.Since(lastEvent))
 			continue
 		}
 
+		exhausted, lastEvent, wait = "", time.Now(), afterEvents(chunk.Bytes, time.Since(began))
 		select {
 		case chunks <- chunk:
 		case <-ctx.Done():
-		}
-		exhausted, lastEvent, wait = "", time.Now(), busyPoll
-		if chunk.Bytes > chunkBytes/8 {
-			wait = 0
 		}
 		request.After, request.Anchor = chunk.To, wire.Later(request.Anchor, chunk.To)
 		request.MaxBytes = min(chunkBytes+int64(len(chunk.Runs))*chunkBytesPerStream, maxChunkBytes)
