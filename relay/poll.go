@@ -39,7 +39,7 @@ func afterNothing(quiet time.Duration) time.Duration {
 // A chunk bounds the relay's memory: one is being read while one is being appended.
 const (
 	chunkBytes    = 1 << 20
-	maxChunkBytes = 8 << 20
+	maxChunkBytes = 12 << 20
 	// A script call costs as much as several events, so chunks grow with the streams in them.
 	chunkBytesPerStream = 2 << 10
 )

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,6 +32,10 @@ func relayCommand() *cli.Command {
 	}
 }
 
+// softMemoryLimit has the collector keep up with 8 MiB payloads, whose garbage would otherwise
+// double the heap.
+const softMemoryLimit = 100 << 20
+
 func runRelay(ctx context.Context, c *call) error {
 	retention, err := flagValue(c, "retention", parseDuration)
 	if err != nil {
@@ -38,6 +44,9 @@ func runRelay(ctx context.Context, c *call) error {
 	a, err := c.admin(ctx)
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(softMemoryLimit)
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
