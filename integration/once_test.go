@@ -77,9 +77,11 @@ func applySQL(ctx context.Context, tx *sql.Tx, m consumerkit.Message) error {
 
 func TestRepeatedIDInOneReadHasOneEffect(t *testing.T) {
 	for name, build := range map[string]func(consumerkit.Config) (*consumerkit.Consumer, error){
-		"pgx":   func(cfg consumerkit.Config) (*consumerkit.Consumer, error) { return consumerkit.New(cfg, apply) },
-		"batch": func(cfg consumerkit.Config) (*consumerkit.Consumer, error) { return consumerkit.NewBatch(cfg, applyAll) },
-		"sql":   func(cfg consumerkit.Config) (*consumerkit.Consumer, error) { return consumerkit.NewSQL(cfg, applySQL) },
+		"pgx": func(cfg consumerkit.Config) (*consumerkit.Consumer, error) { return consumerkit.New(cfg, apply) },
+		"batch": func(cfg consumerkit.Config) (*consumerkit.Consumer, error) {
+			return consumerkit.NewBatch(cfg, applyAll)
+		},
+		"sql": func(cfg consumerkit.Config) (*consumerkit.Consumer, error) { return consumerkit.NewSQL(cfg, applySQL) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)

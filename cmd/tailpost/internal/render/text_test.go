@@ -1,0 +1,23 @@
+package render
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestNothingReachesTheTerminalAsACommand(t *testing.T) {
+	require.Equal(t, `café "€" \x1b[2J\r\n\x9b\u202e`, Text("café \"€\" \x1b[2J\r\n\x9b\u202e"))
+	require.Equal(t, "one\n  two\\a", Lines("one\ntwo\a\n"))
+
+	var printed strings.Builder
+	table(&printed, [][]string{{"NAME", "N"}, {"a\tb\nc", ""}})
+	require.Equal(t, "NAME     N\na\\tb\\nc  -\n", printed.String())
+}
+
+func TestAges(t *testing.T) {
+	for seconds, want := range map[float64]string{0: "", 0.25: "250ms", 10: "10s", 600: "10m", 630: "10m30s", 3600: "1h", 5400: "1h30m", 604800: "7d"} {
+		require.Equal(t, want, age(seconds))
+	}
+}

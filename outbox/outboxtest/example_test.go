@@ -1,0 +1,21 @@
+package outboxtest_test
+
+import (
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/outbox/outboxtest"
+)
+
+// What a test has already: tx is the transaction that it gave to the code under test.
+var (
+	t  *testing.T
+	tx pgx.Tx
+)
+
+func ExampleEvents() {
+	if events := outboxtest.Events(t, tx); len(events) != 1 || events[0].Type != "order.paid" {
+		t.Errorf("wrote %v", events)
+	}
+}
