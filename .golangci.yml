@@ -53,6 +53,8 @@ linters:
     rules:
       # Tests, the demo and the benchmarks want plain, seedable random numbers.
       - {linters: [gosec], text: G404, path: '_test\.go|demo/|bench/'}
+      # Tests have made-up passwords and small numbers.
+      - {linters: [gosec], text: G101|G115, path: '_test\.go'}
 
 formatters:
   enable: [gofmt, goimports]

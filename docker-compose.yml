@@ -1,7 +1,7 @@
 # A stack for development, on loopback only. After `docker compose up`:
 #   export TAILPOST_DATABASE_URL=postgres://tailpost:tailpost@localhost/tailpost
 #   export TAILPOST_REDIS_URL=redis://localhost
-# The dashboard is at http://localhost:9464.
+# The dashboard is at http://localhost:7678.
 x-tailpost: &tailpost
   build:
     context: .
@@ -44,7 +44,7 @@ services:
   relay:
     <<: *tailpost
     restart: unless-stopped
-    ports: ["127.0.0.1:9464:9464"]
+    ports: ["127.0.0.1:7678:7678"]
     depends_on:
       migrate: {condition: service_completed_successfully}
       redis: {condition: service_healthy}

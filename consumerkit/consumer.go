@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -35,6 +36,10 @@ type Consumer struct {
 	workers *semaphore.Weighted
 	// waiters limits the connections that block in Redis. Further shards poll.
 	waiters *semaphore.Weighted
+	// queued counts the unfinished entries of all shards.
+	queued atomic.Int64
+	// cutOff means that this replica has long been unable to apply events.
+	cutOff atomic.Bool
 }
 
 func newConsumer(cfg Config, hasHandler bool) (*Consumer, error) {

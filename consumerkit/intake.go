@@ -32,7 +32,7 @@ func (s *shard) startIO(ctx, talking context.Context, now time.Time) time.Time {
 }
 
 // appetite is how many entries to read now. It depends on what can be handled, not on what is
-// held, so that no number of entries behind one key keeps the other keys from being read.
+// held, so that up to queueIDs entries behind one key do not keep the other keys from being read.
 func (s *shard) appetite() int {
 	enough := 2 * s.cfg.Concurrency * s.batchSize
 	if s.cfg.Unordered {
@@ -43,7 +43,8 @@ func (s *shard) appetite() int {
 		return min(enough-s.queue.Runnable(), 2000)
 	}
 	starved := s.jobs < s.cfg.Concurrency && s.queue.Runnable() == 0
-	if s.queue.Len() >= queueIDs/s.shards || s.queue.Runnable() >= max(enough, 128) || s.queue.OverBudget() && !starved {
+	crowded := s.queued.Load() >= queueIDs && s.queue.Len() >= queueIDs/s.shards
+	if crowded || s.queue.Runnable() >= max(enough, 128) || s.queue.OverBudget() && !starved {
 		return 0
 	}
 	return min(max(2*s.batchSize, 256), 2000)

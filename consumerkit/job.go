@@ -56,14 +56,12 @@ func (j *job) run(ctx, working context.Context) {
 		return
 	}
 	if first.history.Running == group.Alone {
-		first.history.Failures++
-		if first.history.Error = errKilled.Error(); first.history.Failures >= j.cfg.MaxAttempts {
-			j.bury(working, first, first.history.Failures, errKilled)
-			if !first.finished {
-				first.history.Failures--
-			}
+		if attempt := first.history.Failures + 1; attempt >= j.cfg.MaxAttempts {
+			j.bury(working, first, attempt, errKilled)
 			return
 		}
+		first.history.Failures++
+		first.history.Error = errKilled.Error()
 	}
 	if j.outage = j.mark(working, tasks, company); j.outage == nil {
 		j.attempt(working, tasks)
@@ -168,12 +166,20 @@ func isOutage(err error) bool {
 // interrupted deals with an error that is not the event's fault.
 func (j *job) interrupted(t *task, err error) bool {
 	i, ok := errors.AsType[inbox.Interruption](err)
-	if ok && i.Wait == 0 {
+	switch {
+	case !ok:
+		return false
+	case i.Wait == 0:
 		j.outage = err
-	} else if ok {
-		j.delay(t, pause.Jitter(i.Wait))
+		return true
+	case i.Excuses > 0:
+		if t.history.excused++; t.history.excused > i.Excuses {
+			t.history.excused = 0
+			return false
+		}
 	}
-	return ok
+	j.delay(t, pause.Jitter(i.Wait))
+	return true
 }
 
 func (j *job) delay(t *task, wait time.Duration) {

@@ -25,6 +25,7 @@ const (
 	// readAheadPace slows the search for other keys behind one that is busy, not failing.
 	readAheadPace = 25 * time.Millisecond
 	pollPeriod    = 50 * time.Millisecond
+	cutOffAfter   = 10 * time.Second
 )
 
 // A shard runs one session. Its loop owns every field, and does no I/O: steps, waits and jobs
@@ -35,6 +36,8 @@ type shard struct {
 	index, shards int
 
 	queue *keyqueue.Queue
+	// counted is this queue's part of the Consumer's queued.
+	counted int
 	// history has the unfinished entries that were inherited or have failed.
 	history map[wire.EntryID]history
 	// held has a competing consumer's unacknowledged entries.
@@ -62,6 +65,8 @@ type history struct {
 	group.Tries
 	// suspect means that it was pending when a process stopped, and may be why it did.
 	suspect bool
+	// excused counts the interruptions since the last failure that may have been its own doing.
+	excused int
 }
 
 func (c *Consumer) newShard(session *group.Session, index, shards int) *shard {
@@ -86,6 +91,7 @@ func (s *shard) run(ctx context.Context, stop context.CancelFunc) {
 	defer timer.Stop()
 	stopped := ctx.Done()
 	for ctx.Err() == nil || s.jobs > 0 {
+		s.count(s.queue.Len())
 		now := time.Now()
 		next := s.queue.Wake(now)
 		if ctx.Err() == nil {
@@ -109,6 +115,12 @@ func (s *shard) run(ctx context.Context, stop context.CancelFunc) {
 		(<-s.reports)()
 	}
 	s.handOver(talking)
+	s.count(0)
+}
+
+func (s *shard) count(queued int) {
+	s.queued.Add(int64(queued - s.counted))
+	s.counted = queued
 }
 
 // earliest is the first of the times that is after now, and at most a second away.
@@ -172,6 +184,9 @@ func (s *shard) jobEnded(j *job) {
 		s.inboxOutage.Over()
 	case !now.Before(s.workAt):
 		s.workAt = now.Add(s.inboxOutage.Failed(j.outage))
+		if s.inboxOutage.Lasted() > cutOffAfter {
+			s.cutOff.Store(true)
+		}
 	}
 }
 

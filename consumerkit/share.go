@@ -34,6 +34,10 @@ func (c *Consumer) shareShards(ctx context.Context) {
 	member := group.NewMember(c.redis, c.cfg.Stream, c.cfg.Group)
 	h := &holdings{Consumer: c, tenures: map[string]*tenure{}}
 	c.outage("reach the stream in Redis").Repeat(ctx, heartbeat, time.Minute, func(bounded context.Context) (bool, error) {
+		if c.cutOff.Load() {
+			h.standAside(ctx, member)
+			return false, nil
+		}
 		// Without an answer the last one stands: in a Cluster, the shards may be on other nodes.
 		shards, quota, err := member.Heartbeat(bounded)
 		if err == nil {
@@ -49,6 +53,22 @@ func (c *Consumer) shareShards(ctx context.Context) {
 	defer cancel()
 	_ = member.Leave(parting) // failing that, it expires
 	h.running.Wait()
+}
+
+// standAside leaves the shards to replicas that may fare better, until the inbox answers.
+func (h *holdings) standAside(ctx context.Context, member group.Member) {
+	h.resize(0, 0)
+	_ = member.Leave(ctx) // failing that, it expires
+	h.running.Wait()
+	for outage := h.outage("apply events, so the shards are given up"); pause.For(ctx, time.Second); {
+		_, err := h.inbox.Known(ctx, []string{""})
+		if err == nil {
+			outage.Over()
+			break
+		}
+		outage.Failed(err)
+	}
+	h.cutOff.Store(false)
 }
 
 func (h *holdings) resize(shards, quota int) {
@@ -75,7 +95,7 @@ func (h *holdings) acquire(ctx context.Context) (err error) {
 		default:
 		}
 	}
-	for _, index := range rand.Perm(h.shards) {
+	for _, index := range rand.Perm(h.shards) { //nolint:gosec // no secret
 		shard := group.Shard{Redis: h.redis, Key: wire.ShardKey(h.cfg.Stream, index, h.shards), Group: h.cfg.Group, Consumer: h.cfg.Name}
 		if len(h.tenures) >= h.quota || h.tenures[shard.Key] != nil {
 			continue
@@ -108,7 +128,7 @@ func (h *holdings) hold(ctx context.Context, s *shard) {
 		defer stop()
 		s.run(ctx, stop)
 	})
-	// One replica retries dead letters, so that they go in the order in which they died.
+	// Only the first shard's owner retries dead letters, so that they go in the order in which they died.
 	if s.index == 0 {
 		h.running.Go(func() { h.retryLetters(ctx) })
 	}

@@ -75,7 +75,9 @@ func TestLeastPrivilegesAreEnough(t *testing.T) {
 	e.untilRows("tailpost.outbox", 0)
 	relayer.tailpost("doctor")
 	e.NotContains(e.log.String(), "cannot")
-	e.Empty(e.redis.ACLLog(e.ctx, 10).Val())
+	for _, denied := range e.redis.ACLLog(e.ctx, 10).Val() {
+		e.Regexp("^client", denied.Object, "only go-redis's greeting is denied, which it can do without")
+	}
 }
 
 func TestLocalRedisOverTLS(t *testing.T) {

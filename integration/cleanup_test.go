@@ -58,7 +58,7 @@ func TestCleanUpWaitsForTheRetention(t *testing.T) {
 	e.createGroup("orders", "billing")
 	e.emit("orders", 10)
 	e.drain("orders", "billing", 10)
-	e.untilFloorIsHead("orders")
+	e.untilFloorIsHead()
 	r.stop()
 
 	e.exec(`SELECT tailpost.clean('1 hour')`)
@@ -86,7 +86,7 @@ func TestMarkerOutlivesItsPrunedBatch(t *testing.T) {
 
 func TestSeveralRelaysCleanALargeTableUnderLoad(t *testing.T) {
 	e := newEnv(t)
-	e.set("bulk", relay.StreamSettings{MaxLen: 1, OnFull: relay.Trim})
+	e.set("bulk", relay.StreamSettings{MaxLen: 1, OnFull: relay.OnFullTrim})
 	e.backlog("bulk", 100_000)
 	for range 3 {
 		e.startRelayWith(briefly)

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/deadletter"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -188,4 +189,34 @@ func TestPendingEntryTrimmedBySomeoneElseIsReported(t *testing.T) {
 			e.Equal(1, e.log.count("a pending entry was trimmed"))
 		})
 	}
+}
+
+func TestShutdownLeavesARetryRequestedAndDiscardShowsInTrace(t *testing.T) {
+	e := newEnv(t)
+	e.inject("bad", "")
+	g := newGate()
+	stop := e.consume(consumerkit.Config{ShutdownTimeout: 100 * time.Millisecond}, func(ctx context.Context, _ pgx.Tx, m consumerkit.Message) error {
+		if m.Attempt == 1 {
+			return consumerkit.Permanent(errors.New("no"))
+		}
+		return g.pass(ctx)
+	})
+	e.untilLetters(1)
+	e.tailpost("dlq", "retry", "--all")
+	e.untilAt(g, 1)
+	stop()
+	e.True(e.letters()[0].Retry)
+
+	e.tailpost("dlq", "discard", "--all", "--yes")
+	e.Equal(admin.Discarded, ask[admin.Trace](e, "trace", "bad").Groups[0].State)
+}
+
+func TestCopiesOfLargeDeadLettersCannotFillRedis(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.consume(consumerkit.Config{MaxAttempts: 1}, func(context.Context, pgx.Tx, consumerkit.Message) error { return errors.New("no") })
+	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 1<<20)}}, 12)...)
+	e.untilLetters(12)
+	e.untilAcknowledged("billing", "orders")
+	e.Equal(8, e.length("orders:dlq"))
 }

@@ -22,7 +22,7 @@ func TestBadKeyHoldsOnlyItsStream(t *testing.T) {
 	e.Contains(e.untilHeld("orders", catalog.BadKey), `"orders" holds something other than a stream`)
 	e.emit("orders", 5)
 	e.wantStream("good")
-	e.NoError(r.Ready())
+	e.until("the relay is ready", func() bool { return r.Ready() == nil })
 	e.Equal("a string", e.redis.Get(e.ctx, "orders").Val())
 
 	e.do("del", "orders")
@@ -121,4 +121,19 @@ func TestTenThousandStreamsFlowPastOneThatIsHeld(t *testing.T) {
 	wantEach(4)
 	e.untilLength("s0", 4)
 	e.Less(e.log.count("\n"), 30)
+}
+
+func TestGroupThatWasMovedBackKeepsItsEntries(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{Keep: time.Hour})
+	e.startRelay()
+	e.createGroup("orders", "billing")
+	e.emit("orders", 10)
+	e.drain("orders", "billing", 9)
+	e.Len(e.read("orders", "billing", 1), 1)
+	e.do("xgroup", "setid", "orders", "billing", "0")
+
+	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
+	e.untilSwept()
+	e.Equal(10, e.length("orders"))
 }

@@ -204,7 +204,7 @@ func TestReplayFeedsANewGroupAndHarmsNoOther(t *testing.T) {
 	since := value[time.Time](e, `SELECT now()`).Format(time.RFC3339Nano)
 	e.emit("orders", 20)
 	e.emit("other", 3)
-	e.untilFloorIsHead("orders")
+	e.untilFloorIsHead()
 
 	e.EqualValues(30, ask[admin.Replay](e, "replay", "orders", "--dry-run").Events)
 	unconfirmed := e.try("replay", "orders", "--since", since, "--group", "projection")
@@ -254,4 +254,27 @@ func TestTailFollowsEveryShardAndJoinsNoGroup(t *testing.T) {
 
 	e.True(json.Valid([]byte(e.tailpost("tail", "orders", "--no-follow", "--last", "1", "--json"))))
 	e.Empty(ask[admin.Stream](e, "stream", "show", "orders").Groups)
+}
+
+func TestReplayRefusesTheNameOfADroppedGroup(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.emit("orders", 3)
+	stop := e.consume(consumerkit.Config{}, apply)
+	e.untilRows(`tailpost.lanes WHERE groups = '{billing}'`, 1)
+	e.untilEffects(3)
+	stop()
+	e.tailpost("group", "drop", "orders", "billing", "--yes")
+	e.Contains(e.try("replay", "orders", "--group", "billing", "--yes").errors, "name a new group")
+}
+
+func TestTraceDoesNotTakeADroppedEventForAcknowledged(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{MaxLen: 5, OnFull: relay.OnFullTrim})
+	e.tailpost("group", "create", "orders", "billing")
+	e.startRelay()
+	e.emit("orders", 20)
+	e.wantEntries("orders", e.sent.ids("orders")[15:]...)
+	e.untilRows(`tailpost.lanes`, 1)
+	e.Equal(admin.Unaccounted, ask[admin.Trace](e, "trace", "e1").Groups[0].State)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
+	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -101,4 +102,18 @@ func TestSubscriberReconnectsAndReportsTheGap(t *testing.T) {
 		e.do("publish", "bee", "2")
 		wantHeard("a 1", "bee 2")
 	}
+}
+
+func TestHeldStreamDeliversItsBacklogBeforeItOnlyPublishes(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{MaxLen: 10})
+	e.startRelay()
+	e.createGroup("orders", "billing")
+	e.emit("orders", 35)
+	e.untilHeld("orders", catalog.Full)
+
+	e.set("orders", relay.StreamSettings{Mode: relay.ModePubSub})
+	e.untilSwept()
+	e.Equal(e.sent.ids("orders"), e.drain("orders", "billing", 35))
+	e.untilRows(`tailpost.lanes WHERE shards = 0 AND hold = ''`, 1)
 }

@@ -1,9 +1,14 @@
 package integration
 
 import (
+	"slices"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
 
@@ -55,7 +60,7 @@ func TestRefillStartsAtTheFloor(t *testing.T) {
 	e.createGroup("orders", "billing")
 	e.emit("orders", 10)
 	e.drain("orders", "billing", 10)
-	e.untilFloorIsHead("orders")
+	e.untilFloorIsHead()
 
 	e.emit("orders", 3)
 	e.untilLength("orders", 3)
@@ -63,10 +68,10 @@ func TestRefillStartsAtTheFloor(t *testing.T) {
 	e.wantEntries("orders", e.sent.ids("orders")[10:]...)
 }
 
-func (e *env) untilFloorIsHead(stream string) {
+func (e *env) untilFloorIsHead() {
 	e.Helper()
 	e.until("the floor has risen to the last event", func() bool {
-		return e.count(`tailpost.lanes WHERE stream = $1 AND floor_id = (SELECT max(id) FROM tailpost.outbox WHERE stream = $1)`, stream) == 1
+		return e.count(`tailpost.lanes WHERE stream = 'orders' AND floor_id = (SELECT max(id) FROM tailpost.outbox WHERE stream = 'orders')`) == 1
 	})
 }
 
@@ -138,4 +143,37 @@ func TestStreamIsSharedWithOtherWritersAndDatabases(t *testing.T) {
 	wantBoth("foreign")
 	e.do("del", "orders")
 	wantBoth()
+}
+
+func TestLocalOldSnapshotDoesNotUndoAReplay(t *testing.T) {
+	e := bareEnv(t).withNewDatabase()
+	server := e.startRedis()
+	e = e.withRedis(server.URL())
+	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
+	e.startRelay()
+	e.createGroup("orders", "billing")
+	e.emit("orders", 20)
+	e.drain("orders", "billing", 20)
+	e.untilFloorIsHead()
+	e.do("save")
+	e.tailpost("replay", "orders", "--group", "projection", "--yes")
+	e.untilLength("orders", 20)
+
+	server.Crash()
+	e.NoError(server.Start(e.ctx))
+	e.Equal(e.sent.ids("orders"), e.drain("orders", "projection", 20))
+}
+
+func TestBacklogLargerThanARedisThatEvictsGetsThrough(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.wantStream("orders")
+	e.createGroup("orders", "billing")
+	e.do("config", "set", "maxmemory-policy", "allkeys-lru")
+	e.do("config", "set", "maxmemory", e.info("used_memory:")+16<<20)
+	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 64<<10)}}, 500)...)
+
+	e.Contains(e.untilHeld("orders", catalog.NoMemory), "keeps evicting")
+	e.consume(consumerkit.Config{}, apply)
+	e.wantApplied("orders")
 }

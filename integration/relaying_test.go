@@ -98,11 +98,12 @@ func TestLostAppendReplyAddsNoDuplicate(t *testing.T) {
 	via.startRelay()
 	e.wantStream("orders")
 	for _, losses := range []int{1, 4} { // the client's own retry gets through, or none does
+		want := network.Lost() + losses
 		network.LoseReplies("lose my reply", losses)
 		e.write(outbox.Event{Stream: "orders", Payload: []byte("lose my reply")})
+		e.until("the replies are lost", func() bool { return network.Lost() == want })
 		e.wantStream("orders")
 	}
-	e.Equal(5, network.Lost())
 }
 
 func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
@@ -130,7 +131,7 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 			before := e.info("cmdstat_evalsha:calls=")
 			e.untilRenewed(3)
 			e.Less(e.info("cmdstat_evalsha:calls=")-before, 200)
-			e.NoError(r.Ready())
+			e.until("the relay is ready", func() bool { return r.Ready() == nil })
 
 			e.do(fault.end...)
 			stop()

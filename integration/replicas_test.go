@@ -11,7 +11,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -198,4 +200,41 @@ func TestThreeConsumerProcessesInChaos(t *testing.T) {
 	e.wantApplied("orders")
 	e.Empty(e.letters())
 	e.Positive(e.count(`effects WHERE attempt > 1`))
+}
+
+func TestBusyUnorderedConsumerClaimsWhatWasAbandoned(t *testing.T) {
+	e := newEnv(t)
+	e.inject("abandoned", "")
+	e.do("xgroup", "create", "orders", "billing", "0")
+	e.read("orders", "billing", 1)
+	e.startRelay()
+	e.emit("orders", 5000)
+	e.untilLength("orders", 5001)
+
+	// Slow enough that the backlog outlasts the test's patience.
+	e.consume(consumerkit.Config{Unordered: true, ClaimTimeout: 2 * time.Second}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		pause.For(ctx, 330*time.Millisecond)
+		return apply(ctx, tx, m)
+	})
+	e.untilRows(`effects WHERE event_id = 'abandoned'`, 1)
+}
+
+func TestOwnerCutOffFromPostgresStandsAside(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	remote, network := e.viaPostgresProxy()
+	remote.consume(consumerkit.Config{MaxAttempts: 1}, apply)
+	e.emit("orders", 1)
+	e.untilAcknowledged("billing", "orders")
+	stopStandby := e.consume(consumerkit.Config{MaxAttempts: 1}, apply)
+
+	network.Set(proxy.Cut)
+	e.emit("orders", 20)
+	e.wantApplied("orders")
+
+	network.Set(proxy.Working)
+	stopStandby()
+	e.emit("orders", 20)
+	e.wantApplied("orders")
+	e.Empty(e.letters())
 }

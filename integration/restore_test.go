@@ -25,7 +25,7 @@ func TestLocalRestoreIntoLowerTransactionIDs(t *testing.T) {
 	e.emit("orders", 5)
 	e.exec(`SELECT tailpost.sequence()`)
 	e.emit("orders", 5) // never sequenced
-	highest := value[int](e, `SELECT max(txid)::text::bigint FROM tailpost.outbox`)
+	highest := value[int](e, `SELECT max(txid::text::bigint) FROM tailpost.outbox`)
 	dump := e.postgresTool("pg_dump", "", e.dbURL)
 
 	e = e.withDatabase(e.startPostgres().URL("postgres"))
@@ -133,4 +133,38 @@ func (e *env) finding(check string, level admin.Level) admin.Finding {
 	i := slices.IndexFunc(findings, func(f admin.Finding) bool { return f.Check == check && f.Level == level })
 	e.GreaterOrEqual(i, 0, "no %s finding on %s in %v", level, check, findings)
 	return findings[i]
+}
+
+func TestForeignMarkerInARedisThatRefusesWritesIsNoClone(t *testing.T) {
+	e := newEnv(t)
+	r := e.startRelay()
+	e.wantStream("orders")
+	r.stop()
+	own := "tailpost:" + value[string](e, `SELECT source FROM tailpost.relay`)
+	e.do("xgroup", "destroy", "orders", own)
+	e.do("xgroup", "create", "orders", own, "$")
+	e.do("xgroup", "createconsumer", "orders", own, "at:1.0:9:9:01900000-0000-7000-8000-000000000000")
+	e.do("config", "set", "min-replicas-to-write", 1)
+	before := e.info("cmdstat_evalsha:calls=")
+	r = e.startRelay()
+	e.until("the relay has tried many times", func() bool { return e.info("cmdstat_evalsha:calls=") > before+10 })
+
+	e.do("config", "set", "min-replicas-to-write", 0)
+	e.write(outbox.Event{ID: "after", Stream: "orders"})
+	e.wantEntries("orders", "e1", "e1", "after")
+	e.Zero(e.metric(r.metrics, "tailpost_holds_total", "cloned"))
+}
+
+func TestRescanMissesNoTransactionThatWasOpen(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	tx := e.begin()
+	e.execIn(tx, `SELECT tailpost.emit('orders', '', event_id => 'open'); SAVEPOINT s; SELECT tailpost.emit('orders', '', event_id => 'nested')`)
+	e.exec(`INSERT INTO tailpost.outbox (txid, event_id, stream, payload) VALUES ('4000000000', 'copied', 'orders', '')`)
+	e.tailpost("source", "rescan")
+	e.untilLength("orders", 1)
+
+	e.NoError(tx.Commit(e.ctx))
+	e.write(outbox.Event{ID: "last", Stream: "orders"})
+	e.wantEntries("orders", "copied", "open", "nested", "last")
 }

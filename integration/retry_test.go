@@ -47,7 +47,7 @@ func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
 	e.NotContains(e.effects(), "behind")
 	e.EqualValues(1, calls.Load())
 	traced := ask[admin.Trace](e, "trace", "bad").Groups[0]
-	e.Equal(admin.GroupTrace{Name: "billing", State: admin.Pending, Consumer: "successor", Failures: 1, Error: "no such customer", At: traced.At}, traced)
+	e.Equal(admin.GroupTrace{Name: "billing", State: admin.Pending, Consumer: "successor", Attempts: 1, Error: "no such customer", At: traced.At}, traced)
 }
 
 func TestRetriesKeepTheKeysOrder(t *testing.T) {
@@ -163,4 +163,37 @@ func TestHundredThousandEventsWaitBehindOneKeyInBoundedMemory(t *testing.T) {
 	e.untilEffects(20)
 	e.Less(heap()-before, int64(30<<20), "their payloads are 100 MiB")
 	e.ElementsMatch(e.sent.ids("orders")[1:], e.effects())
+}
+
+func TestHandlerThatIsAlwaysInterruptedEndsAsADeadLetter(t *testing.T) {
+	for name, lose := range map[string]string{
+		"by losing its connection": `SELECT pg_terminate_backend(pg_backend_pid())`,
+		"by a conflict":            `DO $$ BEGIN RAISE serialization_failure; END $$`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := newEnv(t)
+			e.inject("bad", "k")
+			e.inject("next", "k")
+			e.consume(consumerkit.Config{MaxAttempts: 2}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+				if m.ID != "bad" {
+					return apply(ctx, tx, m)
+				}
+				_, err := tx.Exec(ctx, lose)
+				return err
+			})
+			e.untilEffects(1)
+			e.Equal(2, e.untilLetters(1)[0].Attempts)
+		})
+	}
+}
+
+func TestHandlerThatOutlastsItsSessionFailsItsAttempt(t *testing.T) {
+	e := newEnv(t)
+	e.inject("slow", "k")
+	e.consume(consumerkit.Config{MaxAttempts: 1, HandlerTimeout: time.Second}, func(_ context.Context, tx pgx.Tx, _ consumerkit.Message) error {
+		pid := int(tx.Conn().PgConn().PID())
+		e.until("Postgres ends the session", func() bool { return e.count(`pg_stat_activity WHERE pid = $1`, pid) == 0 })
+		return nil
+	})
+	e.Contains(e.untilLetters(1)[0].Error, "commit")
 }

@@ -194,5 +194,5 @@ func TestTwoDatabasesMustAgreeOnTheShardCount(t *testing.T) {
 	e.wantApplied("orders")
 	other.emit("orders", 20)
 	e.wantApplied("orders")
-	e.Positive(e.length("orders:3") + e.length("orders:2"))
+	e.NotEqual("0-0", e.redis.XInfoStream(e.ctx, "orders:3").Val().LastGeneratedID, "a new shard has had entries")
 }

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/outbox"
@@ -126,4 +127,17 @@ func TestTraceContextFlowsFromWriterToHandler(t *testing.T) {
 	e.Equal(handler.SpanContext(), <-inHandler)
 	e.Equal(writer.SpanContext().TraceID(), handler.SpanContext().TraceID())
 	e.Equal(writer.SpanContext().SpanID(), handler.Parent().SpanID())
+}
+
+func TestUnknownLagIsLeftOutRatherThanZero(t *testing.T) {
+	e, network := newEnv(t).viaRedisProxy()
+	e.tailpost("group", "create", "orders", "billing")
+	url := e.spawnRelay("relay").url
+	e.until("the status is read", func() bool { return e.scrape(url, "tailpost_status_up") == 1 })
+
+	network.Set(proxy.Cut)
+	e.until("the status is not read", func() bool { return e.scrape(url, "tailpost_status_up") == 0 })
+	_, metrics := e.get(url + "/metrics")
+	e.Contains(metrics, "tailpost_stream_backlog_events")
+	e.NotContains(metrics, "tailpost_group_lag")
 }

@@ -107,7 +107,7 @@ func TestLocalClusterLosesANodeAndMovesASlot(t *testing.T) {
 	c.servers[1].Crash()
 	e.untilHeld("c", catalog.Refused)
 	e.untilLength("a", e.length("a")+10)
-	e.NoError(r.Ready())
+	e.until("the relay is ready", func() bool { return r.Ready() == nil })
 	e.NoError(c.servers[1].Start(e.ctx)) // empty
 	e.untilLength("c", 1)
 

@@ -189,3 +189,13 @@ func TestWriteSQLJoinsAGORMTransaction(t *testing.T) {
 	e.write(outbox.Event{ID: "last", Stream: "orders"})
 	e.wantEntries("orders", "kept", "last")
 }
+
+func TestStreamNameThatIsNotStoredAsUTF8IsRefused(t *testing.T) {
+	e := bareEnv(t)
+	for _, encoding := range []string{"LATIN1", "SQL_ASCII"} {
+		e := e.withDatabase(e.createDatabase("TEMPLATE template0 LOCALE 'C' ENCODING " + encoding)).migrated()
+		e.emit("orders", 1)
+		_, err := e.db.Exec(e.ctx, `SELECT tailpost.emit(E'caf\351', '')`)
+		e.ErrorContains(err, "UTF")
+	}
+}

@@ -22,6 +22,8 @@ BEGIN
     ELSIF stream LIKE 'tailpost:%' OR stream LIKE '%:dlq' THEN
         RETURN tailpost.refuse(format('the stream name %L is reserved', stream),
             'Choose one that neither starts with "tailpost:" nor ends with ":dlq".');
+    ELSIF convert_to(stream, 'UTF8') <> convert_to(stream, 'SQL_ASCII') THEN
+        RETURN tailpost.refuse(format('the stream name %L is not stored as UTF-8', stream), 'In a database of this encoding, use ASCII.');
     END IF;
     RETURN true;
 END $$;
@@ -33,7 +35,7 @@ RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF octet_length(stream) BETWEEN 1 AND 255 AND stream NOT LIKE 'tailpost:%' AND stream NOT LIKE '%:dlq'
         AND octet_length(key) <= 1024 AND octet_length(type) <= 255 AND octet_length(event_id) BETWEEN 1 AND 255
-        AND octet_length(payload) <= 8388608 AND headers IS NULL THEN
+        AND octet_length(payload) <= 8388608 AND headers IS NULL AND octet_length(convert_to(stream, 'UTF8')) = length(stream) THEN
         RETURN true;
     END IF;
     RETURN tailpost.check_stream(stream) AND CASE

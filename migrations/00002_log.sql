@@ -2,6 +2,9 @@
 --
 -- The functions pin their own plans, because the pool belongs to the caller and a pooler keeps
 -- no connection settings. Left alone, the planner sizes them for the whole table.
+--
+-- Advisory locks have the class 1952541036, "tail" in ASCII. 0 is for migrations, 1 for
+-- sequencing, 2 for clean-up and 3 for Pub/Sub.
 
 -- +goose Up
 CREATE TABLE tailpost.log (
@@ -122,8 +125,10 @@ BEGIN
             FROM (
                 SELECT o.id, o.stream, tailpost.weight(o.key, o.type, o.event_id, o.headers, o.payload) AS weight
                 FROM (SELECT lower(r)::text::xid8 AS low, upper(r)::text::xid8 AS high FROM unnest(by_txid) r OFFSET 0) r,
-                     LATERAL (SELECT * FROM tailpost.outbox WHERE txid >= r.low AND txid < r.high OFFSET 0) o
-                WHERE o.id > copied
+                     LATERAL (SELECT *, xmin FROM tailpost.outbox WHERE txid >= r.low AND txid < r.high OFFSET 0) o
+                -- A transaction that was open during the copy may have an id among the copied ones.
+                -- Unlike them, its row is no older than its txid, so the log is rarely searched.
+                WHERE o.id > copied OR age(o.xmin) <= age(o.txid::xid) AND (SELECT tailpost.unlogged()) @> o.id
                 UNION ALL
                 SELECT o.id, o.stream, tailpost.weight(o.key, o.type, o.event_id, o.headers, o.payload)
                 FROM unnest(by_id) r,

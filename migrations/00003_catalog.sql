@@ -38,6 +38,7 @@ CREATE TABLE tailpost.lanes (
     stream      text COLLATE "C",
     shard       int,
     shards      int NOT NULL,
+    replays     int NOT NULL,
     -- Events up to the floor have been trimmed, and are never sent again.
     floor_batch bigint NOT NULL,
     floor_id    bigint NOT NULL,
@@ -121,8 +122,8 @@ BEGIN
     )
     INSERT INTO tailpost.lanes SELECT * FROM lane
     ON CONFLICT (stream, shard) DO UPDATE
-    SET (shards, floor_batch, floor_id, floor_token, head_batch, head_id, head_token, behind, groups, hold, cause)
-      = (excluded.shards, excluded.floor_batch, excluded.floor_id, excluded.floor_token, excluded.head_batch,
+    SET (shards, replays, floor_batch, floor_id, floor_token, head_batch, head_id, head_token, behind, groups, hold, cause)
+      = (excluded.shards, excluded.replays, excluded.floor_batch, excluded.floor_id, excluded.floor_token, excluded.head_batch,
          excluded.head_id, excluded.head_token, excluded.behind, excluded.groups, excluded.hold, excluded.cause);
     RETURN next_revision;
 END $$;

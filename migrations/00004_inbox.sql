@@ -6,6 +6,8 @@ CREATE TABLE tailpost.inbox (
     stream       text COLLATE "C",
     event_id     text COLLATE "C",
     processed_at timestamptz NOT NULL DEFAULT now(),
+    -- It was a dead letter, and an operator gave it up.
+    discarded    boolean NOT NULL DEFAULT false,
     PRIMARY KEY (event_id, group_name, stream)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX inbox_age ON tailpost.inbox (group_name, stream, processed_at);

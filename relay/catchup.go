@@ -73,9 +73,9 @@ func (t *term) catchUp(ctx context.Context) error {
 		if !l.cursor.Before(from) {
 			goals[l], names[l.Stream] = t.goal(l), true
 			if room += l.room * int64(l.Shards); t.limit(l).Drop {
-				room += maxChunkBytes
+				room += maxChunkEvents
 			}
-			room = min(room, maxChunkBytes)
+			room = min(room, maxChunkEvents)
 		}
 	}
 	request := batchlog.Request{Anchor: t.cursor, After: from, Through: t.cursor, MaxBytes: 2 * chunkBytes, MaxEvents: room}

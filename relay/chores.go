@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/batchlog"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/redisrun"
 )
 
 // The chores run beside a term's loop, and share nothing with it.
@@ -40,15 +38,6 @@ func (r *Relay) watchRedis(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// watchMemory gives warning before Redis refuses writes or evicts. Where an ACL denies INFO, the
-// first refusal has to serve.
-func (t *term) watchMemory(ctx context.Context) {
-	for wait := time.Duration(0); pause.For(ctx, wait); wait = 2 * time.Second {
-		nodes, _ := t.redis.Nodes(ctx)
-		t.shortOfMemory.Store(slices.ContainsFunc(nodes, redisrun.Node.Short))
-	}
 }
 
 func (r *Relay) promoteDelayed(ctx context.Context) {

@@ -120,7 +120,7 @@ func (t *term) pack(next load) window.Append {
 		}
 	}
 	return window.Append{
-		Key: l.key, From: l.marker, To: events[len(events)-1].Position.Marker(l.Shards),
+		Key: l.key, From: l.marker, To: events[len(events)-1].Position.Marker(l.Era()),
 		Limit: t.limit(l), Count: len(events), Events: packed,
 	}
 }

@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -44,7 +43,7 @@ func (t *term) fail(ctx context.Context, l *lane, err error) {
 	switch text := err.Error(); {
 	case ctx.Err() != nil:
 	case strings.Contains(text, "OOM command not allowed"):
-		t.squeezeUntil = time.Now().Add(10 * time.Second)
+		t.memory.refusedAt = time.Now()
 		t.hold(l, catalog.NoMemory, "Redis is at maxmemory. It frees itself as groups acknowledge entries; "+
 			"or raise maxmemory, or drop a group that is no longer read"+whoIsSlowest(l))
 	case strings.Contains(text, "WRONGTYPE"):
@@ -62,6 +61,11 @@ func whoIsSlowest(l *lane) string {
 }
 
 func (t *term) holdFull(l *lane, maxLen int64) {
+	if l.capped() {
+		t.hold(l, catalog.NoMemory, fmt.Sprintf("Redis keeps evicting the stream, so it gets %d entries at a time. "+
+			"Set maxmemory-policy noeviction, or raise maxmemory%s", maxLen, whoIsSlowest(l)))
+		return
+	}
 	t.hold(l, catalog.Full, fmt.Sprintf("the stream is at its max-len of %d, and %s, or raise --max-len", maxLen, unread(l.Stream, l.slowest)))
 }
 
@@ -79,29 +83,4 @@ func (t *term) holdCloned(l *lane) {
 	l.retryAt = time.Now().AddDate(100, 0, 0)
 	t.hold(l, catalog.Cloned, "another database with the same identity writes this stream, so one is a copy of the other. "+
 		"Run `tailpost source renew` against the copy; if this is the original, then restart its relay")
-}
-
-// notices keeps what befalls ten thousand streams at once from taking ten thousand log lines.
-type notices struct {
-	log    *slog.Logger
-	since  time.Time
-	counts map[string]int
-}
-
-const noticesPerMinute = 5
-
-func (n *notices) say(topic, message string, args ...any) {
-	if time.Since(n.since) > time.Minute {
-		n.since, n.counts = time.Now(), map[string]int{}
-	}
-	level := slog.LevelWarn
-	if topic == "flowing" {
-		level = slog.LevelInfo
-	}
-	switch n.counts[topic]++; {
-	case n.counts[topic] < noticesPerMinute:
-		n.log.Log(context.Background(), level, message, args...)
-	case n.counts[topic] == noticesPerMinute:
-		n.log.Log(context.Background(), level, message, append(args, "note", "no more of these for a minute: see `tailpost status`")...)
-	}
 }

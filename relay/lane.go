@@ -16,13 +16,16 @@ type stream struct {
 	lanes []*lane
 	// draining means that the stream is leaving its keys, and takes no new events.
 	draining bool
+	// owed is how far it must get before it may only publish: earlier events were not published.
+	owed wire.Position
 }
 
 // keys is how many Redis keys the stream is written to now.
 func (s *stream) keys() int { return s.lanes[0].Shards }
 
-// cut is the furthest that any lane has got. A draining stream's lanes all stop there.
-func (s *stream) cut() (p wire.Position) {
+// cut is the furthest that any lane has got, or has to. A draining stream's lanes all stop there.
+func (s *stream) cut() wire.Position {
+	p := s.owed
 	for _, l := range s.lanes {
 		p = wire.Later(p, l.cursor)
 	}
@@ -54,7 +57,12 @@ type lane struct {
 
 	failures  int
 	retryAt   time.Time
-	strangers []time.Time // when markers that are not of this log were found
+	stranger  wire.Marker // one that is not of this log, until it has been replaced
+	strangers []time.Time // when such markers were found
+
+	lostAt time.Time
+	// ceiling stands in for max-len for a while after Redis has kept evicting the key.
+	ceiling int64
 }
 
 // addLane takes a lane into the term. One with a key starts off the main path, until it is verified.
@@ -86,7 +94,7 @@ func (l *lane) resumeAt(p wire.Position) {
 
 // appended notes that the marker has moved to p.
 func (l *lane) appended(p wire.Position) {
-	l.at, l.marker, l.Head = p, p.Marker(l.Shards), wire.Later(l.Head, p)
+	l.at, l.marker, l.Head = p, p.Marker(l.Era()), wire.Later(l.Head, p)
 	l.reach(p)
 }
 
@@ -139,5 +147,8 @@ func (t *term) postpone(l *lane) {
 
 func (t *term) limit(l *lane) window.Limit {
 	settings := t.settings.Of(l.Stream)
+	if l.capped() {
+		settings.MaxLen = min(settings.MaxLen, l.ceiling)
+	}
 	return window.Limit{MaxLen: settings.MaxLen, Drop: settings.Drops()}
 }

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,7 +35,7 @@ func (t *term) arrange(ctx context.Context, streams []*stream) error {
 		case have != want:
 			err = t.drain(ctx, s, want)
 		default:
-			s.draining = false
+			s.draining, s.owed = false, wire.Position{}
 		}
 		if err != nil {
 			return err
@@ -54,6 +55,11 @@ func (t *term) arrange(ctx context.Context, streams []*stream) error {
 
 func (t *term) drain(ctx context.Context, s *stream, want int) error {
 	s.draining = true
+	if want > 0 || !slices.ContainsFunc(s.lanes, func(l *lane) bool { return len(l.Groups) > 0 }) {
+		s.owed = wire.Position{}
+	} else if s.owed == (wire.Position{}) {
+		s.owed = t.cursor
+	}
 	for _, l := range s.lanes {
 		t.leaveMainPath(l)
 	}
@@ -90,18 +96,34 @@ func (t *term) park(ctx context.Context, s *stream, at wire.Position) error {
 		delete(t.lanes, l.key)
 		delete(t.lagging, l)
 	}
-	s.lanes, s.draining = nil, false
+	*s = stream{name: s.name}
 	t.addLane(catalog.Lane{Stream: s.name, Floor: at, Head: at, Behind: true, Groups: groups})
 	// Saved first: lanes without their markers would be taken for lost, and refilled.
 	if err := t.save(ctx); err != nil {
 		return err
 	}
-	_ = t.window.Withdraw(ctx, keys) // if they are in the way, vacate withdraws them again
+	_ = t.withdraw(ctx, keys) // if they are in the way, vacate withdraws them again
 	return nil
+}
+
+// withdraw removes this source's markers from the keys: only those that it saw while its picture
+// of the catalog was current, or a relay that froze here could remove its successor's.
+func (t *term) withdraw(ctx context.Context, keys []string) error {
+	removals, err := t.window.Removals(ctx, keys)
+	if err != nil || len(removals) == 0 {
+		return err
+	}
+	if err := t.record(ctx, t.unsaved()); err != nil {
+		return err
+	}
+	return cmp.Or(t.window.Reset(ctx, removals)...)
 }
 
 func (t *term) join(ctx context.Context, s *stream, layout window.Layout) {
 	parked, want := s.lanes[0], t.settings.Of(s.name).Keys()
+	if want == 0 && parked.Hold.Kind != "" && len(parked.Groups) > 0 {
+		want = layout.Shards() // it has a backlog to deliver first
+	}
 	if want == 0 {
 		// Not being behind lets the floor follow the checkpoint.
 		parked.Behind, parked.Hold = false, catalog.Hold{}
@@ -139,7 +161,7 @@ func (t *term) join(ctx context.Context, s *stream, layout window.Layout) {
 func (t *term) vacate(ctx context.Context, parked *lane, layout window.Layout, want int) bool {
 	old := wire.ShardKeys(parked.Stream, layout.Shards())
 	old = slices.DeleteFunc(old, func(key string) bool { return t.lanes[key] != nil })
-	if err := t.window.Withdraw(ctx, old); err != nil {
+	if err := t.withdraw(ctx, old); err != nil {
 		t.fail(ctx, parked, err)
 		return false
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/batchlog"
@@ -38,15 +39,16 @@ func afterNothing(quiet time.Duration) time.Duration {
 
 // A chunk bounds the relay's memory: one is being read while one is being appended.
 const (
-	chunkBytes    = 1 << 20
-	maxChunkBytes = 12 << 20
+	chunkBytes     = 1 << 20
+	maxChunkBytes  = 12 << 20
+	maxChunkEvents = 100_000
 	// A script call costs as much as several events, so chunks grow with the streams in them.
 	chunkBytesPerStream = 2 << 10
 )
 
 // poll sequences what has committed and sends the log down the main path, chunk by chunk.
-func (r *Relay) poll(ctx context.Context, after, anchor wire.Position, chunks chan<- batchlog.Chunk, outage *pause.Outage) error {
-	request := batchlog.Request{Anchor: anchor, After: after, Through: batchlog.End, MaxBytes: chunkBytes, MaxEvents: maxChunkBytes}
+func (r *Relay) poll(ctx context.Context, after, anchor wire.Position, chunks chan<- batchlog.Chunk, polled *atomic.Bool) error {
+	request := batchlog.Request{Anchor: anchor, After: after, Through: batchlog.End, MaxBytes: chunkBytes, MaxEvents: maxChunkEvents}
 	var exhausted string // the snapshot at which there was nothing to do
 	lastEvent := time.Now()
 	for wait := time.Duration(0); pause.For(ctx, wait); {
@@ -55,9 +57,7 @@ func (r *Relay) poll(ctx context.Context, after, anchor wire.Position, chunks ch
 		if err != nil {
 			return err
 		}
-		if outage.Over(); r.Ready() != nil {
-			r.setTrouble(nil)
-		}
+		polled.Store(true)
 		if chunk.To == request.After {
 			exhausted, wait = snapshot, afterNothing(time.Since(lastEvent))
 			continue

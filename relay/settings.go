@@ -15,10 +15,10 @@ type OnFull string
 
 // The choices of OnFull.
 const (
-	// Hold lets new events wait in Postgres.
-	Hold OnFull = "hold"
-	// Trim drops the oldest entries, read or not. It suits streams that are read without groups.
-	Trim OnFull = "trim"
+	// OnFullHold lets new events wait in Postgres.
+	OnFullHold OnFull = "hold"
+	// OnFullTrim drops the oldest entries, read or not. It suits streams that are read without groups.
+	OnFullTrim OnFull = "trim"
 )
 
 // Mode says where a stream's events go.
@@ -38,9 +38,9 @@ const (
 type StreamSettings struct {
 	// MaxLen is the most entries that each shard holds. Initially 1,000,000.
 	MaxLen int64
-	// Keep is how long acknowledged entries stay in Redis. Initially an hour.
+	// Keep is how long acknowledged entries stay in Redis: a millisecond for not at all. Initially an hour.
 	Keep time.Duration
-	// OnFull is initially Hold.
+	// OnFull is initially OnFullHold.
 	OnFull OnFull
 	// Shards is 1 to 256. The relay lets every group drain before it switches. Initially 1.
 	Shards int

@@ -41,14 +41,14 @@ type term struct {
 	revision   uuid.UUID
 	checkpoint wire.Position // as saved
 
-	sweep         []string // the streams that this round of upkeep has yet to visit
-	sweptAt       time.Time
-	refreshedAt   time.Time
-	oldestNext    bool // whose turn it is in catchUp
-	shortOfMemory atomic.Bool
-	squeezeUntil  time.Time // Redis refused a write for lack of memory, so nothing acknowledged is kept
-	notices       notices
-	publishing    pause.Outage
+	sweep       []string // the streams that this round of upkeep has yet to visit
+	sweptAt     time.Time
+	refreshedAt time.Time
+	oldestNext  bool // whose turn it is in catchUp
+	memory      memory
+	polled      atomic.Bool // the outbox has been read in this term
+	notices     notices
+	publishing  pause.Outage
 }
 
 func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
@@ -63,11 +63,11 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.
 	chunks := make(chan batchlog.Chunk)
 	g, working := errgroup.WithContext(ctx)
 	start := t.cursor
-	g.Go(func() error { return r.poll(working, start, t.anchor, chunks, outage) })
-	g.Go(func() error { return t.loop(working, chunks) })
+	g.Go(func() error { return r.poll(working, start, t.anchor, chunks, &t.polled) })
+	g.Go(func() error { return t.loop(working, chunks, outage) })
 	g.Go(func() error { return r.keepLease(working, lease) })
 	g.Go(func() error { return r.watchRedis(working) })
-	g.Go(func() error { t.watchMemory(working); return nil })
+	g.Go(func() error { t.memory.watch(working, r.redis); return nil })
 	g.Go(func() error { r.promoteDelayed(working); return nil })
 	g.Go(func() error { r.cleanUp(working); return nil })
 	err = g.Wait()
@@ -110,7 +110,7 @@ const upkeepTick = 250 * time.Millisecond
 
 // loop takes turns between the main path, lanes that are behind, and upkeep. Each turn is
 // bounded, so none starves the others.
-func (t *term) loop(ctx context.Context, chunks <-chan batchlog.Chunk) error {
+func (t *term) loop(ctx context.Context, chunks <-chan batchlog.Chunk, outage *pause.Outage) error {
 	// Lanes are checked before the main path moves, so that it need not be read twice.
 	if err := t.refresh(ctx); err != nil {
 		return err
@@ -130,7 +130,11 @@ func (t *term) loop(ctx context.Context, chunks <-chan batchlog.Chunk) error {
 		case <-t.catchUpDue():
 			err = t.catchUp(ctx)
 		case <-upkeep.C:
-			err = t.upkeep(ctx)
+			// Not before, or a term that always fails at its first events would look well.
+			if err = t.upkeep(ctx); err == nil && t.polled.Load() {
+				outage.Over()
+				t.setTrouble(nil)
+			}
 		}
 		if err != nil {
 			return err

@@ -66,7 +66,7 @@ func (t *term) orders(l *lane) window.Tend {
 	if l.Behind {
 		order.Wanted = min(max(l.wanted, 1), order.Limit.MaxLen)
 	}
-	if l.stream.draining || t.shortOfMemory.Load() || time.Now().Before(t.squeezeUntil) {
+	if l.stream.draining || t.memory.short() {
 		order.Keep = 0
 	}
 	if l.stream.draining && order.Limit.Drop && len(l.Groups) == 0 {
@@ -86,7 +86,7 @@ func (t *term) tended(l *lane, outcome window.Tended) {
 	// A group whose name Postgres cannot store is waited for like any other, but not restored.
 	l.Groups = slices.DeleteFunc(outcome.Groups, func(name string) bool { return !wire.Storable(name) })
 	slices.Sort(l.Groups)
-	if floor, ok := outcome.Floor.Position(l.Shards); ok {
+	if floor, ok := outcome.Floor.Position(l.Era()); ok {
 		l.Floor = wire.Later(l.Floor, floor)
 	}
 
@@ -111,11 +111,11 @@ func (t *term) resume(ctx context.Context, sightings []sighting) (resumed []*lan
 	var lost []sighting
 	for _, s := range sightings {
 		l := s.lane
-		p, wellFormed := s.marker.Position(l.Shards)
+		p, wellFormed := s.marker.Position(l.Era())
 		// The head and the floor stay valid after their batches have been pruned.
 		ours := wellFormed && (p == l.Head || p == l.Floor || tokens[p.Batch] == p.Token)
 		switch {
-		case wellFormed && !ours && l.suspectClone():
+		case wellFormed && !ours && l.suspectClone(s.marker):
 			t.holdCloned(l)
 		case !ours || p.Before(l.Floor):
 			lost = append(lost, s)
@@ -137,7 +137,7 @@ func (t *term) resume(ctx context.Context, sightings []sighting) (resumed []*lan
 	}
 	resets := make([]window.Reset, len(lost))
 	for i, s := range lost {
-		resets[i] = window.Reset{Key: s.lane.key, Seen: s.marker, To: s.lane.Floor.Marker(s.lane.Shards)}
+		resets[i] = window.Reset{Key: s.lane.key, Seen: s.marker, To: s.lane.Floor.Marker(s.lane.Era())}
 	}
 	for i, err := range t.window.Reset(ctx, resets) {
 		if l := lost[i].lane; err != nil {
@@ -153,7 +153,7 @@ func (t *term) resume(ctx context.Context, sightings []sighting) (resumed []*lan
 func (t *term) tokens(ctx context.Context, sightings []sighting) (map[int64]uuid.UUID, error) {
 	var batches []int64
 	for _, s := range sightings {
-		if p, ok := s.marker.Position(s.lane.Shards); ok {
+		if p, ok := s.marker.Position(s.lane.Era()); ok {
 			batches = append(batches, p.Batch)
 		}
 	}
@@ -173,13 +173,19 @@ func (t *term) restart(l *lane, from wire.Position) {
 	if from.Before(l.at) {
 		t.metrics.refills.Inc()
 		t.notices.say("refill", "refilling: Redis lacks events that it was sent", "stream", l.key)
+		t.lost(l)
 	}
+	l.stranger = ""
 	l.resumeAt(from)
 }
 
 // suspectClone notes a marker that is not of this log. A failover of Postgres explains one, and a
 // Redis that then goes back explains another; more can only come from a second writer.
-func (l *lane) suspectClone() bool {
+func (l *lane) suspectClone(marker wire.Marker) bool {
+	if marker == l.stranger {
+		return false // Redis has yet to let it be replaced
+	}
+	l.stranger = marker
 	l.strangers = append(slices.DeleteFunc(l.strangers, func(t time.Time) bool { return time.Since(t) > time.Hour }), time.Now())
 	return len(l.strangers) > 2
 }

@@ -1,31 +1,21 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
-	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 	"github.com/urfave/cli/v3"
-	"golang.org/x/term"
 
-	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/connect"
-	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/schema"
 )
 
 func globalFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "database-url", HideDefault: true, Usage: "the outbox's Postgres, as a `URL` like postgres://user:password@host/database"},
+		&cli.StringFlag{Name: "database-url", HideDefault: true, Usage: "the outbox's Postgres, as a `URL` like postgres://user:password@host/database"}, //nolint:gosec // an example
 		&cli.StringFlag{Name: "redis-url", HideDefault: true, Usage: "Redis, as a `URL` like redis://:password@host:6379; also rediss://, redis+cluster:// and redis+sentinel://"},
 		&cli.StringSliceFlag{Name: "consumer-database-url", HideDefault: true, Usage: "the `URL` of another database in which consumers keep ids and dead letters"},
 		&cli.StringFlag{Name: "redis-ca-file", Usage: "PEM `FILE` of the authority that signed Redis's certificate", TakesFile: true},
@@ -81,12 +71,6 @@ func operate(least, most int, do func(context.Context, *call, admin.Admin) error
 	})
 }
 
-func reachable(ctx context.Context, db *pgxpool.Pool) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	return schema.Check(ctx, db)
-}
-
 func (c *call) setUpLog() error {
 	var level slog.Level
 	if level.UnmarshalText([]byte(strings.Replace(strings.ToLower(c.String("log-level")), "warning", "warn", 1))) != nil {
@@ -110,120 +94,6 @@ type redisLog struct{ log *slog.Logger }
 func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
 	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
 }
-
-func (c *call) database(ctx context.Context) (*pgxpool.Pool, error) {
-	if c.String("database-url") == "" {
-		return nil, errors.New("no database given: set TAILPOST_DATABASE_URL or --database-url, like postgres://user:password@localhost/shop")
-	}
-	return c.open(ctx, "--database-url", c.String("database-url"))
-}
-
-func (c *call) open(ctx context.Context, flag, url string) (*pgxpool.Pool, error) {
-	db, err := connect.Postgres(ctx, url)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	c.closers = append(c.closers, func() {
-		// Saying goodbye to a server that has gone silent would hold up the exit.
-		closed := make(chan struct{})
-		go func() { db.Close(); close(closed) }()
-		select {
-		case <-closed:
-		case <-time.After(time.Second):
-		}
-	})
-	return db, nil
-}
-
-func (c *call) admin(ctx context.Context) (a admin.Admin, err error) {
-	if a.DB, err = c.database(ctx); err != nil {
-		return a, err
-	}
-	for _, urls := range c.StringSlice("consumer-database-url") {
-		for url := range strings.FieldsSeq(urls) {
-			if url == c.String("database-url") {
-				continue
-			}
-			db, err := c.open(ctx, "--consumer-database-url", url)
-			if err != nil {
-				return a, err
-			}
-			a.Consumers = append(a.Consumers, db)
-		}
-	}
-	if c.String("redis-url") == "" {
-		return a, errors.New("no Redis given: set TAILPOST_REDIS_URL or --redis-url, like redis://localhost:6379")
-	}
-	client, err := connect.Redis(c.String("redis-url"),
-		connect.TLSFiles{CA: c.String("redis-ca-file"), Cert: c.String("redis-cert-file"), Key: c.String("redis-key-file")})
-	if err != nil {
-		return a, fmt.Errorf("--redis-url: %w", err)
-	}
-	c.closers = append(c.closers, func() { _ = client.Close() })
-	a.Redis = redisrun.New(client)
-	return a, nil
-}
-
-// show prints a result as JSON, or for people.
-func show[T any](c *call, result T, forPeople func(T)) error {
-	if c.Bool("json") {
-		return json.NewEncoder(os.Stdout).Encode(result)
-	}
-	forPeople(result)
-	return nil
-}
-
-// say prints a line of a result.
-func (*call) say(format string, args ...any) { fmt.Println(render.Text(fmt.Sprintf(format, args...))) }
-
-// tell prints a line that is not part of the result, so that scripts do not get it.
-func (*call) tell(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, render.Text(fmt.Sprintf(format, args...)))
-}
-
-// confirm says what is about to happen, and asks.
-func (c *call) confirm(ctx context.Context, format string, args ...any) error {
-	c.tell(format, args...)
-	if c.Bool("yes") {
-		return nil
-	}
-	if !isTerminal(os.Stdin) {
-		return errors.New("nothing was done: add --yes to go ahead without a terminal")
-	}
-	fmt.Fprint(os.Stderr, "Go ahead? [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return errors.New("nothing was done")
-}
-
-// slowly says, every two seconds, that work is still going on.
-func slowly[T any](c *call, doing string, work func() (T, error)) (T, error) {
-	done, began := make(chan struct{}), time.Now()
-	defer close(done)
-	go func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(2 * time.Second):
-				c.tell("%s… %s", doing, time.Since(began).Round(time.Second))
-			}
-		}
-	}()
-	return work()
-}
-
-func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) } //nolint:gosec // a descriptor is small
 
 func troubleIf(found bool) error {
 	if found {

@@ -24,7 +24,7 @@ func relayCommand() *cli.Command {
 		Description: "Run any number for one database: one works and the others stand by. Outages of either server are\n" +
 			"ridden out. It serves a read-only dashboard at /, and /healthz, /readyz and /metrics.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:9464", Usage: "serve HTTP, without authentication, on `HOST:PORT`; or off"},
+			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7678", Usage: "serve HTTP, without authentication, on `HOST:PORT`; or off"},
 			&cli.StringFlag{Name: "retention", Value: "24h", Usage: "keep events in Postgres for at least this `TIME`"},
 			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show the payload of an event that is looked up"},
 		},

@@ -54,10 +54,10 @@ func parseWord(text string) (string, error) { return strings.ToLower(text), nil 
 
 // parseMoment reads a date and time, local unless it has a zone, or a distance from now in the
 // given direction.
-func parseMoment(direction time.Duration) func(string) (time.Time, error) {
+func parseMoment(direction int64) func(string) (time.Time, error) {
 	return func(text string) (time.Time, error) {
 		if d, err := parseDuration(text); err == nil {
-			return time.Now().Add(direction * d), nil
+			return time.Now().Add(time.Duration(direction * int64(d))), nil
 		}
 		text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
 		for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {

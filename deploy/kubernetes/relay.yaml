@@ -11,7 +11,7 @@ spec:
   template:
     metadata:
       labels: {app: tailpost-relay}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7678"}
     spec:
       # Otherwise a Service named tailpost-… would set TAILPOST_* variables.
       enableServiceLinks: false
@@ -32,7 +32,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
           ports:
-            - {name: http, containerPort: 9464}
+            - {name: http, containerPort: 7678}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
           readinessProbe:

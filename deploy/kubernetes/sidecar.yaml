@@ -10,7 +10,7 @@ spec:
   template:
     metadata:
       labels: {app: orders}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7678"}
     spec:
       enableServiceLinks: false
       containers:
@@ -29,7 +29,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
           livenessProbe:
-            httpGet: {path: /healthz, port: 9464}
+            httpGet: {path: /healthz, port: 7678}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
             limits: {memory: 256Mi}

@@ -15,7 +15,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No relay can read the status, so the other alerts are silent.
+          summary: No relay can read the status, so other alerts may be silent.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostblind
 
       - alert: TailpostStreamHeld

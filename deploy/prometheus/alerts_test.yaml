@@ -26,7 +26,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: shop}
             exp_annotations:
-              summary: No relay can read the status, so the other alerts are silent.
+              summary: No relay can read the status, so other alerts may be silent.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostblind
 
   - interval: 1m

@@ -50,14 +50,14 @@ func lanesOf(state catalog.State, stream string) []catalog.Lane {
 	return slices.DeleteFunc(slices.Clone(state.Lanes), func(l catalog.Lane) bool { return l.Stream != stream })
 }
 
-// markerOf returns how far a source has appended to a lane, if its key says so.
-func markerOf(survey window.Survey, source string, lane catalog.Lane) (wire.Position, bool) {
+// markerOf returns how far a source has appended to a lane: zero unless its key says so.
+func markerOf(survey window.Survey, source string, lane catalog.Lane) (p wire.Position) {
 	for _, s := range survey.Sources {
 		if s.ID == source {
-			return s.Marker.Position(lane.Shards)
+			p, _ = s.Marker.Position(lane.Era())
 		}
 	}
-	return wire.Position{}, false
+	return p
 }
 
 func surveyAll(ctx context.Context, r *redisrun.Runner, keys []string, countUpTo int) (all []window.Survey) {

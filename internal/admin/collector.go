@@ -1,91 +1,11 @@
 package admin
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
-
-// The caps on label values. Whatever is beyond them is added up under Other.
-const (
-	MaxStreams = 100
-	maxGroups  = 20
-	Other      = "tailpost:other"
-)
-
-// A Watcher shares one recent Status among any number of viewers and scrapers.
-type Watcher struct {
-	Admin Admin
-
-	mu      sync.Mutex
-	status  Status
-	err     error
-	expires time.Time
-}
-
-// Status is capped: see Status.Capped. It is asked for at most a fifth of the time.
-func (w *Watcher) Status(ctx context.Context) (Status, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if began := time.Now(); began.After(w.expires) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 8*time.Second)
-		defer cancel()
-		w.status, w.err = w.Admin.Status(ctx)
-		w.status = w.status.Capped()
-		w.expires = time.Now().Add(min(max(4*time.Since(began), 500*time.Millisecond), 10*time.Second))
-	}
-	return w.status, w.err
-}
-
-// Capped keeps the streams and groups that most need attention, and adds up the rest.
-func (s Status) Capped() Status {
-	s.Problems = s.Problems[:min(len(s.Problems), MaxStreams)]
-	if len(s.Streams) > MaxStreams {
-		ranked := slices.SortedStableFunc(slices.Values(s.Streams), func(a, b *Stream) int { return cmp.Compare(b.urgency(), a.urgency()) })
-		other := &Stream{Name: Other, State: Flowing}
-		for _, stream := range ranked[MaxStreams:] {
-			other.Backlog, other.Length, other.Rate = other.Backlog+stream.Backlog, other.Length+stream.Length, other.Rate+stream.Rate
-			other.BacklogSeconds = max(other.BacklogSeconds, stream.BacklogSeconds)
-			for _, g := range stream.Groups {
-				other.addGroup(Other).add(g)
-			}
-		}
-		s.Streams = append(ranked[:MaxStreams], other)
-	}
-	for _, stream := range s.Streams {
-		if len(stream.Groups) > maxGroups {
-			slices.SortStableFunc(stream.Groups, func(a, b *Group) int { return cmp.Compare(b.urgency(), a.urgency()) })
-			rest := slices.Clone(stream.Groups[maxGroups:])
-			stream.Groups = stream.Groups[:maxGroups]
-			for _, g := range rest {
-				stream.addGroup(Other).add(g)
-			}
-		}
-	}
-	return s
-}
-
-func (s *Stream) urgency() (score int64) {
-	if s.State == Held {
-		score = 1 << 50
-	}
-	for _, g := range s.Groups {
-		score += g.urgency()
-	}
-	return score + s.Backlog
-}
-
-func (g *Group) urgency() int64 { return g.Lag + g.Pending + g.DeadLetters }
-
-func (g *Group) add(h *Group) {
-	g.Lag, g.Pending, g.DeadLetters, g.Consumers = g.Lag+h.Lag, g.Pending+h.Pending, g.DeadLetters+h.DeadLetters, g.Consumers+h.Consumers
-	g.LagExact, g.LagSeconds = false, max(g.LagSeconds, h.LagSeconds)
-}
 
 type collector struct {
 	Watcher
@@ -98,7 +18,7 @@ func NewCollector(a Admin) prometheus.Collector {
 	describe := func(name, help string, labels ...string) {
 		c.descs[name] = prometheus.NewDesc("tailpost_"+name, help, labels, nil)
 	}
-	describe("status_up", "1 if the other gauges could be read from Postgres.")
+	describe("status_up", "1 if the gauges of streams, groups and Redis could all be read.")
 	describe("stream_backlog_events", "Events that wait in Postgres.", "stream")
 	describe("stream_backlog_seconds", "Age of the oldest event that waits in Postgres.", "stream")
 	describe("stream_length", "Entries in Redis, over all shards.", "stream")
@@ -142,20 +62,33 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		send("status_up", 0)
 		return
 	}
-	send("status_up", 1)
+	// What is not known is left out, because a zero would end an alert and scale consumers down.
+	if status.surveyErr == nil && status.letterErr == nil {
+		send("status_up", 1)
+	} else {
+		send("status_up", 0)
+	}
 	for _, s := range status.Streams {
 		send("stream_backlog_events", float64(s.Backlog), s.Name)
 		send("stream_backlog_seconds", s.BacklogSeconds, s.Name)
-		send("stream_length", float64(s.Length), s.Name)
+		surveyed := status.surveyErr == nil || s.surveyed()
+		if surveyed {
+			send("stream_length", float64(s.Length), s.Name)
+		}
 		if s.State == Held {
 			send("stream_held", 1, s.Name, string(s.Reason))
 		}
 		for _, g := range s.Groups {
+			if status.letterErr == nil {
+				send("group_dead_letters", float64(g.DeadLetters), s.Name, g.Name)
+			}
+			if !surveyed {
+				continue
+			}
 			send("group_lag_events", float64(g.Lag), s.Name, g.Name)
 			send("group_lag_seconds", g.LagSeconds, s.Name, g.Name)
 			send("group_pending_events", float64(g.Pending), s.Name, g.Name)
 			send("group_consumers", float64(g.Consumers), s.Name, g.Name)
-			send("group_dead_letters", float64(g.DeadLetters), s.Name, g.Name)
 		}
 	}
 	var used, ratio, evicted float64

@@ -38,17 +38,17 @@ type Finding struct {
 	Cure  string `json:"cure"`
 }
 
-func problems(s Status, redisErr, letterErr error) []Finding {
+func problems(s Status) []Finding {
 	found := []Finding{}
 	if s.Relay == "" {
 		found = append(found, Finding{"relay", Problem, "no relay is working, so events wait in Postgres",
 			"Start one with `tailpost relay`; if one is running, its log says what it cannot reach"})
 	}
-	if redisErr != nil {
-		found = append(found, Finding{"redis", Problem, "Redis does not answer: " + redisErr.Error(), "Check the server and --redis-url. Nothing is lost meanwhile"})
+	if s.surveyErr != nil {
+		found = append(found, Finding{"redis", Problem, "Redis does not answer: " + s.surveyErr.Error(), "Check the server and --redis-url. Nothing is lost meanwhile"})
 	}
-	if letterErr != nil {
-		found = append(found, Finding{"dead_letters", Problem, "cannot count dead letters: " + letterErr.Error(), "Check --consumer-database-url and its grants"})
+	if s.letterErr != nil {
+		found = append(found, Finding{"dead_letters", Problem, "cannot count dead letters: " + s.letterErr.Error(), "Check --consumer-database-url and its grants"})
 	}
 	for _, stream := range s.Streams {
 		if stream.State == Held {

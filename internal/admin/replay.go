@@ -56,10 +56,8 @@ func (a Admin) PlanReplay(ctx context.Context, stream string, since time.Time, n
 		}
 	}
 	slices.Sort(r.Groups)
-	if r.Groups = slices.Compact(r.Groups); slices.Contains(r.Groups, newGroup) {
-		return r, fmt.Errorf("group %q exists, and would skip what it has applied: name a new group, and start its consumers afterwards", newGroup)
-	}
-	if err := wire.CheckGroup(newGroup); newGroup != "" && err != nil {
+	r.Groups = slices.Compact(r.Groups)
+	if err := a.checkNewGroup(ctx, r); err != nil {
 		return r, err
 	}
 
@@ -70,6 +68,28 @@ func (a Admin) PlanReplay(ctx context.Context, stream string, since time.Time, n
 		err = nil
 	}
 	return r, err
+}
+
+// checkNewGroup also refuses the name of a group that was dropped, whose processed ids outlive it.
+func (a Admin) checkNewGroup(ctx context.Context, r Replay) error {
+	if r.NewGroup == "" {
+		return nil
+	}
+	if err := wire.CheckGroup(r.NewGroup); err != nil {
+		return err
+	}
+	used := slices.Contains(r.Groups, r.NewGroup)
+	for _, db := range a.databases() {
+		found, err := pgtx.One(ctx, db, pgx.RowTo[bool], `SELECT EXISTS (SELECT FROM tailpost.inbox WHERE group_name = $1 AND stream = $2)`, r.NewGroup, r.Stream)
+		if err != nil {
+			return err
+		}
+		used = used || found
+	}
+	if used {
+		return fmt.Errorf("group %q exists or did, and would skip what it has applied: name a new group, and start its consumers afterwards", r.NewGroup)
+	}
+	return nil
 }
 
 func (a Admin) replayable(ctx context.Context, stream string) ([]catalog.Lane, error) {
@@ -91,16 +111,16 @@ func (a Admin) replayable(ctx context.Context, stream string) ([]catalog.Lane, e
 func (a Admin) Replay(ctx context.Context, r Replay) error {
 	return catalog.Amend(ctx, a.DB, func(tx pgx.Tx) error {
 		var source string
-		var shards int
 		err := tx.QueryRow(ctx, `
-			SELECT source, shards FROM tailpost.relay, tailpost.lanes, tailpost.log
-			WHERE stream = $1 AND shards > 0 AND batch = $2 AND token = $3 LIMIT 1`, r.Stream, r.start.Batch, r.start.Token).Scan(&source, &shards)
+			SELECT source FROM tailpost.relay, tailpost.lanes, tailpost.log
+			WHERE stream = $1 AND shards > 0 AND batch = $2 AND token = $3 LIMIT 1`, r.Stream, r.start.Batch, r.start.Token).Scan(&source)
 		if errors.Is(err, pgx.ErrNoRows) {
 			return errors.New("the stream has changed, or its first events have been cleaned up, since the count: run the command again")
 		} else if err != nil {
 			return err
 		}
-		if err := catalog.LowerFloor(ctx, tx, r.Stream, r.start); err != nil {
+		era, err := catalog.Replay(ctx, tx, r.Stream, r.start)
+		if err != nil {
 			return err
 		}
 		if r.NewGroup != "" {
@@ -109,6 +129,6 @@ func (a Admin) Replay(ctx context.Context, r Replay) error {
 			}
 		}
 		// Before the commit, so that the relay cannot raise the floor again in between.
-		return window.New(a.Redis, source).Rewind(ctx, wire.ShardKeys(r.Stream, shards), r.start.Marker(shards), r.NewGroup)
+		return window.New(a.Redis, source).Rewind(ctx, wire.ShardKeys(r.Stream, era.Shards), r.start.Marker(era), r.NewGroup)
 	})
 }

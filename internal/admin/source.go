@@ -10,6 +10,7 @@ import (
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // RenewSource gives a copied database an identity of its own, and returns it.
@@ -39,7 +40,7 @@ func (a Admin) RetireSource(ctx context.Context, source string) error {
 		if err != nil {
 			return err
 		}
-		if err := window.New(a.Redis, source).Withdraw(ctx, keys); err != nil {
+		if err := window.DestroyGroup(ctx, a.Redis, keys, wire.Reserved+source); err != nil {
 			return err
 		}
 	}

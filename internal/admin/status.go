@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/tailpost/tailpost/internal/batchlog"
 	"github.com/tailpost/tailpost/internal/catalog"
@@ -23,6 +24,9 @@ type Status struct {
 	Streams  []*Stream       `json:"streams"`
 	Redis    []redisrun.Node `json:"redis"`
 	Problems []Finding       `json:"problems"`
+
+	// surveyErr and letterErr say why the figures from Redis, or of dead letters, may be too low.
+	surveyErr, letterErr error
 }
 
 // State sums up a stream.
@@ -142,17 +146,17 @@ func (a Admin) Status(ctx context.Context) (status Status, err error) {
 	r.addCatalog()
 
 	stores := a.Letters()
-	redisErr := a.Redis.Ping(ctx)
-	if redisErr == nil {
+	status.surveyErr = a.Redis.Ping(ctx)
+	if status.surveyErr == nil {
 		status.Redis, _ = a.Redis.Nodes(ctx) // an ACL may deny INFO
-		r.addSurveys(ctx)
+		status.surveyErr = r.addSurveys(ctx)
 	} else {
 		stores = stores[:len(stores)-1]
 	}
 	if err := r.addBacklogs(ctx); err != nil {
 		return status, fmt.Errorf("count the backlog: %w", err)
 	}
-	letterErr := r.addLetters(ctx, stores)
+	status.letterErr = r.addLetters(ctx, stores)
 
 	status.Source, status.Redis = r.state.Source, append([]redisrun.Node{}, status.Redis...)
 	status.Streams = slices.AppendSeq([]*Stream{}, maps.Values(r.streams))
@@ -162,8 +166,11 @@ func (a Admin) Status(ctx context.Context) (status Status, err error) {
 		if status.Relay == "" {
 			s.State = NoRelay
 		}
+		for _, g := range s.Groups {
+			g.LagExact = g.LagExact && s.surveyed()
+		}
 	}
-	status.Problems = problems(status, redisErr, letterErr)
+	status.Problems = problems(status)
 	return status, nil
 }
 
@@ -190,7 +197,7 @@ func (r report) addCatalog() {
 	}
 }
 
-func (r report) addSurveys(ctx context.Context) {
+func (r report) addSurveys(ctx context.Context) (err error) {
 	var keys []string
 	var owners []*Stream
 	for _, s := range r.streams {
@@ -201,6 +208,9 @@ func (r report) addSurveys(ctx context.Context) {
 	// Counting is work for Redis, so the more keys there are, the sooner it is left to an estimate.
 	for i, survey := range surveyAll(ctx, r.Redis, keys, max(5000/max(len(keys), 1), 100)) {
 		s := owners[i]
+		if unanswered(survey) {
+			err = fmt.Errorf("key %q: %w", keys[i], survey.Err)
+		}
 		s.surveys, s.Length = append(s.surveys, survey), s.Length+survey.Length
 		for _, found := range survey.Groups {
 			g := s.addGroup(found.Name)
@@ -210,6 +220,17 @@ func (r report) addSurveys(ctx context.Context) {
 			g.Consumers = len(g.consumers)
 		}
 	}
+	return err
+}
+
+// unanswered is false for a key that holds no stream: that has no entries, and a hold of its own.
+func unanswered(s window.Survey) bool {
+	return s.Err != nil && !strings.Contains(s.Err.Error(), "WRONGTYPE")
+}
+
+// surveyed reports whether the figures from Redis are known.
+func (s *Stream) surveyed() bool {
+	return len(s.surveys) > 0 && !slices.ContainsFunc(s.surveys, unanswered)
 }
 
 func (r report) addLetters(ctx context.Context, stores []deadletter.Store) (err error) {
@@ -269,8 +290,7 @@ func (s *Stream) places(state catalog.State) (level batchlog.Place, behind []bat
 	for i, lane := range s.lanes {
 		at := lane.Head
 		if lane.Shards > 0 && i < len(s.surveys) && !redisrun.Unreachable(s.surveys[i].Err) {
-			marker, _ := markerOf(s.surveys[i], state.Source, lane)
-			at = wire.Later(marker, lane.Floor)
+			at = wire.Later(markerOf(s.surveys[i], state.Source, lane), lane.Floor)
 		}
 		if lane.Behind || at.Before(lane.Head) {
 			behind = append(behind, batchlog.Place{Stream: s.Name, Position: at})

@@ -66,6 +66,9 @@ const (
 	Acknowledged Progress = "acknowledged"
 	Applied      Progress = "applied"
 	Dead         Progress = "dead"
+	Discarded    Progress = "discarded"
+	// Unaccounted means that the stream has dropped the entry, whether or not the group had it.
+	Unaccounted Progress = "unaccounted"
 )
 
 // A GroupTrace is one group's part of a Trace.
@@ -73,7 +76,7 @@ type GroupTrace struct {
 	Name     string   `json:"name"`
 	State    Progress `json:"state"`
 	Consumer string   `json:"consumer"`
-	Failures int      `json:"failures"`
+	Attempts int      `json:"attempts"` // that have failed
 	Error    string   `json:"error"`
 	// At is when it was applied or died or, while it is pending, when it is next tried.
 	At time.Time `json:"at,omitzero"`
@@ -147,7 +150,7 @@ func (a Admin) traceInRedis(ctx context.Context, t *Trace) error {
 
 	t.RedisKey = lane.Key()
 	survey := window.Surveys(ctx, a.Redis, []string{t.RedisKey}, 1)[0]
-	marker, _ := markerOf(survey, state.Source, lane)
+	marker := markerOf(survey, state.Source, lane)
 	if wire.Later(marker, lane.Floor).Before(t.position) {
 		if t.Stuck = lane.Hold.Cause; t.Stuck == "" && survey.Err != nil {
 			t.Stuck = "Redis does not answer: " + survey.Err.Error()
@@ -158,7 +161,7 @@ func (a Admin) traceInRedis(ctx context.Context, t *Trace) error {
 		return nil
 	}
 
-	near := wire.EntryID{Millis: uint64(max(t.SequencedAt.Add(-time.Second).UnixMilli(), 0))} //nolint:gosec // not negative
+	near := wire.EntryID{Millis: uint64(max(t.SequencedAt.Add(-time.Second).UnixMilli(), 0))}
 	id, found, err := window.Find(ctx, a.Redis, t.RedisKey, t.EventID, near)
 	if err != nil {
 		return fmt.Errorf("search the stream: %w", err)
@@ -168,9 +171,12 @@ func (a Admin) traceInRedis(ctx context.Context, t *Trace) error {
 	}
 	for _, g := range survey.Groups {
 		progress := GroupTrace{Name: g.Name, State: Acknowledged}
-		if found && g.Delivered.Compare(id) < 0 {
+		switch {
+		case !found && state.Settings.Of(t.Stream).Drops():
+			progress.State = Unaccounted
+		case found && g.Delivered.Compare(id) < 0:
 			progress.State = Unread
-		} else if found {
+		case found:
 			if err := a.tracePending(ctx, t.RedisKey, id, &progress); err != nil {
 				return err
 			}
@@ -188,7 +194,7 @@ func (a Admin) tracePending(ctx context.Context, key string, id wire.EntryID, g 
 		return err
 	}
 	tries, err := group.TriesOf(ctx, a.Redis, key, g.Name, id)
-	g.State, g.Consumer, g.Failures, g.Error, g.At = Pending, pending[0].Consumer, tries.Failures, tries.Error, tries.Due.UTC()
+	g.State, g.Consumer, g.Attempts, g.Error, g.At = Pending, pending[0].Consumer, tries.Failures, tries.Error, tries.Due.UTC()
 	return err
 }
 
@@ -197,16 +203,21 @@ func (a Admin) traceInConsumers(ctx context.Context, t *Trace) error {
 	type record struct {
 		Stream, Group string
 		At            time.Time
+		Discarded     bool
 	}
 	for _, db := range a.databases() {
 		records, err := pgtx.All(ctx, db, pgx.RowToStructByPos[record],
-			`SELECT stream, group_name, processed_at FROM tailpost.inbox WHERE event_id = $1 AND $2 IN ('', stream) ORDER BY 2`, t.EventID, t.Stream)
+			`SELECT stream, group_name, processed_at, discarded FROM tailpost.inbox WHERE event_id = $1 AND $2 IN ('', stream) ORDER BY 2`, t.EventID, t.Stream)
 		if err != nil {
 			return err
 		}
 		for _, r := range records {
 			t.Stream = r.Stream
-			t.set(GroupTrace{Name: r.Group, State: Applied, At: r.At.UTC()})
+			g := GroupTrace{Name: r.Group, State: Applied, At: r.At.UTC()}
+			if r.Discarded {
+				g.State = Discarded
+			}
+			t.set(g)
 		}
 	}
 	for _, store := range a.Letters() {
@@ -216,7 +227,7 @@ func (a Admin) traceInConsumers(ctx context.Context, t *Trace) error {
 		}
 		for _, l := range letters {
 			t.Stream = l.Stream
-			t.set(GroupTrace{Name: l.Group, State: Dead, Failures: l.Attempts, Error: l.Error, At: l.DiedAt.UTC()})
+			t.set(GroupTrace{Name: l.Group, State: Dead, Attempts: l.Attempts, Error: l.Error, At: l.DiedAt.UTC()})
 		}
 	}
 	if t.Stage == Unknown && len(t.Groups) > 0 {
@@ -227,5 +238,5 @@ func (a Admin) traceInConsumers(ctx context.Context, t *Trace) error {
 
 // Troubled reports whether the event is missing, stuck or dead.
 func (t Trace) Troubled() bool {
-	return t.Stage == Unknown || t.Stuck != "" || slices.ContainsFunc(t.Groups, func(g GroupTrace) bool { return g.State == Dead })
+	return t.Stage == Unknown || t.Stuck != "" || slices.ContainsFunc(t.Groups, func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded })
 }

@@ -32,13 +32,12 @@ type Request struct {
 // End is beyond every position.
 var End = wire.Position{Batch: wire.EndOfBatch, ID: wire.EndOfBatch}
 
-// A Chunk holds all the requested events after From and up to To.
+// A Chunk holds all the requested events up to To.
 type Chunk struct {
-	From, To wire.Position
+	To wire.Position
 	// Runs has each stream's events, in order.
-	Runs []Run
-	// Events and Bytes are their totals.
-	Events, Bytes int
+	Runs  []Run
+	Bytes int
 }
 
 // A Run is one stream's events in a chunk.
@@ -98,7 +97,7 @@ func read(ctx context.Context, db *pgxpool.Pool, r Request, sequence bool) (chun
 	}
 	transaction(readSQL, params)
 
-	b := builder{Chunk: Chunk{From: r.After, To: r.After}, runOf: map[string]int{}}
+	b := builder{Chunk: Chunk{To: r.After}, runOf: map[string]int{}}
 	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
 	for results.NextResult() {
 		rows := results.ResultReader()
@@ -175,6 +174,5 @@ func (b *builder) add(row [][]byte) {
 	}
 	position := wire.Position{Batch: b.To.Batch, ID: bigint(colID), Token: b.To.Token}
 	b.Runs[run].Events = append(b.Runs[run].Events, Event{position, b.block[start:], written})
-	b.Events++
 	b.Bytes += len(b.block) - start
 }

@@ -42,10 +42,14 @@ func RemoveGroup(ctx context.Context, amending pgx.Tx, stream, group string) err
 	return err
 }
 
-// LowerFloor makes a stream's events after the position needed again.
-func LowerFloor(ctx context.Context, amending pgx.Tx, stream string, to wire.Position) error {
-	_, err := amending.Exec(ctx, `
+// Replay makes a stream's events after the position needed again, and returns its new era.
+func Replay(ctx context.Context, amending pgx.Tx, stream string, from wire.Position) (era wire.Era, err error) {
+	_, err = amending.Exec(ctx, `
 		UPDATE tailpost.lanes SET behind = true, floor_batch = $2, floor_id = $3, floor_token = $4
-		WHERE stream = $1 AND (floor_batch, floor_id) > ($2, $3)`, stream, to.Batch, to.ID, to.Token)
-	return err
+		WHERE stream = $1 AND (floor_batch, floor_id) > ($2, $3)`, stream, from.Batch, from.ID, from.Token)
+	if err == nil {
+		err = amending.QueryRow(ctx, `UPDATE tailpost.lanes SET replays = replays + 1 WHERE stream = $1 RETURNING shards, replays`, stream).
+			Scan(&era.Shards, &era.Replays)
+	}
+	return era, err
 }

@@ -20,6 +20,8 @@ import (
 type Lane struct {
 	Stream        string
 	Shard, Shards int
+	// Replays counts them, so that a marker from before one is not believed after it.
+	Replays int
 	// Floor is where a refill starts: everything up to it has been acknowledged and trimmed.
 	Floor wire.Position
 	// Head is the furthest position ever appended.
@@ -33,9 +35,12 @@ type Lane struct {
 // Key is the lane's Redis key.
 func (l Lane) Key() string { return wire.ShardKey(l.Stream, l.Shard, l.Shards) }
 
+// Era is that of the lane's markers.
+func (l Lane) Era() wire.Era { return wire.Era{Shards: l.Shards, Replays: l.Replays} }
+
 // Equal reports whether saving l over m would change nothing.
 func (l Lane) Equal(m Lane) bool {
-	return l.Stream == m.Stream && l.Shard == m.Shard && l.Shards == m.Shards && l.Floor == m.Floor &&
+	return l.Stream == m.Stream && l.Shard == m.Shard && l.Era() == m.Era() && l.Floor == m.Floor &&
 		l.Head == m.Head && l.Behind == m.Behind && l.Hold == m.Hold && slices.Equal(l.Groups, m.Groups)
 }
 
@@ -84,7 +89,7 @@ func Load(ctx context.Context, db *pgxpool.Pool) (State, error) {
 				return row.Scan(&s.Source, &s.Revision, &s.Checkpoint.Batch, &s.Checkpoint.ID, &s.Checkpoint.Token)
 			})
 		pgtx.Collect(b.Queue(`
-			SELECT stream, shard, shards, floor_batch, floor_id, floor_token, head_batch, head_id, head_token, behind, groups, hold, cause
+			SELECT stream, shard, shards, replays, floor_batch, floor_id, floor_token, head_batch, head_id, head_token, behind, groups, hold, cause
 			FROM tailpost.lanes ORDER BY stream, shard`), scanLane, &s.Lanes)
 		queueSettings(b, s.Settings)
 		b.Queue(`SELECT stream, name FROM tailpost.declared_groups ORDER BY name`).Query(func(rows pgx.Rows) error {
@@ -103,7 +108,7 @@ func Load(ctx context.Context, db *pgxpool.Pool) (State, error) {
 }
 
 func scanLane(row pgx.CollectableRow) (l Lane, err error) {
-	err = row.Scan(&l.Stream, &l.Shard, &l.Shards, &l.Floor.Batch, &l.Floor.ID, &l.Floor.Token,
+	err = row.Scan(&l.Stream, &l.Shard, &l.Shards, &l.Replays, &l.Floor.Batch, &l.Floor.ID, &l.Floor.Token,
 		&l.Head.Batch, &l.Head.ID, &l.Head.Token, &l.Behind, &l.Groups, &l.Hold.Kind, &l.Hold.Cause)
 	return l, err
 }
@@ -126,6 +131,7 @@ type laneRow struct {
 	Stream     string    `json:"stream"`
 	Shard      int       `json:"shard"`
 	Shards     int       `json:"shards"`
+	Replays    int       `json:"replays"`
 	FloorBatch int64     `json:"floor_batch"`
 	FloorID    int64     `json:"floor_id"`
 	FloorToken uuid.UUID `json:"floor_token"`
@@ -144,7 +150,7 @@ func Save(ctx context.Context, db *pgxpool.Pool, revision uuid.UUID, checkpoint 
 	rows := make([]laneRow, len(changed))
 	for i, l := range changed {
 		rows[i] = laneRow{
-			l.Stream, l.Shard, l.Shards, l.Floor.Batch, l.Floor.ID, l.Floor.Token, l.Head.Batch, l.Head.ID, l.Head.Token,
+			l.Stream, l.Shard, l.Shards, l.Replays, l.Floor.Batch, l.Floor.ID, l.Floor.Token, l.Head.Batch, l.Head.ID, l.Head.Token,
 			l.Behind, append([]string{}, l.Groups...), l.Hold.Kind, wire.MakeStorable(l.Hold.Cause, 4<<10),
 		}
 	}

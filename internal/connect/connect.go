@@ -19,15 +19,16 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const escapeHint = "; write @ / ? # % in a password as %40 %2F %3F %23 %25"
+const escapeHint = "; write @ / ? # % & + ; in a password as %40 %2F %3F %23 %25 %26 %2B %3B"
 
 // Postgres opens a pool that works through PgBouncer in transaction mode. It connects on first use.
 func Postgres(ctx context.Context, address string) (*pgxpool.Pool, error) {
 	cfg, err := pgxpool.ParseConfig(strings.TrimSpace(address))
-	if err != nil {
-		if missing, ok := errors.AsType[*os.PathError](err); ok {
-			return nil, missing
-		}
+	if missing, ok := errors.AsType[*os.PathError](err); ok {
+		return nil, missing
+	}
+	// An @ means that an unescaped password has spilled into parts that errors do print.
+	if err != nil || strings.Contains(cfg.ConnConfig.Host+cfg.ConnConfig.Database, "@") {
 		return nil, errors.New("not a Postgres URL: write it like postgres://user:password@host:5432/database?sslmode=require" + escapeHint)
 	}
 	// Named prepared statements do not survive a pooler.
@@ -64,7 +65,7 @@ func Redis(address string, files TLSFiles) (redis.UniversalClient, error) {
 	case "cluster":
 		opts, err := redis.ParseClusterURL(address)
 		if err != nil {
-			return nil, refuse(err)
+			return nil, refuse(address, err)
 		}
 		opts.ContextTimeoutEnabled = true
 		if err := files.apply(opts.TLSConfig); err != nil {
@@ -74,7 +75,7 @@ func Redis(address string, files TLSFiles) (redis.UniversalClient, error) {
 	case "sentinel":
 		opts, err := redis.ParseFailoverURL(address)
 		if err != nil {
-			return nil, refuse(err)
+			return nil, refuse(address, err)
 		}
 		if opts.MasterName == "" {
 			return nil, errors.New("a Sentinel URL needs the master's name: add ?master_name=NAME")
@@ -87,7 +88,7 @@ func Redis(address string, files TLSFiles) (redis.UniversalClient, error) {
 	default:
 		opts, err := redis.ParseURL(address)
 		if err != nil {
-			return nil, refuse(err)
+			return nil, refuse(address, err)
 		}
 		opts.ContextTimeoutEnabled = true
 		if err := files.apply(opts.TLSConfig); err != nil {
@@ -116,7 +117,11 @@ func normalize(address string) (normal, topology string, err error) {
 	if err != nil || strings.Contains(u.Path+u.Fragment, "@") || start == 0 && strings.Contains(u.RawQuery, "@") && !u.Query().Has("password") {
 		return "", "", errRedisURL
 	}
-	query := u.Query()
+	// In a password, a plus would become a space.
+	query, err := url.ParseQuery(strings.ReplaceAll(u.RawQuery, "+", "%2B"))
+	if err != nil {
+		return "", "", errRedisURL
+	}
 	for _, host := range hosts[1:] {
 		query.Add("addr", host)
 	}
@@ -130,8 +135,9 @@ func normalize(address string) (normal, topology string, err error) {
 	return u.String(), topology, nil
 }
 
-func refuse(err error) error {
-	if _, option, ok := strings.Cut(err.Error(), "unexpected option: "); ok {
+// refuse names no option that could be the end of a password.
+func refuse(address string, err error) error {
+	if _, option, ok := strings.Cut(err.Error(), "unexpected option: "); ok && !strings.Contains(address, "password=") {
 		return fmt.Errorf("the Redis URL has an unknown option: remove %q", option)
 	}
 	return errRedisURL

@@ -29,7 +29,7 @@ type Letter struct {
 	Attempts int       `json:"attempts"`
 	DiedAt   time.Time `json:"died_at"`
 	// Retry means that an operator has asked for another attempt, which has yet to begin.
-	Retry bool `json:"retry"`
+	Retry bool `json:"retry_requested"`
 	// Fields is the whole entry. Lists leave it out.
 	Fields wire.Fields `json:"-"`
 }
@@ -74,8 +74,8 @@ type Store interface {
 	Update(ctx context.Context, l Letter) error
 }
 
-// CopyLimit caps each <stream>:dlq.
-const CopyLimit = 10_000
+// Each <stream>:dlq is capped by count, and lower for large entries, so that it cannot fill Redis.
+const copyEntries, copyBytes = 10_000, 8 << 20
 
 // The trim comes first, which lets the rest through in a full Redis.
 var copyScript = redisrun.NewScript(`
@@ -84,7 +84,8 @@ var copyScript = redisrun.NewScript(`
 
 // Copy shows the letter in <stream>:dlq, for tools that watch Redis.
 func Copy(ctx context.Context, r *redisrun.Runner, l Letter) error {
-	return r.One(ctx, copyScript.Call([]string{wire.DeadStream(l.Stream)}, CopyLimit).With(l.Fields...).With(
+	maxLen := min(copyBytes/(l.Fields.Size()+len(l.Error)+1)+1, copyEntries)
+	return r.One(ctx, copyScript.Call([]string{wire.DeadStream(l.Stream)}, maxLen).With(l.Fields...).With(
 		"dlq_group", l.Group, "dlq_error", l.Error, "dlq_attempts", strconv.Itoa(l.Attempts), "dlq_entry_id", l.EntryID,
 	).Once()).Err()
 }

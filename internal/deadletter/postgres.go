@@ -69,7 +69,13 @@ func (p Postgres) Retry(ctx context.Context, f Filter) (int64, error) {
 
 // Discard implements Store.
 func (p Postgres) Discard(ctx context.Context, f Filter) (int64, error) {
-	return pgtx.Exec(ctx, p.DB, `DELETE FROM tailpost.dead_letters`+matching, f.args()...)
+	return pgtx.Exec(ctx, p.DB, `
+		WITH gone AS (
+		    DELETE FROM tailpost.dead_letters`+matching+` RETURNING event_id, group_name, stream
+		), noted AS (
+		    UPDATE tailpost.inbox SET discarded = true WHERE (event_id, group_name, stream) IN (TABLE gone)
+		)
+		SELECT FROM gone`, f.args()...)
 }
 
 // NextRetry implements Store.

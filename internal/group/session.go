@@ -76,6 +76,8 @@ type Session struct {
 	steps atomic.Int64
 	// cursor is the last entry received or, when competing, where XAUTOCLAIM goes on.
 	cursor string
+	// claimDue waits for a step that reads, since a busy consumer's chores seldom do.
+	claimDue bool
 }
 
 // Acquire begins a session, creating the group if need be. It returns false if the shard is taken.
@@ -124,7 +126,8 @@ type Entry struct {
 
 // Step runs a step. One that failed can be run again.
 func (s *Session) Step(ctx context.Context, step Step) (Page, error) {
-	call := s.call(stepScript, LeaseTime.Milliseconds(), s.ClaimAfter.Milliseconds(), step.Chores, s.cursor, step.Read, pageBytes, len(step.Ack))
+	s.claimDue = s.claimDue || step.Chores
+	call := s.call(stepScript, LeaseTime.Milliseconds(), s.ClaimAfter.Milliseconds(), step.Chores, s.claimDue, s.cursor, step.Read, pageBytes, len(step.Ack))
 	reply, err := s.Redis.One(ctx, call.With(texts(step.Ack)...).With(texts(step.KeepAlive)...)).Slice()
 	if err != nil {
 		return Page{}, err
@@ -133,7 +136,7 @@ func (s *Session) Step(ctx context.Context, step Step) (Page, error) {
 		return Page{}, ErrLost
 	}
 	s.steps.Store(as[int64](reply[0]))
-	s.cursor = as[string](reply[2])
+	s.cursor, s.claimDue = as[string](reply[2]), s.claimDue && step.Read == 0
 	page := Page{Exhausted: as[string](reply[3])}
 	for _, item := range as[[]any](reply[1]) {
 		parts := as[[]any](item)

@@ -1,9 +1,9 @@
 -- Renews the lease, acknowledges, and reads.
 -- Returns {steps, entries, cursor, last delivered id if nothing is left}, or {} if the session is over.
 -- An entry is {id, fields}, with its tries as a third if it was delivered before.
-local lease_ms, claim_ms, chores = ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1'
-local cursor, count, budget, acks = ARGV[8], tonumber(ARGV[9]), tonumber(ARGV[10]), tonumber(ARGV[11])
-local FIRST_ID, ordered = 12, claim_ms == 0
+local lease_ms, claim_ms, chores, claim_due = ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1', ARGV[8] == '1'
+local cursor, count, budget, acks = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
+local FIRST_ID, ordered = 13, claim_ms == 0
 
 local steps = check()
 if not steps then return {} end
@@ -48,7 +48,7 @@ if ordered and count > 0 then
     inherit(pending[1])
     if #entries[#entries][2] > 0 then redis.call('XCLAIM', key, group, consumer, 0, pending[1], 'JUSTID') end
   end
-elseif count > 0 and (chores or cursor ~= '0-0') then
+elseif count > 0 and (claim_due or cursor ~= '0-0') then
   -- Small pages, because whatever is claimed must be returned, however large.
   for _ = 1, 100 do
     local page = redis.call('XAUTOCLAIM', key, group, consumer, claim_ms, cursor, 'COUNT', math.min(count - #entries, 8), 'JUSTID')

@@ -41,6 +41,8 @@ type Interruption struct {
 	Err error
 	// Wait is how long to leave these events be. Zero means an outage: no other would fare better.
 	Wait time.Duration
+	// Excuses, unless zero, is how often it may recur for one event before it is that event's fault.
+	Excuses int
 }
 
 func (i Interruption) Error() string { return i.Err.Error() }

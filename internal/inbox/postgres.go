@@ -61,7 +61,7 @@ func run[Tx any](ctx context.Context, p Postgres, t transaction[Tx], handle Hand
 	if len(t.fresh) > 0 {
 		err = handle(limited, t.tx, t.fresh)
 	}
-	timedOut := err != nil && (limited.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled))
+	timedOut := limited.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
 
 	// Work that is finished is committed even during a shutdown.
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), serverTimeout)
@@ -72,12 +72,17 @@ func run[Tx any](ctx context.Context, p Postgres, t transaction[Tx], handle Hand
 		}
 		err = explainCommit(err)
 	}
-	// pgx closes a connection whose query times out, so a handler that was too slow looks like an
-	// outage until Postgres is asked.
-	if !t.rollBack(ending) && (!timedOut || p.DB.Ping(ending) != nil) {
+	// A handler that is too slow loses its connection too, so that alone is no sign of an outage.
+	switch {
+	case t.rollBack(ending):
+		return excuse(err)
+	case p.DB.Ping(ending) != nil:
 		return Interruption{Err: err}
+	case timedOut:
+		return err
+	default:
+		return Interruption{Err: err, Wait: 100 * time.Millisecond, Excuses: 3}
 	}
-	return excuse(err)
 }
 
 func explainCommit(err error) error {
@@ -92,10 +97,10 @@ func explainCommit(err error) error {
 
 // excuse marks the errors that say more about Postgres than about the event.
 func excuse(err error) error {
-	switch code := sqlState(err); {
-	case code == "40001", code == "40P01": // serialization failure, deadlock
-		return Interruption{Err: err, Wait: 20 * time.Millisecond}
-	case code == "25006", code == "53100", code == "53300", code == "57P01", code == "57P02", code == "57P03":
+	switch sqlState(err) {
+	case "40001", "40P01": // serialization failure, deadlock
+		return Interruption{Err: err, Wait: 20 * time.Millisecond, Excuses: 50}
+	case "25006", "53100", "53300", "57P01", "57P02", "57P03":
 		return Interruption{Err: err} // read-only, out of disk or connections, stopping, starting
 	}
 	return err
@@ -108,7 +113,7 @@ func notBegun(err error) error {
 		return Interruption{Err: err, Wait: time.Second}
 	}
 	if i, ok := errors.AsType[Interruption](excuse(err)); ok {
-		return i
+		return Interruption{Err: err, Wait: i.Wait}
 	}
 	return Interruption{Err: err}
 }

@@ -64,11 +64,12 @@ func (r Redis) Known(ctx context.Context, ids []string) (known []string, err err
 	for i, id := range ids {
 		calls[i] = redisrun.Command("exists", r.key(id))
 	}
-	for i, reply := range r.Redis.Run(ctx, calls) {
-		if exists, err := reply.Bool(); err != nil {
+	replies := r.Redis.Run(ctx, calls)
+	for i, id := range ids {
+		if exists, err := replies[i].Bool(); err != nil {
 			return nil, err
 		} else if exists {
-			known = append(known, ids[i])
+			known = append(known, id)
 		}
 	}
 	return known, nil

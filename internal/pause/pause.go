@@ -53,6 +53,9 @@ func (o *Outage) Failed(err error) time.Duration {
 // Ongoing reports whether the last try failed.
 func (o *Outage) Ongoing() bool { return o.failures > 0 }
 
+// Lasted is the time since the first of the failures in a row.
+func (o *Outage) Lasted() time.Duration { return time.Since(o.began) }
+
 // Over notes a success.
 func (o *Outage) Over() {
 	if o.failures > 0 && !o.logged.Before(o.began) {

@@ -19,13 +19,6 @@ var (
 		return 1`)
 	removeIfEmptyScript = redisrun.NewScript(`
 		return redis.call('XLEN', KEYS[1]) == 0 and redis.call('DEL', KEYS[1]) or 0`)
-	createGroupScript = redisrun.NewScript(redisrun.Helpers + `
-		allow_when_full(KEYS[1])
-		create_group(KEYS[1], ARGV[1], '0')
-		return 1`)
-	destroyGroupScript = redisrun.NewScript(`
-		if redis.call('TYPE', KEYS[1]).ok ~= 'stream' then return 0 end
-		return redis.call('XGROUP', 'DESTROY', KEYS[1], ARGV[1])`)
 )
 
 // A Layout is the shard count that Redis announces for a stream.
@@ -69,14 +62,4 @@ func Announce(ctx context.Context, r *redisrun.Runner, stream string, seen Layou
 // RemoveIfEmpty deletes those of the keys that have no entries.
 func RemoveIfEmpty(ctx context.Context, r *redisrun.Runner, keys []string) error {
 	return onEach(ctx, r, removeIfEmptyScript, keys)
-}
-
-// CreateGroup creates a group at the oldest entry of each key that lacks it.
-func CreateGroup(ctx context.Context, r *redisrun.Runner, keys []string, group string) error {
-	return onEach(ctx, r, createGroupScript, keys, group)
-}
-
-// DestroyGroup removes a group from each key that has it.
-func DestroyGroup(ctx context.Context, r *redisrun.Runner, keys []string, group string) error {
-	return onEach(ctx, r, destroyGroupScript, keys, group)
 }

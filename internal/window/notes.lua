@@ -33,6 +33,7 @@ end
 
 -- The id of the oldest entry that a group, as XINFO describes it, may still need.
 local function oldest_needed(key, group)
-  if group.pending > 0 then return redis.call('XPENDING', key, group.name)[2] end
-  return successor(group['last-delivered-id'])
+  local unread = successor(group['last-delivered-id'])
+  local pending = group.pending > 0 and redis.call('XPENDING', key, group.name)[2]
+  return pending and before(pending, unread) and pending or unread
 end

@@ -3,6 +3,7 @@ local key, own, seen, marker = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local notes = read_notes(key, own)
 if notes.marker ~= seen then return 0 end
 if notes.exist then redis.call('XGROUP', 'DESTROY', key, own) end
+if marker == '' then return 1 end
 -- Parked at the highest id, the group never has an entry to read or to hold back.
 redis.call('XGROUP', 'CREATE', key, own, '18446744073709551615-18446744073709551615', 'MKSTREAM')
 redis.call('XGROUP', 'CREATECONSUMER', key, own, marker)

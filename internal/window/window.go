@@ -148,7 +148,8 @@ func (w Window) Tend(ctx context.Context, tends []Tend) []Tended {
 	return outcomes
 }
 
-// A Reset starts a key afresh from To, provided that its marker is still Seen.
+// A Reset starts a key afresh from To, provided that its marker is still Seen. Without To, it
+// removes the source's notes.
 type Reset struct {
 	Key      string
 	Seen, To wire.Marker
@@ -173,9 +174,19 @@ func (w Window) Rewind(ctx context.Context, keys []string, to wire.Marker, newGr
 	return onEach(ctx, w.redis, rewindScript, keys, w.group, string(to), newGroup)
 }
 
-// Withdraw removes the source's notes from the keys, which fences any relay that still writes there.
-func (w Window) Withdraw(ctx context.Context, keys []string) error {
-	return DestroyGroup(ctx, w.redis, keys, w.group)
+// Removals returns the resets that would remove the source's notes from the keys as they are now.
+func (w Window) Removals(ctx context.Context, keys []string) (removals []Reset, err error) {
+	for i, survey := range Surveys(ctx, w.redis, keys, 1) {
+		if survey.Err != nil {
+			return nil, survey.Err
+		}
+		for _, source := range survey.Sources {
+			if wire.Reserved+source.ID == w.group {
+				removals = append(removals, Reset{Key: keys[i], Seen: source.Marker})
+			}
+		}
+	}
+	return removals, nil
 }
 
 func onEach(ctx context.Context, redis *redisrun.Runner, script *redisrun.Script, keys []string, args ...string) error {

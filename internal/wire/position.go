@@ -47,18 +47,21 @@ func Earlier(p, q Position) Position {
 	return p
 }
 
-// A Marker says how far a source has appended to a Redis key: "at:SHARDS:BATCH:ID:TOKEN". It
-// names the shard count because one position means other events under another count.
+// An Era is a stretch of a key's life within which markers are comparable. Under another shard
+// count a position means other events, and a replay makes events before it needed again.
+type Era struct{ Shards, Replays int }
+
+// A Marker says how far a source has appended to a Redis key: "at:SHARDS.REPLAYS:BATCH:ID:TOKEN".
 type Marker string
 
-// Marker encodes p for a stream of so many shards.
-func (p Position) Marker(shards int) Marker {
-	return Marker("at:" + strconv.Itoa(shards) + ":" + strconv.FormatInt(p.Batch, 10) + ":" +
-		strconv.FormatInt(p.ID, 10) + ":" + p.Token.String())
+// Marker encodes p.
+func (p Position) Marker(era Era) Marker {
+	return Marker("at:" + strconv.Itoa(era.Shards) + "." + strconv.Itoa(era.Replays) + ":" +
+		strconv.FormatInt(p.Batch, 10) + ":" + strconv.FormatInt(p.ID, 10) + ":" + p.Token.String())
 }
 
-// Position decodes m, provided that it is well formed and was written for so many shards.
-func (m Marker) Position(shards int) (Position, bool) {
+// Position decodes m, provided that it is well formed and of the given era.
+func (m Marker) Position(era Era) (Position, bool) {
 	parts := strings.Split(string(m), ":")
 	if len(parts) != 5 {
 		return Position{}, false
@@ -68,7 +71,7 @@ func (m Marker) Position(shards int) (Position, bool) {
 	p.Batch, _ = strconv.ParseInt(parts[2], 10, 64)
 	p.ID, _ = strconv.ParseInt(parts[3], 10, 64)
 	p.Token, _ = uuid.Parse(parts[4])
-	if p.Marker(shards) != m {
+	if p.Marker(era) != m {
 		return Position{}, false
 	}
 	return p, true

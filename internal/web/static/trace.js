@@ -29,6 +29,6 @@ export async function trace(id) {
     el("strong", "", `Event ${t.event_id}`),
     el("table", "",
       ...facts.filter(([, value]) => value).map(([name, value]) => row(name, value)),
-      ...t.groups.map((g) => row("Group", `${g.name}: `, el("strong", g.state, g.state), g.error ? ` after ${g.failures} failure(s): ${g.error}` : null))),
+      ...t.groups.map((g) => row("Group", `${g.name}: `, el("strong", g.state, g.state), g.error ? ` after ${g.attempts} failure(s): ${g.error}` : null))),
   ];
 }

@@ -35,23 +35,23 @@ func (d *Demo) Play(ctx context.Context) (Tally, error) {
 		return Tally{}, err
 	}
 	acts := []struct {
-		line    string
-		do      func() error
-		seconds time.Duration
+		line  string
+		do    func() error
+		lasts time.Duration
 	}{
-		{"Placing orders. One in ten is rolled back after its event has been written.", func() error { return nil }, 2},
+		{"Placing orders. One in ten is rolled back after its event has been written.", func() error { return nil }, 2 * time.Second},
 		{"Killing the relay with SIGKILL. Another takes over when its lease has run out.", func() error {
 			d.relay.End(syscall.SIGKILL)
 			return d.startRelay()
-		}, 4},
-		{"Flushing Redis: the stream and its consumer group are gone.", func() error { return d.client.FlushAll(ctx).Err() }, 2},
+		}, 4 * time.Second},
+		{"Flushing Redis: the stream and its consumer group are gone.", func() error { return d.client.FlushAll(ctx).Err() }, 2 * time.Second},
 	}
 	for _, act := range acts {
 		d.say("%s", act.line)
 		if err := act.do(); err != nil {
 			return Tally{}, err
 		}
-		for until := time.Now().Add(act.seconds * time.Second); time.Now().Before(until); pause.For(ctx, 2*time.Millisecond) {
+		for until := time.Now().Add(act.lasts); time.Now().Before(until); pause.For(ctx, 2*time.Millisecond) {
 			if err := d.placeOrder(ctx); err != nil {
 				return Tally{}, err
 			}

@@ -34,13 +34,13 @@ func Trace(w io.Writer, t admin.Trace) {
 	if len(t.Groups) == 0 {
 		return
 	}
-	rows := [][]string{{"GROUP", "STATE", "AT", "CONSUMER", "FAILURES", "LAST ERROR"}}
+	rows := [][]string{{"GROUP", "STATE", "AT", "CONSUMER", "ATTEMPTS", "LAST ERROR"}}
 	for _, g := range t.Groups {
 		at := moment(g.At)
 		if g.State == admin.Pending && at != "" {
 			at = "next try " + at
 		}
-		rows = append(rows, []string{g.Name, string(g.State), at, g.Consumer, count(g.Failures), shorten(g.Error, 200)})
+		rows = append(rows, []string{g.Name, string(g.State), at, g.Consumer, count(g.Attempts), shorten(g.Error, 200)})
 	}
 	fmt.Fprintln(w)
 	table(w, rows)

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/connect"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/schema"
+)
+
+func (c *call) database(ctx context.Context) (*pgxpool.Pool, error) {
+	if c.String("database-url") == "" {
+		return nil, errors.New("no database given: set TAILPOST_DATABASE_URL or --database-url, like postgres://user:password@localhost/shop")
+	}
+	return c.open(ctx, "--database-url", c.String("database-url"))
+}
+
+func (c *call) open(ctx context.Context, flag, url string) (*pgxpool.Pool, error) {
+	db, err := connect.Postgres(ctx, url)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	c.closers = append(c.closers, func() {
+		// Saying goodbye to a server that has gone silent would hold up the exit.
+		closed := make(chan struct{})
+		go func() { db.Close(); close(closed) }()
+		select {
+		case <-closed:
+		case <-time.After(time.Second):
+		}
+	})
+	return db, nil
+}
+
+func (c *call) admin(ctx context.Context) (a admin.Admin, err error) {
+	if a.DB, err = c.database(ctx); err != nil {
+		return a, err
+	}
+	for _, value := range c.StringSlice("consumer-database-url") {
+		urls := strings.Fields(value)
+		if len(urls) > 1 && !strings.Contains(value, "://") {
+			urls = []string{value} // host=… dbname=…
+		}
+		for _, url := range urls {
+			if url == c.String("database-url") {
+				continue
+			}
+			db, err := c.open(ctx, "--consumer-database-url", url)
+			if err != nil {
+				return a, err
+			}
+			a.Consumers = append(a.Consumers, db)
+		}
+	}
+	if c.String("redis-url") == "" {
+		return a, errors.New("no Redis given: set TAILPOST_REDIS_URL or --redis-url, like redis://localhost:6379")
+	}
+	client, err := connect.Redis(c.String("redis-url"),
+		connect.TLSFiles{CA: c.String("redis-ca-file"), Cert: c.String("redis-cert-file"), Key: c.String("redis-key-file")})
+	if err != nil {
+		return a, fmt.Errorf("--redis-url: %w", err)
+	}
+	c.closers = append(c.closers, func() { _ = client.Close() })
+	a.Redis = redisrun.New(client)
+	return a, nil
+}
+
+func reachable(ctx context.Context, db *pgxpool.Pool) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return schema.Check(ctx, db)
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
+)
+
+// show prints a result as JSON, or for people.
+func show[T any](c *call, result T, forPeople func(T)) error {
+	if c.Bool("json") {
+		return json.NewEncoder(os.Stdout).Encode(result)
+	}
+	forPeople(result)
+	return nil
+}
+
+// say prints a line of a result.
+func (*call) say(format string, args ...any) { fmt.Println(render.Text(fmt.Sprintf(format, args...))) }
+
+// tell prints a line that is not part of the result, so that scripts do not get it.
+func (*call) tell(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, render.Text(fmt.Sprintf(format, args...)))
+}
+
+// confirm says what is about to happen, and asks.
+func (c *call) confirm(ctx context.Context, format string, args ...any) error {
+	c.tell(format, args...)
+	if c.Bool("yes") {
+		return nil
+	}
+	if !isTerminal(os.Stdin) {
+		return errors.New("nothing was done: add --yes to go ahead without a terminal")
+	}
+	fmt.Fprint(os.Stderr, "Go ahead? [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return errors.New("nothing was done")
+}
+
+// slowly says, every two seconds, that work is still going on.
+func slowly[T any](c *call, doing string, work func() (T, error)) (T, error) {
+	done, began := make(chan struct{}), time.Now()
+	defer close(done)
+	go func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(2 * time.Second):
+				c.tell("%s… %s", doing, time.Since(began).Round(time.Second))
+			}
+		}
+	}()
+	return work()
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

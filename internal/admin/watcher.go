@@ -1,0 +1,85 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// The caps on label values. Whatever is beyond them is added up under Other.
+const (
+	MaxStreams = 100
+	maxGroups  = 20
+	Other      = "tailpost:other"
+)
+
+// A Watcher shares one recent Status among any number of viewers and scrapers.
+type Watcher struct {
+	Admin Admin
+
+	mu      sync.Mutex
+	status  Status
+	err     error
+	expires time.Time
+}
+
+// Status is capped: see Status.Capped. It is asked for at most a fifth of the time.
+func (w *Watcher) Status(ctx context.Context) (Status, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if began := time.Now(); began.After(w.expires) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 8*time.Second)
+		defer cancel()
+		w.status, w.err = w.Admin.Status(ctx)
+		w.status = w.status.Capped()
+		w.expires = time.Now().Add(min(max(4*time.Since(began), 500*time.Millisecond), 10*time.Second))
+	}
+	return w.status, w.err
+}
+
+// Capped keeps the streams and groups that most need attention, and adds up the rest.
+func (s Status) Capped() Status {
+	s.Problems = s.Problems[:min(len(s.Problems), MaxStreams)]
+	if len(s.Streams) > MaxStreams {
+		ranked := slices.SortedStableFunc(slices.Values(s.Streams), func(a, b *Stream) int { return cmp.Compare(b.urgency(), a.urgency()) })
+		other := &Stream{Name: Other, State: Flowing}
+		for _, stream := range ranked[MaxStreams:] {
+			other.Backlog, other.Length, other.Rate = other.Backlog+stream.Backlog, other.Length+stream.Length, other.Rate+stream.Rate
+			other.BacklogSeconds = max(other.BacklogSeconds, stream.BacklogSeconds)
+			for _, g := range stream.Groups {
+				other.addGroup(Other).add(g)
+			}
+		}
+		s.Streams = slices.Concat(ranked[:MaxStreams], []*Stream{other})
+	}
+	for _, stream := range s.Streams {
+		if len(stream.Groups) > maxGroups {
+			slices.SortStableFunc(stream.Groups, func(a, b *Group) int { return cmp.Compare(b.urgency(), a.urgency()) })
+			rest := slices.Clone(stream.Groups[maxGroups:])
+			stream.Groups = stream.Groups[:maxGroups]
+			for _, g := range rest {
+				stream.addGroup(Other).add(g)
+			}
+		}
+	}
+	return s
+}
+
+func (s *Stream) urgency() (score int64) {
+	if s.State == Held {
+		score = 1 << 50
+	}
+	for _, g := range s.Groups {
+		score += g.urgency()
+	}
+	return score + s.Backlog
+}
+
+func (g *Group) urgency() int64 { return g.Lag + g.Pending + g.DeadLetters }
+
+func (g *Group) add(h *Group) {
+	g.Lag, g.Pending, g.DeadLetters, g.Consumers = g.Lag+h.Lag, g.Pending+h.Pending, g.DeadLetters+h.DeadLetters, g.Consumers+h.Consumers
+	g.LagExact, g.LagSeconds = false, max(g.LagSeconds, h.LagSeconds)
+}
