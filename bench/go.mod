@@ -1,7 +1,7 @@
 // The benchmarks are a module of their own, so that users of Tailpost inherit none of its peers.
 module github.com/tailpost/tailpost/bench
 
-go 1.26.8
+go 1.26.0
 
 replace github.com/tailpost/tailpost => ../
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"time"
 
@@ -99,7 +101,7 @@ func (containers) redis(ctx context.Context) (server, error) {
 }
 
 func startContainer(ctx context.Context, image, port, urlFormat string, opts ...testcontainers.ContainerCustomizer) (server, error) {
-	c, err := testcontainers.Run(ctx, image, append(opts, testcontainers.WithExposedPorts(port))...)
+	c, err := testcontainers.Run(ctx, image, append(opts, testcontainers.WithExposedPorts(port), testcontainers.WithLogger(log.New(io.Discard, "", 0)))...)
 	remove := func() { _ = testcontainers.TerminateContainer(c, testcontainers.StopTimeout(0)) }
 	if err != nil {
 		remove()

@@ -278,3 +278,14 @@ func TestTraceDoesNotTakeADroppedEventForAcknowledged(t *testing.T) {
 	e.untilRows(`tailpost.lanes`, 1)
 	e.Equal(admin.Unaccounted, ask[admin.Trace](e, "trace", "e1").Groups[0].State)
 }
+
+func TestLikelyMistakesArePointedOut(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.wantStream("orders")
+	e.untilRows(`tailpost.lanes WHERE NOT behind`, 1)
+	e.Contains(e.try("status", "--redis-url", e.redisURL+"/3").out, "none of the relay's streams")
+	e.Contains(e.try("trace", e.entries("orders")[0].ID).errors, "event_id field")
+	e.Contains(e.try("stream", "set", "ordres", "--keep", "2h").errors, `seen a stream "ordres"`)
+	e.Empty(e.try("stream", "set", "orders", "--keep", "2h").errors)
+}

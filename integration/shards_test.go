@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/localstack"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -195,4 +196,19 @@ func TestTwoDatabasesMustAgreeOnTheShardCount(t *testing.T) {
 	other.emit("orders", 20)
 	e.wantApplied("orders")
 	e.NotEqual("0-0", e.redis.XInfoStream(e.ctx, "orders:3").Val().LastGeneratedID, "a new shard has had entries")
+}
+
+func TestReplayAcrossAChangeOfShardsLeavesNoBacklog(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
+	e.startRelay()
+	e.consume(consumerkit.Config{}, apply)
+	e.emit("orders", 10)
+	e.wantApplied("orders")
+	e.tailpost("stream", "set", "orders", "--shards", "4")
+	e.tailpost("replay", "orders", "--yes")
+
+	e.untilRows(`tailpost.lanes WHERE NOT behind AND replays = 1 AND (floor_batch, floor_id) = (head_batch, head_id)`, 4)
+	e.Zero(ask[admin.Status](e, "status").Stream("orders").Backlog)
+	e.wantApplied("orders")
 }

@@ -123,6 +123,9 @@ func (t *term) doubt(l *lane) {
 // rejoin puts the lane back on the main path if it is level with it.
 func (t *term) rejoin(l *lane) {
 	if l.Behind && l.verified && !l.stream.draining && !l.cursor.Before(t.cursor) {
+		if !l.cursor.Before(l.Head) {
+			l.Head = l.at // a replay across a change of shards may end before the position at which they began
+		}
 		l.Behind, l.wanted = false, 0
 		delete(t.lagging, l)
 		t.release(l)

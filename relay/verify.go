@@ -172,7 +172,7 @@ func (t *term) tokens(ctx context.Context, sightings []sighting) (map[int64]uuid
 func (t *term) restart(l *lane, from wire.Position) {
 	if from.Before(l.at) {
 		t.metrics.refills.Inc()
-		t.notices.say("refill", "refilling: Redis lacks events that it was sent", "stream", l.key)
+		t.notices.say("refill", "refilling: Redis has lost events, or a replay asks for them", "stream", l.key)
 		t.lost(l)
 	}
 	l.stranger = ""

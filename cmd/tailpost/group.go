@@ -22,6 +22,7 @@ func groupCommand() *cli.Command {
 				Name: "create", Usage: "keep a stream's entries for a group that is not deployed yet", ArgsUsage: "STREAM GROUP",
 				Action: operate(2, 2, func(ctx context.Context, c *call, a admin.Admin) error {
 					g := groupRef{c.Args().Get(0), c.Args().Get(1)}
+					c.tellIfNew(ctx, a.DB, g.Stream)
 					if err := a.CreateGroup(ctx, g.Stream, g.Group); err != nil {
 						return err
 					}

@@ -12,6 +12,7 @@ import (
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 func statusCommand() *cli.Command {
@@ -71,6 +72,9 @@ func traceCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			if t.Stage == admin.Unknown && wire.ParseEntryID(t.EventID).String() == t.EventID {
+				c.tell("That looks like the id of a Redis entry. Give the entry's event_id field.")
+			}
 			return troubleIf(t.Troubled())
 		}),
 	}
@@ -106,6 +110,7 @@ func tailCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			c.tellIfNew(ctx, a.DB, c.Args().First())
 			return a.Tail(ctx, c.Args().First(), last, !c.Bool("no-follow"), func(e admin.Entry) error {
 				return show(c, render.NewEntry(e.Key, e.ID.String(), e.Fields), func(e render.Entry) { fmt.Println(e.Line()) })
 			})

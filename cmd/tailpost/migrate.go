@@ -71,6 +71,7 @@ func printMigrations(_ context.Context, c *call) error {
 		if err := os.CopyFS(dir, migrations.FS()); err != nil {
 			return fmt.Errorf("%w: give a directory that does not have these files yet", err)
 		}
+		c.tell("Wrote %d files to %s.", schema.Latest, dir)
 		return nil
 	}
 	return fs.WalkDir(migrations.FS(), ".", func(name string, entry fs.DirEntry, err error) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -73,6 +74,15 @@ func findStream(ctx context.Context, c *call, a admin.Admin) (*admin.Stream, err
 	return nil, fmt.Errorf("there is no stream %q: see `tailpost stream list`", c.Args().First())
 }
 
+// tellIfNew points out a likely typo. It is no error, because a stream needs no declaration.
+func (c *call) tellIfNew(ctx context.Context, db *pgxpool.Pool, name string) {
+	state, err := catalog.Load(ctx, db)
+	_, set := state.Settings[name]
+	if err == nil && !set && !slices.ContainsFunc(state.Lanes, func(l catalog.Lane) bool { return l.Stream == name }) {
+		c.tell("No relay has seen a stream %q yet.", name)
+	}
+}
+
 func setStream(ctx context.Context, c *call) error {
 	var change catalog.Change
 	var errs [5]error
@@ -94,6 +104,7 @@ func setStream(ctx context.Context, c *call) error {
 		err = reachable(ctx, db)
 	}
 	if err == nil {
+		c.tellIfNew(ctx, db, name)
 		err = catalog.Set(ctx, db, name, change)
 	}
 	if err == nil && (change.Shards != nil || change.Mode != nil) && !c.Bool("no-wait") {

@@ -18,6 +18,7 @@ import (
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/shell"
+	"github.com/tailpost/tailpost/internal/window"
 )
 
 // Level says how much a finding matters.
@@ -47,6 +48,10 @@ func problems(s Status) []Finding {
 	if s.surveyErr != nil {
 		found = append(found, Finding{"redis", Problem, "Redis does not answer: " + s.surveyErr.Error(), "Check the server and --redis-url. Nothing is lost meanwhile"})
 	}
+	if s.surveyErr == nil && s.Relay != "" && markersMissing(s) {
+		found = append(found, Finding{"redis", Problem, "this Redis has none of the relay's streams",
+			"Check --redis-url, and its database number. If Redis has just lost them, the relay refills them within seconds"})
+	}
 	if s.letterErr != nil {
 		found = append(found, Finding{"dead_letters", Problem, "cannot count dead letters: " + s.letterErr.Error(), "Check --consumer-database-url and its grants"})
 	}
@@ -65,6 +70,19 @@ func problems(s Status) []Finding {
 		}
 	}
 	return found
+}
+
+// markersMissing reports whether some stream should have this source's marker, and none does.
+func markersMissing(s Status) (missing bool) {
+	for _, stream := range s.Streams {
+		for _, survey := range stream.surveys {
+			if slices.ContainsFunc(survey.Sources, func(source window.Source) bool { return source.ID == s.Source }) {
+				return false
+			}
+		}
+		missing = missing || stream.Shards > 0 && stream.State == Flowing
+	}
+	return missing
 }
 
 func cutLast(s, separator string) (before, after string, found bool) {

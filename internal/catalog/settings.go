@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -87,7 +88,7 @@ func Set(ctx context.Context, db *pgxpool.Pool, stream string, c Change) error {
 	_, err := pgtx.Exec(ctx, db, `SELECT tailpost.set_stream($1, $2, $3::float8 * interval '1 s', $4, $5, $6)`,
 		stream, c.MaxLen, keep, c.OnFull, c.Shards, c.Mode)
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Hint != "" {
-		return fmt.Errorf("%s. %s", e.Message, e.Hint)
+		return fmt.Errorf("%s. %s", strings.TrimPrefix(e.Message, "tailpost: "), e.Hint)
 	}
 	return err
 }

@@ -28,6 +28,8 @@ const (
 		WITH letter AS (
 		    DELETE FROM tailpost.dead_letters WHERE group_name = $1 AND stream = $2 AND event_id = $5
 		    RETURNING event_id, tailpost.begin_handler($4)
+		), redated AS (
+		    UPDATE tailpost.inbox SET processed_at = now() WHERE group_name = $1 AND stream = $2 AND event_id = (SELECT event_id FROM letter)
 		)
 		SELECT unnest(CASE WHEN event_id = ANY ($3::text[]) THEN $3 ELSE tailpost.claim($1, $2, $3, $4) END) FROM letter`
 	// See tailpost.refuse_commit.
