@@ -190,10 +190,12 @@ func TestWriteSQLJoinsAGORMTransaction(t *testing.T) {
 	e.wantEntries("orders", "kept", "last")
 }
 
-func TestStreamNameThatIsNotStoredAsUTF8IsRefused(t *testing.T) {
+func TestLocalStreamNameThatIsNotStoredAsUTF8IsRefused(t *testing.T) {
 	e := bareEnv(t)
-	for _, encoding := range []string{"LATIN1", "SQL_ASCII"} {
-		e := e.withDatabase(e.createDatabase("TEMPLATE template0 LOCALE 'C' ENCODING " + encoding)).migrated()
+	server := e.startPostgres()
+	for _, encoding := range []string{"latin1", "sql_ascii"} {
+		e.withDatabase(server.URL("postgres")).exec("CREATE DATABASE " + encoding + " TEMPLATE template0 ENCODING " + encoding)
+		e := e.withDatabase(server.URL(encoding)).migrated()
 		e.emit("orders", 1)
 		_, err := e.db.Exec(e.ctx, `SELECT tailpost.emit(E'caf\351', '')`)
 		e.ErrorContains(err, "UTF")
