@@ -149,9 +149,11 @@ func (w *torture) watchLevels() (compare func()) {
 		"Redis keys":          func() int { return int(w.redis.DBSize(w.ctx).Val()) },
 	}
 	for _, table := range []string{"outbox", "log", "leftovers", "lanes", "relay"} {
-		gauges[table+" table, KiB"] = func() (size int) {
-			_ = w.db.QueryRow(w.ctx, `SELECT pg_total_relation_size($1::text::regclass) >> 10`, "tailpost."+table).Scan(&size) // it may be down
-			return size
+		for unit, sql := range map[string]string{"KiB": `SELECT pg_total_relation_size('tailpost.%s') >> 10`, "rows": `SELECT count(*) FROM tailpost.%s`} {
+			gauges[table+" table, "+unit] = func() (size int) {
+				_ = w.db.QueryRow(w.ctx, fmt.Sprintf(sql, table)).Scan(&size) // it may be down
+				return size
+			}
 		}
 	}
 	samples := map[string][]int{}
