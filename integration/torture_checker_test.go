@@ -139,7 +139,7 @@ func (w *torture) check() {
 }
 
 // watchLevels samples what must not grow. The function that it returns compares the last third
-// of a long run with the middle one.
+// of a long run with the first, by medians, between which steady growth would be fivefold.
 func (w *torture) watchLevels() (compare func()) {
 	gauges := map[string]func() int{
 		"relay goroutines":    func() int { return w.scrape(w.relays[0].url, "go_goroutines") },
@@ -170,12 +170,15 @@ func (w *torture) watchLevels() (compare func()) {
 		var table strings.Builder
 		for _, name := range slices.Sorted(maps.Keys(samples)) {
 			all, third := samples[name], len(samples[name])/3
-			first, middle, last := slices.Max(all[:third]), slices.Max(all[third:2*third]), slices.Max(all[2*third:])
+			first, middle, last := median(all[:third]), median(all[third:2*third]), median(all[2*third:])
 			fmt.Fprintf(&table, "\n%-22s %7d %7d %7d", name, first, middle, last)
-			if *tortureTime >= 20*time.Minute && last > 2*max(first, middle) {
+			// Files are only shown: each crash makes Postgres forget what to vacuum, and which pages are free.
+			if *tortureTime >= 20*time.Minute && last > 2*first+10 && !strings.HasSuffix(name, "table, KiB") {
 				w.T.Errorf("%s does not level off", name)
 			}
 		}
-		w.Log("peaks in each third of the run:" + table.String())
+		w.Log("medians in each third of the run:" + table.String())
 	}
 }
+
+func median(samples []int) int { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
