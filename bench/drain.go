@@ -120,16 +120,21 @@ func (b *bench) drain() {
 	}
 }
 
-// large takes its measures once, because of the time and disk that they need.
-func (b *bench) large() {
-	for _, c := range []struct {
-		name          string
-		events, bytes int
-	}{{"ten times the backlog", 10 * b.events, len(payload)}, {"8 MiB payloads", 200, 8 << 20}} {
-		l := b.outboxBacklog("large", c.events, 1, c.bytes)
-		rate, peak := l.drain(database.startRelay)
-		b.add("large: "+c.name, perSecond, rate)
-		b.add("large: "+c.name+", peak memory", "MiB", peak)
-		l.drop()
+func (b *bench) payloads() {
+	l := b.outboxBacklog("payloads", 100, 1, 8<<20)
+	defer l.drop()
+	for range b.rounds {
+		rate, peak := l.drainCopy(database.startRelay)
+		b.add("drain: 8 MiB payloads", perSecond, rate)
+		b.add("drain: 8 MiB payloads, peak memory", "MiB", peak)
 	}
+}
+
+// tenfold takes its measure once, because of the time, disk and memory that it needs.
+func (b *bench) tenfold() {
+	l := b.outboxBacklog("tenfold", 10*b.events, 1, len(payload))
+	defer l.drop()
+	rate, peak := l.drain(database.startRelay)
+	b.add("drain: ten times the backlog", perSecond, rate)
+	b.add("drain: ten times the backlog, peak memory", "MiB", peak)
 }

@@ -18,8 +18,8 @@ type suite struct {
 }
 
 var suites = []suite{
-	{"drain", (*bench).drain}, {"large", (*bench).large}, {"latency", (*bench).latency}, {"business", (*bench).business},
-	{"idle", (*bench).idle}, {"consume", (*bench).consume}, {"recover", (*bench).recover},
+	{"drain", (*bench).drain}, {"payloads", (*bench).payloads}, {"latency", (*bench).latency}, {"business", (*bench).business},
+	{"idle", (*bench).idle}, {"consume", (*bench).consume}, {"recover", (*bench).recover}, {"tenfold", (*bench).tenfold},
 }
 
 func main() {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
@@ -53,6 +54,8 @@ func runTextbook(ctx context.Context, databaseURL, redisURL string) {
 
 // text takes a bytea with one copy.
 type text string
+
+var _ pgtype.BytesScanner = (*text)(nil)
 
 func (t *text) ScanBytes(value []byte) error {
 	*t = text(value)
