@@ -132,9 +132,13 @@ func (b *bench) payloads() {
 
 // tenfold takes its measure once, because of the time, disk and memory that it needs.
 func (b *bench) tenfold() {
-	l := b.outboxBacklog("tenfold", 10*b.events, 1, len(payload))
-	defer l.drop()
-	rate, peak := l.drain(database.startRelay)
-	b.add("drain: ten times the backlog", perSecond, rate)
-	b.add("drain: ten times the backlog, peak memory", "MiB", peak)
+	once := func(events int) float64 {
+		l := b.outboxBacklog("tenfold", events, 1, len(payload))
+		defer l.drop()
+		rate, peak := l.drain(database.startRelay)
+		b.add(english.Sprintf("tenfold: %d events, peak memory", events), "MiB", peak)
+		return b.add(english.Sprintf("tenfold: %d events", events), perSecond, rate)
+	}
+	usual := once(b.events)
+	b.add("tenfold: larger / smaller", "ratio", once(10*b.events)/usual)
 }
