@@ -2,6 +2,7 @@ package integration
 
 import (
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -173,7 +174,8 @@ func TestBacklogLargerThanARedisThatEvictsGetsThrough(t *testing.T) {
 	e.do("config", "set", "maxmemory", e.info("used_memory:")+16<<20)
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 64<<10)}}, 500)...)
 
-	e.Contains(e.untilHeld("orders", catalog.NoMemory), "keeps evicting")
+	// Valkey frees an evicted key in the background and refuses writes meanwhile, so a hold for maxmemory comes first.
+	e.until("the hold blames eviction", func() bool { return strings.Contains(e.untilHeld("orders", catalog.NoMemory), "keeps evicting") })
 	e.consume(consumerkit.Config{}, apply)
 	e.wantApplied("orders")
 }
