@@ -41,9 +41,9 @@ type Config struct {
 	// Backoff is the wait after the given failed attempt, counting from 1. Default: 1 s, 5 s,
 	// 30 s, then 300 s, with jitter.
 	Backoff func(attempt int) time.Duration
-	// HoldKey keeps a dead letter's key waiting, until the letter is retried with success or
-	// discarded. By default the key's later events go on without it.
-	HoldKey bool
+	// SkipDeadLetters lets a key's later events go ahead of its dead letter, so a retry of the letter
+	// applies it out of order. By default they wait until it is retried with success or discarded.
+	SkipDeadLetters bool
 	// HandlerTimeout ends the handler's context. A second later, a handler that has not returned is
 	// abandoned. It also bounds how long a frozen process can hold up its successor. Default: 30 s.
 	HandlerTimeout time.Duration
@@ -91,9 +91,6 @@ type Config struct {
 func (c Config) check() error {
 	if c.Redis == nil {
 		return errors.New("the Redis client is nil: set Config.Redis")
-	}
-	if c.HoldKey && c.Unordered {
-		return errors.New("HoldKey keeps a key's order, which Unordered gives up: set only one")
 	}
 	return cmp.Or(
 		c.checkStreams(),

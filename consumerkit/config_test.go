@@ -18,7 +18,6 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		"the RateLimit is NaN":      func(c *Config) { c.RateLimit = math.NaN() },
 		`add "orders" to Streams`:   func(c *Config) { c.Streams = []string{"a"} },
 		`"a" is in Streams twice`:   func(c *Config) { c.Stream, c.Streams = "", []string{"a", "b", "a"} },
-		"which Unordered gives up":  func(c *Config) { c.HoldKey, c.Unordered = true, true },
 		"the Concurrency is -1":     func(c *Config) { c.Concurrency = -1 },
 		"the HandlerTimeout is 5ns": func(c *Config) { c.HandlerTimeout = 5 },
 	} {
@@ -30,7 +29,10 @@ func TestBadConfigNamesItsField(t *testing.T) {
 }
 
 func TestRedisOnlyRefusesWhatNeedsADatabase(t *testing.T) {
-	for want, cfg := range map[string]Config{"HoldKey needs a database": {HoldKey: true}, "EventsPerTx is for New": {EventsPerTx: 2}} {
+	for want, cfg := range map[string]Config{
+		"set SkipDeadLetters or Unordered": {},
+		"EventsPerTx is for New":           {SkipDeadLetters: true, EventsPerTx: 2},
+	} {
 		_, err := NewRedisOnly(cfg, func(context.Context, Message) error { return nil })
 		require.ErrorContains(t, err, want)
 	}

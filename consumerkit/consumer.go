@@ -2,8 +2,8 @@
 // events in order, through retries, crashes and changes in the number of replicas.
 //
 // The event's id is recorded in the handler's own Postgres transaction, so a second delivery
-// finds it and is skipped. An event that keeps failing holds up only its own key, and in the end
-// becomes a dead letter.
+// finds it and is skipped. An event that keeps failing holds up only its own key. In the end it
+// becomes a dead letter, and the key waits until an operator retries or discards it.
 package consumerkit
 
 import (
@@ -32,8 +32,9 @@ func (s shape) check(cfg Config) error {
 	switch {
 	case s.redisOnly && cfg.DB != nil:
 		return errors.New("NewRedisOnly uses no database: leave Config.DB nil, or use New")
-	case s.redisOnly && cfg.HoldKey:
-		return errors.New("HoldKey needs a database in which a key's events can wait: unset it, or use NewTwoStep")
+	case s.redisOnly && !cfg.SkipDeadLetters && !cfg.Unordered:
+		return errors.New("NewRedisOnly has no database in which a key's events could wait behind its dead letter: " +
+			"set SkipDeadLetters or Unordered to let them go ahead, or use NewTwoStep to keep their order")
 	case !s.redisOnly && cfg.DB == nil:
 		return errors.New("Config.DB is nil: pass the consumer's pool, or use NewRedisOnly")
 	case cfg.EventsPerTx > 1 && s.One == nil:
@@ -55,7 +56,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 	r := &replica.Replica{
 		Group: cfg.Group, Name: cfg.Name, Redis: redisrun.New(cfg.Redis).In(wire.Namespace(cfg.Namespace)), DB: cfg.DB, SQL: s.sql, Handler: s.Handler,
 		Log:     cfg.Logger.With("stream", strings.Join(cfg.streams(), ","), "group", cfg.Group),
-		Workers: cfg.Concurrency, Batch: max(cfg.EventsPerTx, 1), MaxAttempts: cfg.MaxAttempts, Backoff: cfg.backoff, Rate: cfg.RateLimit, HoldKey: cfg.HoldKey,
+		Workers: cfg.Concurrency, Batch: max(cfg.EventsPerTx, 1), MaxAttempts: cfg.MaxAttempts, Backoff: cfg.backoff, Rate: cfg.RateLimit, SkipDeadLetters: cfg.SkipDeadLetters,
 		HandlerTimeout: cfg.HandlerTimeout, ShutdownTimeout: cfg.ShutdownTimeout, Remember: cfg.Remember,
 	}
 	if s.Batch != nil {

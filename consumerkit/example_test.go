@@ -69,7 +69,7 @@ func ExampleNewSQL() {
 }
 
 func ExampleNewRedisOnly() {
-	consumer, err := consumerkit.NewRedisOnly(consumerkit.Config{Redis: rdb, Stream: "orders", Group: "mail"},
+	consumer, err := consumerkit.NewRedisOnly(consumerkit.Config{Redis: rdb, Stream: "orders", Group: "mail", SkipDeadLetters: true},
 		func(ctx context.Context, m consumerkit.Message) error { return sendMail(ctx, m.ID, m.Payload) })
 	run(consumer, err)
 }

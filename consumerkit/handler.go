@@ -69,6 +69,7 @@ func NewTwoStepSQL(cfg Config, handle TwoStepHandler[*sql.Tx]) (*Consumer, error
 // Its promise is weaker: at least once. An id is recorded in Redis, for the time of Remember,
 // after its handler has succeeded. So a crash between the two, or a loss in Redis, runs the
 // handler again. Dead letters are kept in Redis too, and an event that waits does so in its stream.
+// A key cannot wait for its dead letter there, so cfg must have SkipDeadLetters or Unordered.
 func NewRedisOnly(cfg Config, handle RedisOnlyHandler) (*Consumer, error) {
 	first := func(ctx context.Context, d execute.Delivery) (execute.Record, error) {
 		return nil, handle(ctx, messageOf(d))

@@ -17,7 +17,7 @@ GRANT SELECT ON tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, ta
 
 -- A consumer, in its own database. One that emits events is a producer too.
 GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.inbox, tailpost.horizons, tailpost.dead_letters TO :"consumer";
-GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.waiting_keys, tailpost.parked, tailpost.known_controls TO :"consumer";
+GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.waiting_keys, tailpost.parked, tailpost.seen_controls TO :"consumer";
 GRANT SELECT ON tailpost.waiting TO :"consumer";
 
 -- Two more roles are optional: add -v viewer=NAME and -v operator=NAME. Grant them in consumers' databases too.
@@ -32,7 +32,7 @@ GRANT USAGE ON SCHEMA tailpost TO :"operator";
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"operator";
 GRANT UPDATE ON tailpost.relay TO :"operator";
 GRANT INSERT ON tailpost.log TO :"operator";
-GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons, tailpost.known_controls TO :"operator";
+GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons, tailpost.seen_controls TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.settings, tailpost.lanes, tailpost.declared_groups, tailpost.group_controls,
     tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, tailpost.parked TO :"operator";
 \endif

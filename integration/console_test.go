@@ -64,6 +64,7 @@ func TestDeadLettersAreSummedUpAndChosenByCause(t *testing.T) {
 	e.consume(consumerkit.Config{}, failWithType)
 	cfg := e.config(consumerkit.Config{Group: "mail"})
 	cfg.DB = nil
+	cfg.SkipDeadLetters = true
 	e.run(consumerkit.NewRedisOnly(cfg, func(ctx context.Context, m consumerkit.Message) error { return failWithType(ctx, nil, m) }))
 	for i := range 3 {
 		e.write(outbox.Event{Stream: "orders", Type: fmt.Sprintf("no customer %s (é%d)\nat line %d", outbox.NewID(), i, i), Payload: []byte("secret")})
@@ -91,7 +92,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	e.set("orders", relay.StreamSettings{Shards: 2})
 	as.operator.tailpost("group", "create", "orders", "slow")
 	as.relay.startRelay()
-	stop := as.consumer.consume(consumerkit.Config{HoldKey: true, Namespace: namespace}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	stop := as.consumer.consume(consumerkit.Config{Namespace: namespace}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if m.Type == "bad" {
 			return failWithType(ctx, tx, m)
 		}

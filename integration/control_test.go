@@ -38,11 +38,11 @@ func TestPauseSurvivesRestartsAndLosses(t *testing.T) {
 
 	// A consumer that has never heard of the pause learns of it before any entry.
 	stop()
-	e.exec(`DELETE FROM tailpost.known_controls`)
+	e.exec(`DELETE FROM tailpost.seen_controls`)
 	e.do("flushall")
 	stop = e.consume(consumerkit.Config{}, apply)
 	e.untilIdle(20)
-	e.until("it has stored the pause", func() bool { return e.count(`tailpost.known_controls WHERE paused`) == 1 })
+	e.until("it has stored the pause", func() bool { return e.count(`tailpost.seen_controls WHERE paused`) == 1 })
 
 	// One that has, keeps it when Redis does not.
 	stop()
@@ -65,7 +65,7 @@ func TestDroppedGroupTakesItsPauseAlong(t *testing.T) {
 	e.tailpost("group", "create", "orders", "billing")
 	e.tailpost("group", "pause", "orders", "billing")
 	stop := e.consume(consumerkit.Config{}, apply)
-	e.until("it has stored the pause", func() bool { return e.count(`tailpost.known_controls WHERE paused`) == 1 })
+	e.until("it has stored the pause", func() bool { return e.count(`tailpost.seen_controls WHERE paused`) == 1 })
 	stop()
 	e.tailpost("group", "drop", "--yes", "orders", "billing")
 	e.consume(consumerkit.Config{}, apply)
@@ -161,7 +161,7 @@ func TestGroupWithItsOwnDatabaseReportsWhatItHasStored(t *testing.T) {
 
 	own := e.withNewDatabase()
 	var d defect
-	stop := own.consume(consumerkit.Config{HoldKey: true, MaxAttempts: 1}, d.handle)
+	stop := own.consume(consumerkit.Config{MaxAttempts: 1}, d.handle)
 	e.account("k", "a", "b", "c")
 	g := e.untilGroup("it has reported", func(g *admin.Group) bool { return g.Parked == 2 })
 	e.Equal([]int64{1, 1, 0}, []int64{g.DeadLetters, g.HeldKeys, g.Due})

@@ -37,7 +37,7 @@ type child struct {
 	Lease time.Duration
 	// Flaky fails the first attempt at one event in twenty.
 	Flaky bool
-	// Wild holds keys, and goes wrong in all the ways that the torture has.
+	// Wild goes wrong in all the ways that the torture has.
 	Wild        bool
 	EventsPerTx int
 	// Freezes obeys the type "freeze".
@@ -88,7 +88,7 @@ func (c child) run(ctx context.Context) error {
 		return err
 	}
 	consumer, err := consumerkit.New(consumerkit.Config{
-		DB: db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4, HoldKey: c.Wild, EventsPerTx: c.EventsPerTx, Remember: c.Remember,
+		DB: db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4, EventsPerTx: c.EventsPerTx, Remember: c.Remember,
 		MaxAttempts: cmp.Or(c.MaxAttempts, 1000), Backoff: backoff(20 * time.Millisecond), HandlerTimeout: cmp.Or(c.HandlerTimeout, 3*time.Second),
 	}, c.handle)
 	if err != nil {

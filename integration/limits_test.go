@@ -52,7 +52,7 @@ func TestRedisThatEvictsLeasesIsDrainedAllTheSame(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
 	e.tailpost("group", "create", "orders", "billing")
-	e.bulk(3000, `'k' || n % 50`, `repeat('x', 1000)`)
+	e.bulk(3000, `'k' || n % 50`, `repeat('x', tailpost.schema_version(), 1000)`)
 	stop := e.startRelay().stop
 	e.untilLength("orders", 3000)
 	stop()
@@ -167,9 +167,9 @@ func TestScaleNoLookUpDependsOnStatistics(t *testing.T) {
 		INSERT INTO tailpost.inbox SELECT 'new', 'orders', 'n' || n FROM generate_series(1, 42000) n`)
 	const ids, keys = `ARRAY(SELECT 'n' || n FROM generate_series(41001, 41100) n)`, `array_fill('k'::bytea, ARRAY[100])`
 	for _, sql := range []string{
-		`SELECT tailpost.look('new', 'orders', ` + ids + `, ` + keys + `)`,
-		`SELECT tailpost.admit('new', 'orders', ` + ids + `, ` + keys + `, 1000)`,
-		`SELECT tailpost.admit('new', 'orders', '{n41999}', '{k}', 1000)`,
+		`SELECT tailpost.look_up('new', 'orders', ` + ids + `, ` + keys + `)`,
+		`SELECT tailpost.claim_entries('new', 'orders', ` + ids + `, ` + keys + `, tailpost.schema_version(), 1000)`,
+		`SELECT tailpost.claim_entries('new', 'orders', '{n41999}', '{k}', tailpost.schema_version(), 1000)`,
 		`SELECT tailpost.discard('new', 'orders', '{n41999}')`,
 		`SELECT tailpost.prune('new', 'orders', '-infinity', '1 day', 100)`,
 	} {

@@ -263,6 +263,7 @@ func TestRedisOnlyConsumerRecordsAnIDAfterSuccess(t *testing.T) {
 	for _, id := range []string{"flaky", "flaky", "broken", "fine"} {
 		e.inject(id, "k")
 	}
+	cfg.SkipDeadLetters = true
 	e.run(consumerkit.NewRedisOnly(cfg, func(ctx context.Context, m consumerkit.Message) error {
 		if m.ID == "flaky" && m.Attempt == 1 || m.ID == "broken" && !mended.Load() {
 			return errors.New("the mail server is down")

@@ -134,7 +134,7 @@ func TestHeldKeyWaitsForItsDeadLetter(t *testing.T) {
 	e := newEnv(t)
 	e.startRelay()
 	var d defect
-	e.consume(consumerkit.Config{HoldKey: true, MaxAttempts: 2}, d.handle)
+	e.consume(consumerkit.Config{MaxAttempts: 2}, d.handle)
 	e.write(outbox.Event{ID: "1", Stream: "orders", Key: "account"})
 	e.account("account", "6", "11", "16")
 	e.account("other", "x", "y")
@@ -165,7 +165,7 @@ func TestScaleThousandsOfHeldKeysAreReleasedAcrossAChangeOfShards(t *testing.T) 
 	e.startRelay()
 	var d defect
 	for range 2 {
-		e.consume(consumerkit.Config{HoldKey: true, MaxAttempts: 1, Name: outbox.NewID()}, d.handle)
+		e.consume(consumerkit.Config{MaxAttempts: 1, Name: outbox.NewID()}, d.handle)
 	}
 	e.exec(`INSERT INTO tailpost.outbox (stream, key, type, payload) SELECT 'orders', n::text, 'bad', '' FROM generate_series(1, $1::int) n`, keys)
 	e.bulk(2*keys, `(n % 2000 + 1)::text`, `''`)
@@ -265,6 +265,7 @@ func TestStatusNamesTheEntryThatHoldsAStream(t *testing.T) {
 	e.startRelay()
 	cfg := e.config(consumerkit.Config{Backoff: backoff(time.Hour)})
 	cfg.DB = nil
+	cfg.SkipDeadLetters = true
 	e.run(consumerkit.NewRedisOnly(cfg, func(_ context.Context, m consumerkit.Message) error {
 		if m.Type == "bad" {
 			return errors.New("no such address")

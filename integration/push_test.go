@@ -44,7 +44,7 @@ func TestPushKeepsOrderThroughAnOutageAndHoldsAKey(t *testing.T) {
 	down.Store(true)
 	address := e.freeAddress()
 	pusher := e.start(e.command(shared.binary, "push", "orders", "billing", "--url", receiver.URL+"?token=hunter2", "--secret", pushSecret,
-		"--hold-key", "--max-attempts", "1", "--rate-limit", "500", "--listen", address))
+		"--max-attempts", "1", "--rate-limit", "500", "--listen", address))
 	e.untilStatus("http://"+address+"/readyz", http.StatusOK)
 	e.account("account", "a", "b")
 	e.emit("orders", 100)

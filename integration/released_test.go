@@ -13,11 +13,9 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/batchlog"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/localstack"
 	"github.com/tailpost/tailpost/outbox"
-	"github.com/tailpost/tailpost/relay"
 )
 
 // The release with schema version 4, and what is kept of it.
@@ -68,86 +66,6 @@ func (e *env) wantNothingDenied() {
 	for _, denied := range reply(e, e.redis.ACLLog(e.ctx, 10)) {
 		e.Regexp("^client", denied.Object, "only go-redis's greeting is denied, which it can do without")
 	}
-}
-
-func TestReleasedProgramsRunBesideTodays(t *testing.T) {
-	e, as := upgraded(t)
-	e.set("orders", relay.StreamSettings{Shards: 4})
-	old := as.relay.spawnReleasedRelay()
-	e.untilWorking("released")
-	today := as.relay.spawnRelay("today")
-	as.consumer.spawnReleasedConsumer()
-	as.consumer.consume(consumerkit.Config{}, apply)
-	stop := as.producer.load("orders")
-	bothApplyMore := func() {
-		for _, worker := range []string{"released", ""} {
-			n := e.count(`effects WHERE worker = $1`, worker)
-			e.until("both consumers apply events", func() bool { return e.count(`effects WHERE worker = $1`, worker) > n+20 })
-		}
-	}
-	bothApplyMore()
-
-	old.End(syscall.SIGTERM)
-	e.do("flushall")
-	bothApplyMore()
-	as.relay.spawnReleasedRelay()
-	today.End(syscall.SIGTERM)
-	e.do("flushall")
-	bothApplyMore()
-
-	stop()
-	e.wantApplied("orders")
-	e.succeed(as.relay.command(e.released("bin/tailpost"), "status"))
-	as.relay.tailpost("doctor")
-	e.wantNothingDenied()
-}
-
-func TestReleasedConsumerOvertakesNoKeyThatWaits(t *testing.T) {
-	e, as := upgraded(t)
-	as.relay.startRelay()
-	var d defect
-	stop := as.consumer.consume(consumerkit.Config{Backoff: backoff(time.Hour), HoldKey: true}, d.handle)
-	e.account("parked", "p1", "p2")
-	e.account("held", "h1", "h2")
-	e.untilParked(4)
-	e.tailpost("parked", "bury", "h1")
-	stop()
-
-	old := as.consumer.spawnReleasedConsumer()
-	e.write(outbox.Event{ID: "p3", Stream: "orders", Key: "parked"})
-	e.untilLogged("this consumer is too old to see: upgrade it")
-	e.Empty(e.effects())
-	o := e.try("group", "pause", "orders", "billing")
-	e.Contains(o.errors, "not in force")
-	e.tailpost("group", "resume", "orders", "billing")
-
-	// The way back.
-	e.Contains(e.try("parked", "bury", "--all").errors, "add --yes")
-	e.tailpost("parked", "bury", "--all", "--yes")
-	e.wantAppliedBut([]string{"p1", "p2", "h1", "h2"}, "orders")
-	e.Equal([]string{"p1", "p2"}, column[string](e, `SELECT event_id FROM tailpost.dead_letters WHERE key = 'parked' ORDER BY id`))
-	old.End(syscall.SIGTERM)
-	e.wantNothingDenied()
-}
-
-func TestReleasedMemberKeepsTodaysFromParking(t *testing.T) {
-	e, as := upgraded(t)
-	as.relay.spawnReleasedRelay()
-	var d defect
-	as.consumer.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, d.handle)
-	e.emit("orders", 1)
-	e.untilEffects(1)
-	old := as.consumer.spawnReleasedConsumer()
-	e.until("both are members", func() bool { return reply(e, e.redis.ZCard(e.ctx, "tailpost:{orders}:members:billing")) == 2 })
-	e.Contains(e.try("group", "pause", "orders", "billing").errors, "the working relay is of an older release")
-	e.tailpost("group", "resume", "orders", "billing")
-
-	e.account("k", "a", "b")
-	e.untilLogged("handler failed")
-	e.untilRenewed(2)
-	e.Zero(e.count("tailpost.parked"))
-	old.End(syscall.SIGTERM)
-	e.untilParked(2)
 }
 
 var redump = flag.Bool("redump", false, "replace the release's dump; use the oldest supported servers")
@@ -216,33 +134,4 @@ func (e *env) finishDump(dir string) {
 		e.Equal(want, strings.Join(column[string](e, `SELECT event_id || '/' || attempt FROM effects WHERE key = $1 ORDER BY n`, key), " "))
 	}
 	e.Empty(e.letters())
-}
-
-func TestReleasedRelayCannotWorkInANamespace(t *testing.T) {
-	e, as := upgraded(t)
-	e.tailpost("source", "namespace", "staging")
-	as.relay.spawnReleasedRelay()
-	e.emit("orders", 1)
-	e.untilLogged("this database has a namespace: upgrade the relay")
-	e.Empty(e.keys("*"))
-}
-
-func TestReleasedRelayContinuesALongRunAndItsTrimmingIsNoRemoval(t *testing.T) {
-	e, as := upgraded(t)
-	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
-	r := as.relay.startRelay()
-	e.createGroup("orders", "billing")
-	r.stop()
-	e.backlog("orders", 20_000)
-	e.Equal(batchlog.More, value[string](e, `SELECT tailpost.sequence()`))
-	old := as.relay.spawnReleasedRelay()
-	e.wantBacklog("orders", 20_000)
-	e.do("xgroup", "setid", "orders", "billing", "$")
-	e.until("it has trimmed", func() bool { return e.length("orders") == 0 })
-	old.End(syscall.SIGTERM)
-
-	r = as.relay.startRelay()
-	e.emit("orders", 1)
-	e.wantEntries("orders", e.sent.ids("orders")...)
-	e.Zero(e.metric(r.metrics, "tailpost_refills_total"))
 }

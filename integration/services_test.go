@@ -103,7 +103,7 @@ func TestTwoStepsParkAndHoldLikeOne(t *testing.T) {
 	var mu sync.Mutex
 	var called []string
 	var mended atomic.Bool
-	e.run(consumerkit.NewTwoStepSQL(e.config(consumerkit.Config{HoldKey: true, MaxAttempts: 2, Backoff: backoff(time.Hour)}),
+	e.run(consumerkit.NewTwoStepSQL(e.config(consumerkit.Config{MaxAttempts: 2, Backoff: backoff(time.Hour)}),
 		func(_ context.Context, m consumerkit.Message) (func(context.Context, *sql.Tx) error, error) {
 			mu.Lock()
 			defer mu.Unlock()

@@ -157,6 +157,7 @@ func TestIdleConsumersDoNotAskAboutEachOther(t *testing.T) {
 	for n := range 5 {
 		cfg := e.config(consumerkit.Config{Group: "g" + strconv.Itoa(n)})
 		cfg.DB = nil
+		cfg.SkipDeadLetters = true
 		e.run(consumerkit.NewRedisOnly(cfg, func(context.Context, consumerkit.Message) error { return nil }))
 		e.untilAcknowledged(cfg.Group, "orders")
 	}

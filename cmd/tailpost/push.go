@@ -33,7 +33,7 @@ func pushCommand() *cli.Command {
 			&cli.StringFlag{Name: "max-attempts", Value: "5", Usage: "make a dead letter after `N` failures"},
 			&cli.StringFlag{Name: "rate-limit", Usage: "start at most `N` requests a second, over all replicas"},
 			&cli.StringFlag{Name: "namespace", Usage: "the `NAME` that the outbox's database has as its namespace, if any"},
-			&cli.BoolFlag{Name: "hold-key", Usage: "keep a key's later events waiting behind its dead letter"},
+			&cli.BoolFlag{Name: "skip-dead-letters", Usage: "let a key's later events go ahead of its dead letter"},
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7679", Usage: "serve /healthz, /readyz and /metrics on `HOST:PORT`; or off"},
 		},
 		Action: run(2, 2, runPush),
@@ -41,7 +41,7 @@ func pushCommand() *cli.Command {
 }
 
 func pushConfig(c *call) (cfg consumerkit.Config, err error) {
-	cfg = consumerkit.Config{Stream: c.Args().Get(0), Group: c.Args().Get(1), Namespace: c.String("namespace"), HoldKey: c.Bool("hold-key"), Logger: c.log}
+	cfg = consumerkit.Config{Stream: c.Args().Get(0), Group: c.Args().Get(1), Namespace: c.String("namespace"), SkipDeadLetters: c.Bool("skip-dead-letters"), Logger: c.log}
 	var errs [4]error
 	cfg.Concurrency, errs[0] = limit(c, "concurrency", 10_000)
 	cfg.MaxAttempts, errs[1] = limit(c, "max-attempts", 1<<30)

@@ -10,7 +10,7 @@ import (
 )
 
 // ledgerMux books what each customer owes. An event that it cannot book, such as one of a type that
-// it does not know, is a dead letter, and HoldKey keeps that customer's later events behind it.
+// it does not know, is a dead letter, and that customer's later events wait behind it.
 func ledgerMux() *consumerkit.Mux[pgx.Tx] {
 	var mux consumerkit.Mux[pgx.Tx]
 	consumerkit.On(&mux, "order.placed", book(+1))

@@ -31,7 +31,7 @@ func Consumers(base consumerkit.Config, bank Bank) ([]*consumerkit.Consumer, err
 	payments, orders, ledger := base, base, base
 	payments.Stream, payments.Group = "orders", "payments"
 	orders.Stream, orders.Group = "payments", "orders"
-	ledger.Streams, ledger.Group, ledger.HoldKey = []string{"orders", "payments"}, "ledger", true
+	ledger.Streams, ledger.Group = []string{"orders", "payments"}, "ledger"
 
 	all, errs := make([]*consumerkit.Consumer, 3), make([]error, 3)
 	all[0], errs[0] = consumerkit.NewTwoStep(payments, bank.Pay)

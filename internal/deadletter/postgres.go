@@ -3,7 +3,6 @@ package deadletter
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/pgtx"
-	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -78,14 +76,8 @@ func (p Postgres) Retry(ctx context.Context, f Filter) (int64, error) {
 	return pgtx.Exec(ctx, p.DB, `UPDATE tailpost.dead_letters SET retry = true`+Matching, f.Args()...)
 }
 
-// Discard implements Store. A database that only older consumers use holds no keys, and lacks the function.
+// Discard implements Store.
 func (p Postgres) Discard(ctx context.Context, f Filter) (int64, error) {
-	if err := schema.Check(ctx, p.DB); errors.Is(err, schema.ErrOutdated) {
-		return pgtx.One(ctx, p.DB, pgx.RowTo[int64], `
-			WITH gone AS (DELETE FROM tailpost.dead_letters`+Matching+` RETURNING event_id, group_name, stream),
-			noted AS (UPDATE tailpost.inbox i SET discarded = true FROM gone g WHERE (i.event_id, i.group_name, i.stream) = (g.event_id, g.group_name, g.stream))
-			SELECT count(*) FROM gone`, f.Args()...)
-	}
 	return pgtx.One(ctx, p.DB, pgx.RowTo[int64], `
 		WITH gone AS (
 		    DELETE FROM tailpost.dead_letters`+Matching+` RETURNING event_id, group_name, stream

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
@@ -25,8 +24,8 @@ var heartbeatScript = redisrun.NewScript(redisrun.Helpers + `
 
 func membersKey(stream, group string) string { return wire.GroupKey(stream, "members", group) }
 
-// parksSuffix ends the id of each member that knows of parked events.
-const parksSuffix = "/5"
+// idSuffix is part of the format of a member's id. Consumers that have no database share a group across releases.
+const idSuffix = "/5"
 
 // A Member is one of the consumers among which the shards of a group's streams are shared.
 type Member struct {
@@ -40,22 +39,16 @@ type Member struct {
 
 // NewID returns a member's id. Ids sort by age.
 func NewID() string {
-	return fmt.Sprintf("%020d-%s%s", time.Now().UnixNano(), rand.Text(), parksSuffix)
+	return fmt.Sprintf("%020d-%s%s", time.Now().UnixNano(), rand.Text(), idSuffix)
 }
 
 // A Roster is what a heartbeat has learnt of one stream.
 type Roster struct {
 	Shards int
-	// All is this member's standing among all, and Current among those that know of parked events.
-	All, Current Standing
-	Err          error
+	// Members is how many there are, and Rank is this one's place among them by age, from 0.
+	Members, Rank int
+	Err           error
 }
-
-// A Standing is a member's rank by age.
-type Standing struct{ Rank, Of int }
-
-// HasOlder reports whether a consumer of schema version 4 is a member.
-func (r Roster) HasOlder() bool { return r.All.Of > r.Current.Of }
 
 // Heartbeat joins each stream's group, or stays in it.
 func (m Member) Heartbeat(ctx context.Context) []Roster {
@@ -72,9 +65,7 @@ func (m Member) Heartbeat(ctx context.Context) []Roster {
 			rosters[i].Err = fmt.Errorf("key %q holds %.40q, which is no shard count: delete it", wire.ShardsKey(m.Streams[i]), words[0])
 		} else {
 			members := slices.Sorted(slices.Values(words[1:]))
-			rosters[i] = Roster{Shards: shards, All: Standing{slices.Index(members, m.ID), len(members)}}
-			members = slices.DeleteFunc(members, func(id string) bool { return !strings.HasSuffix(id, parksSuffix) })
-			rosters[i].Current = Standing{slices.Index(members, m.ID), len(members)}
+			rosters[i] = Roster{Shards: shards, Members: len(members), Rank: slices.Index(members, m.ID)}
 		}
 	}
 	return rosters

@@ -156,8 +156,6 @@ type Parting struct {
 	Ack []wire.EntryID
 	// Unhandled are entries that competitors may take at once.
 	Unhandled []wire.EntryID
-	// Unguarded is as for a Step.
-	Unguarded bool
 }
 
 // Release ends the sessions. If it fails, the leases expire and the recorded ids absorb the repeats.
@@ -165,7 +163,7 @@ func Release(ctx context.Context, r *redisrun.Runner, partings []Parting) error 
 	var calls, releases []redisrun.Call
 	for _, p := range partings {
 		for some := range slices.Chunk(p.Ack, MaxIDs) {
-			calls = append(calls, Step{Session: p.Session, Ack: some, Unguarded: p.Unguarded}.call(0))
+			calls = append(calls, Step{Session: p.Session, Ack: some}.call(0))
 		}
 		calls, releases = append(calls, p.touch(p.ClaimAfter, p.Unhandled)...), append(releases, p.call(releaseScript))
 	}

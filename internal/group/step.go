@@ -29,8 +29,6 @@ type Step struct {
 	KeepAlive []wire.EntryID
 	// Exhausted is the last page's, unless there has been news since.
 	Exhausted string
-	// Unguarded is for when older competitors acknowledge entries, which would seem to have been dropped.
-	Unguarded bool
 }
 
 // A Page is what a step read. A step that failed can be run again.
@@ -56,7 +54,7 @@ type Entry struct {
 func (step Step) call(bytes int) redisrun.Call {
 	s := step.Session
 	return s.call(stepScript, s.Lease.Milliseconds(), s.ClaimAfter.Milliseconds(), step.Chores, s.claimDue, s.cursor,
-		step.Read, bytes, step.Revision, step.Exhausted, !step.Unguarded).With(texts(step.Ack)...)
+		step.Read, bytes, step.Revision, step.Exhausted).With(texts(step.Ack)...)
 }
 
 // Run runs the steps. Those that read share PageBytes, but each returns at least one entry.

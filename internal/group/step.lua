@@ -5,12 +5,12 @@
 -- large for a page has its size in place of its fields.
 local lease_ms, claim_ms, chores, claim_due = ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1', ARGV[8] == '1'
 local cursor, count, budget, known_revision = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
-local idle_at, guarded = ARGV[13], ARGV[14] == '1'
-local FIRST_ACK, OVERSHOOT, ordered = 15, 16384, claim_ms == 0
+local idle_at = ARGV[13]
+local FIRST_ACK, OVERSHOOT, ordered = 14, 16384, claim_ms == 0
 
 local steps = check()
 if not steps then return {} end
-if guarded and recover_dropped(key, group, unfinished) then
+if recover_dropped(key, group, unfinished) then
   let_go()
   return {1}
 end
@@ -85,7 +85,7 @@ end
 if ordered and #entries > 0 then cursor = entries[#entries][1] end
 
 -- See recover_dropped. XINFO is the last resort, since it costs more with each group of the stream.
-local pending = guarded and redis.call('XPENDING', key, group) or {0}
+local pending = redis.call('XPENDING', key, group)
 if pending[1] == 0 then
   redis.call('DEL', unfinished)
 else

@@ -11,30 +11,29 @@ import (
 	"github.com/tailpost/tailpost/internal/pgtx"
 )
 
-// Census implements Store. It also lets a key go on whose letter has gone unnoticed, as it does
-// when a program of schema version 4 retries or discards it.
+// Census implements Store.
 func (p *Postgres) Census(ctx context.Context) (group.Census, error) {
 	ctx, cancel := context.WithTimeout(ctx, 6*p.Statement) // it reads a row for each key and letter
 	defer cancel()
-	census, orphans, err := takeCensus(ctx, p.db, group.Name{Stream: p.Stream, Group: p.Group})
-	if err == nil && len(orphans) > 0 {
-		_, err = p.transact(ctx, p.scoped(`SELECT tailpost.release($1, $2, $3::text[])::text`, orphans))
-		return census, err
-	}
+	census, err := takeCensus(ctx, p.db, group.Name{Stream: p.Stream, Group: p.Group})
 	return census, p.explain(err)
 }
 
-func takeCensus(ctx context.Context, db *pgxpool.Pool, name group.Name) (c group.Census, orphans []string, err error) {
-	err = pgtx.Run(ctx, db, func(b *pgx.Batch) {
-		b.Queue(`SELECT * FROM tailpost.census($1, $2)`, name.Group, name.Stream).QueryRow(func(row pgx.Row) error {
-			var since *time.Time
-			err := row.Scan(&c.Database, &c.DeadLetters, &c.Retries, &c.Parked, &c.Due, &c.ParkedBytes, &c.Keys, &c.HeldKeys,
-				&c.Oldest.EventID, &c.Oldest.Key, &c.Oldest.Error, &since, &orphans)
-			if since != nil {
-				c.Oldest.Since = since.UTC()
-			}
-			return err
-		})
-	})
-	return c, orphans, err
+const censusSQL = `
+	SELECT database, letters, retries, parked, due, parked_bytes, keys, held_keys, oldest_id, oldest_key, oldest_error, oldest_since
+	FROM tailpost.census($1, $2)`
+
+func takeCensus(ctx context.Context, db *pgxpool.Pool, name group.Name) (group.Census, error) {
+	return pgtx.One(ctx, db, scanCensus, censusSQL, name.Group, name.Stream)
+}
+
+func scanCensus(row pgx.CollectableRow) (group.Census, error) {
+	var c group.Census
+	var since *time.Time
+	err := row.Scan(&c.Database, &c.DeadLetters, &c.Retries, &c.Parked, &c.Due, &c.ParkedBytes, &c.Keys, &c.HeldKeys,
+		&c.Oldest.EventID, &c.Oldest.Key, &c.Oldest.Error, &since)
+	if since != nil {
+		c.Oldest.Since = since.UTC()
+	}
+	return c, err
 }

@@ -25,7 +25,8 @@ type Scope struct {
 	Timeout, Statement time.Duration
 	// Remember is how long an id is kept at least.
 	Remember time.Duration
-	HoldKey  bool
+	// SkipDeadLetters lets a key's later events go ahead of its dead letter.
+	SkipDeadLetters bool
 }
 
 // An Item is an event with what decoding it has shown. The items of one call are in one place,

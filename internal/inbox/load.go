@@ -20,8 +20,6 @@ type Share struct {
 	// Owned has some of the Parts, by number.
 	Parts int
 	Owned map[int]Owner
-	// AllLetters adds the letters of the other parts to those of the first.
-	AllLetters bool
 }
 
 // An Owner is a tenure, and when it began.
@@ -122,10 +120,8 @@ func loadLetters(ctx context.Context, store deadletter.Store, scope Scope, load 
 		}
 		for _, l := range letters {
 			owner, mine := share.Owned[wire.ShardOf([]byte(l.Key), []byte(l.EventID), share.Parts)]
-			if !mine && share.AllLetters {
-				owner, mine = share.Owned[0]
-			}
-			if after = l.Order; !mine || slices.Contains(load.SkipLetters, l.EventID) {
+			after = l.Order
+			if !mine || slices.Contains(load.SkipLetters, l.EventID) {
 				continue
 			}
 			if l.Fields, err = store.Fields(ctx, l.Ref); deadletter.Gone(err) {

@@ -47,42 +47,29 @@ const (
 	waiterColumns = `stream, group_name, event_id, key, type, error, attempts, strikes, held, due, since, behind`
 )
 
-// unmigrated is true of a database that only consumers of schema version 4 use. Nothing is parked there.
-func unmigrated(err error) bool {
-	const undefinedTable, undefinedFunction = "42P01", "42883"
-	return pgtx.SQLState(err) == undefinedTable || pgtx.SQLState(err) == undefinedFunction
-}
-
-func unlessUnmigrated[T any](value T, err error) (T, error) {
-	if unmigrated(err) {
-		err = nil
-	}
-	return value, err
-}
-
 // List returns up to limit waiters, those that have waited longest first.
 func (o Operator) List(ctx context.Context, f deadletter.Filter, limit int) ([]Waiter, error) {
-	return unlessUnmigrated(pgtx.All(ctx, o.DB, pgx.RowToStructByPos[Waiter],
-		`SELECT `+waiterColumns+` FROM `+waiters+deadletter.Matching+` ORDER BY since LIMIT $10`, append(f.Args(), limit)...))
+	return pgtx.All(ctx, o.DB, pgx.RowToStructByPos[Waiter],
+		`SELECT `+waiterColumns+` FROM `+waiters+deadletter.Matching+` ORDER BY since LIMIT $10`, append(f.Args(), limit)...)
 }
 
 // Ahead returns, for each group that has parked the event, the head of its key. That may be itself.
 func (o Operator) Ahead(ctx context.Context, eventID string) ([]Waiter, error) {
-	return unlessUnmigrated(pgtx.All(ctx, o.DB, pgx.RowToStructByPos[Waiter],
-		`SELECT `+waiterColumns+` FROM `+waiters+` WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`, eventID))
+	return pgtx.All(ctx, o.DB, pgx.RowToStructByPos[Waiter],
+		`SELECT `+waiterColumns+` FROM `+waiters+` WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`, eventID)
 }
 
 // Hurry makes the waiters due now, but for those that are held. It returns how many they were.
 func (o Operator) Hurry(ctx context.Context, f deadletter.Filter) (hurried int64, err error) {
 	// In pieces, because a consumer soon stops looking for keys that fell due before it last looked.
 	for after := []byte{}; ; {
-		ids, err := unlessUnmigrated(pgtx.All(ctx, o.DB, pgx.RowTo[[]byte], `
+		ids, err := pgtx.All(ctx, o.DB, pgx.RowTo[[]byte], `
 			WITH chosen AS (
 			    SELECT id FROM `+waiters+deadletter.Matching+` AND NOT held AND id > $10 ORDER BY id LIMIT 1000
 			), hurried AS (
 			    UPDATE tailpost.waiting_keys SET due = clock_timestamp()
 			    WHERE id = ANY (ARRAY(SELECT id FROM chosen)) AND letter IS NULL AND due > clock_timestamp()
-			) SELECT id FROM chosen ORDER BY id`, append(f.Args(), after)...))
+			) SELECT id FROM chosen ORDER BY id`, append(f.Args(), after)...)
 		if hurried += int64(len(ids)); len(ids) == 0 {
 			return hurried, err
 		}
@@ -135,13 +122,13 @@ func (o Operator) Empty(ctx context.Context, name group.Name) (letters []deadlet
 // Waiting returns the groups that have keys waiting.
 func (o Operator) Waiting(ctx context.Context) ([]group.Name, error) {
 	// One look into the index for each group, however many keys it has.
-	return unlessUnmigrated(pgtx.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], `
+	return pgtx.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], `
 		WITH RECURSIVE next AS (
 		    (SELECT stream, group_name FROM tailpost.waiting_keys ORDER BY group_name, stream LIMIT 1)
 		    UNION ALL
 		    SELECT k.* FROM next, LATERAL (SELECT stream, group_name FROM tailpost.waiting_keys
 		        WHERE (group_name, stream) > (next.group_name, next.stream) ORDER BY group_name, stream LIMIT 1) k
-		) SELECT * FROM next`))
+		) SELECT * FROM next`)
 }
 
 // Residents returns those of the groups that have recorded an id here.
@@ -155,13 +142,12 @@ func (o Operator) Residents(ctx context.Context, names []group.Name) ([]group.Na
 		LATERAL (SELECT FROM tailpost.inbox i WHERE i.group_name = g.name AND i.stream = g.stream ORDER BY processed_at DESC LIMIT 1) found`, streams, groups)
 }
 
-// Identity is what consumers of this database report as theirs: empty if they are too old to report.
+// Identity is what consumers of this database report as theirs.
 func (o Operator) Identity(ctx context.Context) (string, error) {
-	return unlessUnmigrated(pgtx.One(ctx, o.DB, pgx.RowTo[string], `SELECT tailpost.identity()`))
+	return pgtx.One(ctx, o.DB, pgx.RowTo[string], `SELECT tailpost.identity()`)
 }
 
 // Census counts what one group has stored.
 func (o Operator) Census(ctx context.Context, name group.Name) (group.Census, error) {
-	census, _, err := takeCensus(ctx, o.DB, name)
-	return census, err
+	return takeCensus(ctx, o.DB, name)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/schedule"
+	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -81,14 +82,17 @@ func (p *Postgres) claim(items []Item) statement {
 	patience := (p.Timeout + 2*time.Second).Milliseconds()
 	switch first := &items[0]; {
 	case first.Place == schedule.Parked:
-		return p.scoped(`SELECT tailpost.unpark($1, $2, $3::text[], $4::bytea[], $5::bigint[], $6)`,
-			column(items, eventID), column(items, p.keyID), column(items, rowNumber), patience)
+		return p.scoped(`SELECT tailpost.claim_parked($1, $2, $3::text[], $4::bytea[], $5::bigint[], $6, $7)`,
+			column(items, eventID), column(items, p.keyID), column(items, rowNumber), schema.Latest, patience)
 	case first.Place == schedule.Dead:
-		return p.scoped(`SELECT tailpost.reclaim($1, $2, $3, $4, $5)`, first.Row.ID, first.Decoded.ID, patience)
+		return p.scoped(`SELECT tailpost.claim_letter($1, $2, $3, $4, $5, $6)`,
+			first.Row.ID, first.Decoded.ID, schema.Latest, patience)
 	case len(items) == 1:
-		return p.scoped(`SELECT tailpost.admit_one($1, $2, $3, $4::bytea, $5)`, first.Decoded.ID, p.keyID(first), patience)
+		return p.scoped(`SELECT tailpost.claim_entry($1, $2, $3, $4::bytea, $5, $6)`,
+			first.Decoded.ID, p.keyID(first), schema.Latest, patience)
 	default:
-		return p.scoped(`SELECT tailpost.admit($1, $2, $3::text[], $4::bytea[], $5)`, column(items, eventID), column(items, p.keyID), patience)
+		return p.scoped(`SELECT tailpost.claim_entries($1, $2, $3::text[], $4::bytea[], $5, $6)`,
+			column(items, eventID), column(items, p.keyID), schema.Latest, patience)
 	}
 }
 
@@ -106,7 +110,7 @@ func kinds(verdicts string, ifNew schedule.Kind) []schedule.Kind {
 func (p *Postgres) Look(ctx context.Context, items []Item) ([]schedule.Kind, error) {
 	s := p.claim(items)
 	if s.trial = items[0].Place != schedule.InStream; !s.trial {
-		s = p.scoped(`SELECT tailpost.look($1, $2, $3::text[], $4::bytea[])`, column(items, eventID), column(items, p.keyID))
+		s = p.scoped(`SELECT tailpost.look_up($1, $2, $3::text[], $4::bytea[])`, column(items, eventID), column(items, p.keyID))
 	}
 	verdicts, err := p.transact(ctx, s)
 	return kinds(verdicts, schedule.NotRun), err
@@ -127,7 +131,9 @@ func (p *Postgres) transact(ctx context.Context, s statement) (verdicts string, 
 	defer conn.Release()
 	var begin pgx.Batch
 	begin.Queue(pgtx.Begin)
-	begin.Queue(`SELECT tailpost.begin_handler(2000), set_config('statement_timeout', '0', true), set_config('lock_timeout', '500ms', true)`)
+	begin.Queue(`
+		SELECT tailpost.begin_work($1, 2000), set_config('statement_timeout', '0', true), set_config('lock_timeout', '500ms', true)`,
+		schema.Latest)
 	begin.Queue(s.sql, s.args...).QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	if err = conn.SendBatch(ctx, &begin).Close(); err == nil && (!s.trial || !strings.Contains(verdicts, "n")) {
 		err = commit(ctx, conn.Conn().PgConn(), "")
@@ -165,11 +171,11 @@ func (p *Postgres) Control(ctx context.Context, seen wire.Control) (wire.Control
 	err := pgtx.Run(ctx, p.db, func(b *pgx.Batch) {
 		if seen.Revision > 0 {
 			b.Queue(`
-				INSERT INTO tailpost.known_controls AS c VALUES ($1, $2, $3, $4, $5)
+				INSERT INTO tailpost.seen_controls AS c VALUES ($1, $2, $3, $4, $5)
 				ON CONFLICT (stream, group_name) DO UPDATE SET revision = $3, paused = $4, start_at = $5 WHERE c.revision < $3`,
 				p.Stream, p.Group, seen.Revision, seen.Paused, seen.Start)
 		}
-		pgtx.Collect(b.Queue(`SELECT revision, paused, start_at FROM tailpost.known_controls WHERE stream = $1 AND group_name = $2`,
+		pgtx.Collect(b.Queue(`SELECT revision, paused, start_at FROM tailpost.seen_controls WHERE stream = $1 AND group_name = $2`,
 			p.Stream, p.Group), pgx.RowToStructByPos[wire.Control], &stored)
 	})
 	if len(stored) == 0 {

@@ -20,7 +20,7 @@ const keysOf = `SELECT id FROM tailpost.waiting WHERE key = $1 AND $2 IN ('', st
 
 // CountParked counts the parked events that have the key, in one stream or else in all.
 func (o Operator) CountParked(ctx context.Context, key, stream string) (int64, error) {
-	return unlessUnmigrated(pgtx.One(ctx, o.DB, pgx.RowTo[int64], `SELECT count(*) FROM tailpost.parked WHERE key_id = ANY (ARRAY(`+keysOf+`))`, key, stream))
+	return pgtx.One(ctx, o.DB, pgx.RowTo[int64], `SELECT count(*) FROM tailpost.parked WHERE key_id = ANY (ARRAY(`+keysOf+`))`, key, stream)
 }
 
 // EraseParked deletes them. Their ids count as given up.
@@ -44,7 +44,7 @@ func (o Operator) EraseParked(ctx context.Context, key, stream string) (erased i
 		_, err = tx.Exec(ctx, `SELECT tailpost.settle($1::bytea[])`, keys)
 		return err
 	})
-	return unlessUnmigrated(erased, err)
+	return erased, err
 }
 
 // Purge deletes all that is stored for the streams: of one group or, if that is empty, of every one.
@@ -57,11 +57,11 @@ func (o Operator) Purge(ctx context.Context, streams []string, group string) (ro
 	for i, sql := range []string{
 		`DELETE FROM tailpost.parked WHERE ctid = ANY (ARRAY(
 		    SELECT ctid FROM tailpost.parked WHERE key_id IN (SELECT id FROM tailpost.waiting_keys` + theirs + `) LIMIT 5000))`,
-		some("dead_letters"), some("inbox"), some("waiting_keys"), some("known_controls"),
+		some("dead_letters"), some("inbox"), some("waiting_keys"), some("seen_controls"),
 		`DELETE FROM tailpost.horizons WHERE stream = ANY ($1::text[]) AND $2 = ''`,
 	} {
 		for n := int64(1); n > 0; {
-			if n, err = unlessUnmigrated(pgtx.Exec(ctx, o.DB, sql, streams, group)); err != nil {
+			if n, err = pgtx.Exec(ctx, o.DB, sql, streams, group); err != nil {
 				return rows, err
 			}
 			if i < 3 {

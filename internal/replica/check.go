@@ -66,7 +66,7 @@ func (r checked) arrive(l *loop) {
 	st, c := r.stream, &r.stream.check
 	l.observe(st.checking, r.err)
 	// The group as a whole spends at most a twentieth of a connection on counting.
-	c.running, c.next = false, l.now.Add(min(max(20*r.cost*time.Duration(st.roster.Current.Of), reportPeriod), time.Minute))
+	c.running, c.next = false, l.now.Add(min(max(20*r.cost*time.Duration(st.roster.Members), reportPeriod), time.Minute))
 	if r.answered {
 		c.answered, c.revision = r.began, r.control.Revision
 		l.obey(st, r.control)

@@ -88,14 +88,14 @@ func worthLooking(k schedule.Kind) bool { return k == schedule.Duplicate || k ==
 // shareOf is this replica's part of the parked keys and the letters: that of its shards or, where
 // all replicas read all shards, that of its rank.
 func (l *loop) shareOf(st *stream) inbox.Share {
-	share := inbox.Share{Parts: st.roster.Shards, Owned: map[int]inbox.Owner{}, AllLetters: st.roster.HasOlder()}
+	share := inbox.Share{Parts: st.roster.Shards, Owned: map[int]inbox.Owner{}}
 	for _, t := range l.tenures {
 		if t.stream != st || t.state != open {
 			continue
 		}
 		owner := inbox.Owner{Source: t.source, Since: t.since}
 		if st.Unordered {
-			return inbox.Share{Parts: st.roster.Current.Of, Owned: map[int]inbox.Owner{st.roster.Current.Rank: owner}}
+			return inbox.Share{Parts: st.roster.Members, Owned: map[int]inbox.Owner{st.roster.Rank: owner}}
 		}
 		share.Owned[t.session.Index] = owner
 	}

@@ -120,7 +120,7 @@ func (l *loop) step(t *tenure, read int, chores bool) group.Step {
 	n := min(len(t.acks), group.MaxIDs)
 	step := group.Step{
 		Session: t.session, Ack: t.acks[:n:n], Read: read, Revision: t.stream.control.Revision, Chores: chores,
-		Exhausted: t.exhausted, Unguarded: t.stream.unguarded(),
+		Exhausted: t.exhausted,
 	}
 	t.acks, t.stepping = t.acks[n:], true
 	if chores {

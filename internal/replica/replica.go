@@ -46,7 +46,7 @@ type Replica struct {
 	Workers, Batch, MaxAttempts int
 	Backoff                     func(attempt int) time.Duration
 	Rate                        float64
-	HoldKey                     bool
+	SkipDeadLetters             bool
 	// ClaimAfter is zero unless the group is unordered.
 	HandlerTimeout, ShutdownTimeout, ClaimAfter, Remember time.Duration
 
@@ -132,10 +132,10 @@ func (r *Replica) newLoop(ctx context.Context, view *sql.DB) *loop {
 	}
 	l.scheduler = schedule.New(schedule.Policy{
 		Values: values, Streams: len(r.Streams), Workers: workers, Batch: r.Batch, Shared: r.Handler.One != nil, MaxAttempts: r.MaxAttempts, Backoff: r.Backoff,
-		Competing: r.ClaimAfter > 0, Rate: r.Rate, Events: heldEvents, Bytes: heldBytes,
+		CanPark: r.DB != nil, Competing: r.ClaimAfter > 0, Rate: r.Rate, Events: heldEvents, Bytes: heldBytes,
 	})
 	for i, s := range r.Streams {
-		scope := inbox.Scope{Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: values.Statement, Remember: r.Remember, HoldKey: r.HoldKey}
+		scope := inbox.Scope{Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: values.Statement, Remember: r.Remember, SkipDeadLetters: r.SkipDeadLetters}
 		var store inbox.Store = inbox.Redis{Scope: scope, Redis: r.Redis}
 		if r.DB != nil {
 			store = inbox.NewPostgres(scope, r.DB, view)

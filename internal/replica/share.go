@@ -7,7 +7,6 @@ import (
 
 	"github.com/tailpost/tailpost/internal/group"
 	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/schedule"
 )
 
 const heartbeat = 200 * time.Millisecond
@@ -53,7 +52,6 @@ func (r rosters) arrive(l *loop) {
 		st := l.streams[i]
 		if err = cmp.Or(err, roster.Err); roster.Err == nil {
 			st.roster = roster
-			l.tell(schedule.MayPark{Stream: i, May: l.DB != nil && (l.HoldKey || !roster.HasOlder())})
 		}
 		if l.wantsShards() && st.roster.Shards > 0 {
 			l.rebalance(st)
@@ -64,17 +62,11 @@ func (r rosters) arrive(l *loop) {
 	}
 }
 
-func (st *stream) unguarded() bool { return st.Unordered && st.roster.HasOlder() }
-
 func (st *stream) quota() int {
-	standing := st.roster.All
-	switch {
-	case st.Unordered:
+	if st.Unordered {
 		return st.roster.Shards
-	case st.check.census.Keys > 0:
-		standing = st.roster.Current // older consumers cannot work while keys wait
 	}
-	return group.Quota(st.roster.Shards, standing.Of, standing.Rank)
+	return group.Quota(st.roster.Shards, st.roster.Members, st.roster.Rank)
 }
 
 // rebalance gives a shard up only when the replica has too many, and takes only free ones, so a

@@ -101,7 +101,7 @@ func (l *loop) release() {
 		for _, id := range t.acks {
 			delete(t.held, id)
 		}
-		ending, partings = append(ending, t), append(partings, group.Parting{Session: t.session, Ack: t.acks, Unhandled: t.heldIDs(), Unguarded: t.stream.unguarded()})
+		ending, partings = append(ending, t), append(partings, group.Parting{Session: t.session, Ack: t.acks, Unhandled: t.heldIDs()})
 		t.state, t.acks = releasing, nil
 	}
 	if len(ending) > 0 {

@@ -14,7 +14,6 @@ const (
 
 // parking is one stream's traffic to Postgres and back.
 type parking struct {
-	allowed bool
 	// events and bytes are the group's at the last count, with this replica's changes since.
 	events, bytes int64
 	// loaded has the lines with stored events.
@@ -46,7 +45,7 @@ func (s *Scheduler) parkingFull(st *stream) bool {
 	return st.parking.events >= s.policy.ParkedEvents || st.parking.bytes >= s.policy.ParkedBytes
 }
 
-func (s *Scheduler) mayPark(st *stream) bool { return st.parking.allowed && !s.parkingFull(st) }
+func (s *Scheduler) mayPark(st *stream) bool { return s.policy.CanPark && !s.parkingFull(st) }
 
 // waitsTooLong reports whether an event would pin its stream. In an outage the whole stream waits anyway.
 func (s *Scheduler) waitsTooLong(st *stream, p *past) bool {
@@ -57,17 +56,11 @@ func (s *Scheduler) waitsTooLong(st *stream, p *past) bool {
 	return !p.tries.Due.IsZero() && p.tries.Due.Sub(from) > s.policy.ParkAfter && (p.tries.Strikes == 0 || !st.outage.open())
 }
 
-func (in MayPark) apply(s *Scheduler) {
-	s.changeParking(s.streams[in.Stream], func(p *parking) { p.allowed = in.May })
-}
-
 func (in Counted) apply(s *Scheduler) {
-	s.changeParking(s.streams[in.Stream], func(p *parking) { p.events, p.bytes = in.Events, in.Bytes })
-}
-
-func (s *Scheduler) changeParking(st *stream, change func(*parking)) {
-	before := s.mayPark(st)
-	if change(&st.parking); s.mayPark(st) != before {
+	st := s.streams[in.Stream]
+	couldPark := s.mayPark(st)
+	st.parking.events, st.parking.bytes = in.Events, in.Bytes
+	if s.mayPark(st) != couldPark {
 		s.refile(st, func(*line) {})
 	}
 }

@@ -66,9 +66,8 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.s = New(Policy{
 		Values: tuning.Defaults, Streams: 1, Workers: 1 + w.IntN(4), Batch: []int{1, 1, 7}[w.IntN(3)], Shared: w.IntN(2) == 0, MaxAttempts: 1 + w.IntN(3),
 		Backoff: func(int) time.Duration { return time.Duration(w.IntN(8000)) * time.Millisecond },
-		Rate:    []float64{0, 0, 100}[w.IntN(3)], Events: 40, Bytes: 10 * modelSize,
+		Rate:    []float64{0, 0, 100}[w.IntN(3)], Events: 40, Bytes: 10 * modelSize, CanPark: w.hold || w.IntN(4) > 0,
 	})
-	w.step(MayPark{May: w.hold || w.IntN(4) > 0})
 	for i := range 120 {
 		e := &modelEvent{Event: Event{Key: strconv.Itoa(w.IntN(1 + int(seed%12))), Entry: wire.EntryID{Seq: uint64(i)}, Fields: wire.Fields{strings.Repeat("x", modelSize)}}}
 		w.entries, w.unfinished[e.Key] = append(w.entries, e), append(w.unfinished[e.Key], e)

@@ -118,9 +118,9 @@ func (p *player) start(settings []string) {
 		}
 	}
 	policy.Backoff = func(int) time.Duration { return wait }
+	policy.CanPark = p.loads
 	p.s = New(policy)
 	p.s.Step(p.now, Opened{Source: 1})
-	p.s.Step(p.now, MayPark{May: p.loads})
 }
 
 // events reads a1, a1? for a suspect, and a1?alone for one that was found marked.

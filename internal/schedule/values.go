@@ -28,6 +28,8 @@ type Policy struct {
 	Shared      bool
 	MaxAttempts int
 	Backoff     func(attempt int) time.Duration
+	// CanPark is false for a consumer that has no database.
+	CanPark bool
 	// Competing means that what is read is withheld from other replicas.
 	Competing bool
 	// Rate, unless zero, is the most events that the group starts in a second.
@@ -174,12 +176,6 @@ type Ended struct {
 type Paused struct {
 	Stream int
 	Paused bool
-}
-
-// MayPark says whether a stream's events may be parked. At first they may not.
-type MayPark struct {
-	Stream int
-	May    bool
 }
 
 // Counted says what a stream's group has parked, over all its replicas.
