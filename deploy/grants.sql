@@ -12,7 +12,9 @@ GRANT SELECT, UPDATE, DELETE ON tailpost.delayed TO :"relay";
 GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.lanes TO :"relay";
 GRANT SELECT, UPDATE ON tailpost.relay, tailpost.outbox_id_seq TO :"relay";
 GRANT SELECT, DELETE ON tailpost.declared_groups TO :"relay";
-GRANT SELECT ON tailpost.settings, tailpost.floors, tailpost.group_controls TO :"relay";
+GRANT SELECT, INSERT ON tailpost.places TO :"relay";
+GRANT SELECT, INSERT, UPDATE ON tailpost.group_controls TO :"relay";
+GRANT SELECT ON tailpost.settings, tailpost.floors TO :"relay";
 GRANT SELECT ON tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, tailpost.parked, tailpost.waiting TO :"relay";
 
 -- A consumer, in its own database. One that emits events is a producer too.
@@ -32,6 +34,7 @@ GRANT USAGE ON SCHEMA tailpost TO :"operator";
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"operator";
 GRANT UPDATE ON tailpost.relay TO :"operator";
 GRANT INSERT ON tailpost.log TO :"operator";
+GRANT INSERT, DELETE ON tailpost.places TO :"operator";
 GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons, tailpost.seen_controls TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.settings, tailpost.lanes, tailpost.declared_groups, tailpost.group_controls,
     tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, tailpost.parked TO :"operator";

@@ -18,6 +18,7 @@ func globalFlags() []cli.Flag {
 		&cli.StringFlag{Name: "database-url", HideDefault: true, Usage: "the outbox's Postgres, as a `URL` like postgres://user:password@host/database"}, //nolint:gosec // an example
 		&cli.StringFlag{Name: "redis-url", HideDefault: true, Usage: "Redis, as a `URL` like redis://:password@host:6379; also rediss://, redis+cluster:// and redis+sentinel://"},
 		&cli.StringSliceFlag{Name: "consumer-database-url", HideDefault: true, Usage: "the `URL` of another database in which consumers keep ids and dead letters"},
+		&cli.StringSliceFlag{Name: "source-database-url", HideDefault: true, Usage: "the `URL` of another database that feeds the same streams"},
 		&cli.StringFlag{Name: "database-password-file", Usage: "`FILE` with the password or token for --database-url, read for each new connection", TakesFile: true},
 		&cli.StringFlag{Name: "redis-password-file", Usage: "the same for --redis-url (`FILE`)", TakesFile: true},
 		&cli.StringFlag{Name: "redis-ca-file", Usage: "PEM `FILE` of the authority that signed Redis's certificate", TakesFile: true},

@@ -42,25 +42,44 @@ func (c *call) open(ctx context.Context, flag, url, passwordFile string) (*pgxpo
 	return db, nil
 }
 
-func (c *call) admin(ctx context.Context) (a admin.Admin, err error) {
-	if a.DB, err = c.database(ctx); err != nil {
-		return a, err
+func (c *call) admin(ctx context.Context) (admin.Admin, error) {
+	db, err := c.database(ctx)
+	if err != nil {
+		return admin.Admin{}, err
 	}
-	for _, url := range c.consumerURLs() {
-		db, err := c.open(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", url, "")
-		if err != nil {
-			return a, err
-		}
-		a.Consumers = append(a.Consumers, db)
+	sourceURLs := c.otherURLs("source-database-url")
+	sources, err := c.openAll(ctx, "TAILPOST_SOURCE_DATABASE_URL or --source-database-url", sourceURLs)
+	if err != nil {
+		return admin.Admin{}, err
+	}
+	consumerURLs := slices.DeleteFunc(c.consumerURLs(), func(url string) bool { return slices.Contains(sourceURLs, url) })
+	consumers, err := c.openAll(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", consumerURLs)
+	if err != nil {
+		return admin.Admin{}, err
 	}
 	client, err := c.redis()
-	a.Redis = redisrun.New(client)
-	return a, err
+	return admin.Admin{DB: db, Redis: redisrun.New(client), Consumers: consumers, Sources: sources}, err
+}
+
+func (c *call) openAll(ctx context.Context, flag string, urls []string) ([]*pgxpool.Pool, error) {
+	var all []*pgxpool.Pool
+	for _, url := range urls {
+		db, err := c.open(ctx, flag, url, "")
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, db)
+	}
+	return all, nil
 }
 
 // consumerURLs are those of the databases other than the outbox's.
-func (c *call) consumerURLs() (all []string) {
-	for _, value := range c.StringSlice("consumer-database-url") {
+func (c *call) consumerURLs() []string { return c.otherURLs("consumer-database-url") }
+
+// otherURLs returns the URLs in a flag, but for the outbox's own.
+func (c *call) otherURLs(flag string) []string {
+	var all []string
+	for _, value := range c.StringSlice(flag) {
 		if strings.Contains(value, "://") {
 			all = append(all, strings.Fields(value)...)
 		} else if strings.TrimSpace(value) != "" {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
+	"github.com/tailpost/tailpost/internal/admin"
 )
 
 // show prints a result as JSON, or for people.
@@ -32,6 +33,14 @@ func (*call) say(format string, args ...any) { fmt.Println(render.Text(fmt.Sprin
 // tell prints a line that is not part of the result, so that scripts do not get it.
 func (*call) tell(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, render.Text(fmt.Sprintf(format, args...)))
+}
+
+// tellGaps names the places that a command could not reach, and has it exit with 1 if there are any.
+func (c *call) tellGaps(gaps []admin.Gap) error {
+	for _, line := range admin.Describe(gaps) {
+		c.tell("Not reached: %s.", line)
+	}
+	return troubleIf(len(gaps) > 0)
 }
 
 // confirm says what is about to happen, and asks.

@@ -27,6 +27,8 @@ type Admin struct {
 	Redis *redisrun.Runner
 	// Consumers are other databases, in which consumers keep their ids and dead letters.
 	Consumers []*pgxpool.Pool
+	// Sources are other databases that feed the same streams. Consumers may use them too.
+	Sources []*pgxpool.Pool
 }
 
 // InNamespace returns an Admin whose Redis is in the database's namespace, as all but Status and Doctor need.
@@ -36,7 +38,9 @@ func (a Admin) InNamespace(ctx context.Context) (Admin, error) {
 	return a, err
 }
 
-func (a Admin) databases() []*pgxpool.Pool { return append([]*pgxpool.Pool{a.DB}, a.Consumers...) }
+func (a Admin) databases() []*pgxpool.Pool {
+	return slices.Concat([]*pgxpool.Pool{a.DB}, a.Sources, a.Consumers)
+}
 
 // Letters returns every place that can hold dead letters.
 func (a Admin) Letters() (stores []deadletter.Store) {

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -25,6 +27,23 @@ func queueControls(b *pgx.Batch, into Controls) {
 		})
 		return err
 	})
+}
+
+// LoadControls reads them all.
+func LoadControls(ctx context.Context, db *pgxpool.Pool) (Controls, error) {
+	controls := Controls{}
+	err := pgtx.Run(ctx, db, func(b *pgx.Batch) { queueControls(b, controls) })
+	return controls, err
+}
+
+// Adopt stores a control that another source has made, unless this one has a later one.
+func Adopt(ctx context.Context, amending pgx.Tx, stream, group string, c wire.Control) error {
+	_, err := amending.Exec(ctx, `
+		INSERT INTO tailpost.group_controls AS stored VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (stream, group_name) DO UPDATE
+		SET revision = excluded.revision, paused = excluded.paused, start_at = excluded.start_at
+		WHERE stored.revision < excluded.revision`, stream, group, c.Revision, c.Paused, c.Start)
+	return err
 }
 
 // An Order names the parts of a control to replace. Nil leaves one as it is.
