@@ -84,5 +84,5 @@ func TestWaitingEventsCostAPollNothing(t *testing.T) {
 	e := bareEnv(t).withNewDatabase()
 	e.exec(`INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, payload)
 		SELECT now() + interval '1 day', n, 's', '', '', '' FROM generate_series(1, 200000) n; ANALYZE tailpost.delayed`)
-	e.Less(e.pagesRead(`SELECT tailpost.promote(), tailpost.sequence()`), 60)
+	e.Less(e.pagesRead(`SELECT tailpost.promote('-infinity', 0), tailpost.sequence()`), 60)
 }

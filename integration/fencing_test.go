@@ -32,7 +32,7 @@ func TestDeposedRelayWithdrawsNoMarker(t *testing.T) {
 		// It has given up its keys, and looks for the markers to withdraw. By now they may be a successor's.
 		if args := cmds[0].Args(); len(args) == 5 && slices.Equal(args[3:], []any{"orders:0", 1}) {
 			once.Do(func() {
-				_, _ = e.db.Exec(e.ctx, `UPDATE tailpost.relay SET holder = gen_random_uuid(), expires_at = 'infinity', revision = gen_random_uuid()`)
+				_, _ = e.db.Exec(e.ctx, `UPDATE tailpost.relay SET holder_id = gen_random_uuid(), expires_at = 'infinity', revision = gen_random_uuid()`)
 			})
 		}
 	}))

@@ -88,7 +88,7 @@ func TestCleanStopLeavesTheLeaseFree(t *testing.T) {
 	e.wantStream("orders")
 	r.End(syscall.SIGTERM)
 	e.Zero(r.State().ExitCode())
-	e.Equal(1, e.count(`tailpost.relay WHERE holder IS NULL AND expires_at < now()`))
+	e.Equal(1, e.count(`tailpost.relay WHERE holder_id IS NULL AND expires_at < now()`))
 	e.Contains(e.log.String(), `"msg":"relaying"`)
 }
 

@@ -109,14 +109,14 @@ func (r *Relay) Run(ctx context.Context) error {
 	outage := pause.Outage{Log: r.log, What: "relay"}
 	var started, standing bool
 	for wait := time.Duration(0); pause.For(ctx, wait); {
-		succession, err := r.bid(ctx, lease)
+		taken, err := r.bid(ctx, lease)
 		if errors.Is(err, schema.ErrOutdated) && !started {
 			return fmt.Errorf("relay: %w", err)
 		}
 		started = started || err == nil
-		if succession != catalog.NotTaken {
+		if taken {
 			standing = false
-			err = r.serve(ctx, lease, succession, &outage)
+			err = r.serve(ctx, lease, &outage)
 		}
 
 		switch {
@@ -139,23 +139,23 @@ func (r *Relay) Run(ctx context.Context) error {
 }
 
 // bid takes the lease if it is free, unless this relay could not do the work.
-func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (catalog.Succession, error) {
+func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (taken bool, err error) {
 	bounded, cancel := context.WithTimeout(ctx, pgTimeout)
 	defer cancel()
 	if err := schema.Check(bounded, r.db); err != nil {
-		return catalog.NotTaken, err
+		return false, err
 	}
 	if err := r.redis.Ping(ctx); err != nil {
-		return catalog.NotTaken, fmt.Errorf("reach Redis: %w", err)
+		return false, fmt.Errorf("reach Redis: %w", err)
 	}
 	return lease.Take(bounded)
 }
 
 // serve works for one term, and then leaves the lease to a standby that may do better.
-func (r *Relay) serve(ctx context.Context, lease catalog.Lease, succession catalog.Succession, outage *pause.Outage) error {
+func (r *Relay) serve(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
 	r.subject.Working.Store(true)
 	defer r.subject.Working.Store(false)
-	err := r.runTerm(ctx, lease, succession, outage)
+	err := r.runTerm(ctx, lease, outage)
 	if !errors.Is(err, catalog.ErrStale) || ctx.Err() != nil {
 		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()

@@ -42,8 +42,8 @@ type term struct {
 	publishing pause.Outage
 }
 
-func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, succession catalog.Succession, outage *pause.Outage) error {
-	t, err := r.loadTerm(ctx, succession)
+func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
+	t, err := r.loadTerm(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, succession cat
 	return err
 }
 
-func (r *Relay) loadTerm(ctx context.Context, succession catalog.Succession) (*term, error) {
+func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 	ctx, cancel := context.WithTimeout(ctx, pgTimeout)
 	defer cancel()
 	state, err := catalog.Load(ctx, r.db)
@@ -85,7 +85,7 @@ func (r *Relay) loadTerm(ctx context.Context, succession catalog.Succession) (*t
 		return nil, fmt.Errorf("find the end of the log: %w", err)
 	}
 	t := &term{
-		Relay: r, table: lane.NewTable(state, anchor, succession == catalog.TakenFromOlder),
+		Relay: r, table: lane.NewTable(state, anchor),
 		redis: r.redis.In(state.Namespace), revision: state.Revision, reader: newReader(), moving: map[*lane.Stream]bool{},
 		notices:    notices{log: r.log},
 		publishing: pause.Outage{Log: r.log, What: "publish to Pub/Sub, so messages are dropped"},

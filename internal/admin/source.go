@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -29,20 +28,16 @@ func (a Admin) SetNamespace(ctx context.Context, namespace wire.Namespace) error
 	}
 	return catalog.Amend(ctx, a.DB, func(tx pgx.Tx) error {
 		var present wire.Namespace
-		var used, older bool
-		err := tx.QueryRow(ctx, `
-			SELECT namespace, EXISTS (SELECT FROM tailpost.lanes), expires_at > clock_timestamp() AND holder IS DISTINCT FROM controls_holder
-			FROM tailpost.relay`).Scan(&present, &used, &older)
+		var used bool
+		err := tx.QueryRow(ctx, `SELECT namespace, EXISTS (SELECT FROM tailpost.lanes) FROM tailpost.relay`).Scan(&present, &used)
 		switch {
 		case err != nil || present == namespace:
 			return err
 		case used:
 			return fmt.Errorf("this database has streams in Redis already, under the namespace %q, so it cannot be given %q: "+
 				"set it before the first event, or remove them with `tailpost stream drop`", present, namespace)
-		case older:
-			return errors.New("a relay of an older release is working, and knows no namespaces: upgrade it first")
 		}
-		_, err = tx.Exec(ctx, `UPDATE tailpost.relay SET namespace = $1, holder = CASE WHEN holder = controls_holder THEN holder END`, string(namespace))
+		_, err = tx.Exec(ctx, `UPDATE tailpost.relay SET namespace = $1`, string(namespace))
 		return err
 	})
 }

@@ -163,9 +163,6 @@ func (r report) addControls() {
 			if g.Paused = control.Paused; !control.Start.IsZero() {
 				g.Start = control.Start.UTC()
 			}
-			if r.state.OlderRelay && (g.Paused || !g.Start.IsZero()) {
-				g.NotInForce = "the working relay is of an older release, and would not restore it if Redis lost it"
-			}
 		}
 	}
 }

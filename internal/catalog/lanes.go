@@ -82,8 +82,6 @@ type State struct {
 	// Declared has the groups of streams that have no lane yet.
 	Declared map[string][]string
 	Controls Controls
-	// OlderRelay means that the lease is held by a relay of schema version 4, which ignores the controls.
-	OlderRelay bool
 }
 
 // ErrStale means that the catalog has changed since it was loaded: another relay took over, an
@@ -94,12 +92,9 @@ var ErrStale = errors.New("the catalog has changed")
 func Load(ctx context.Context, db *pgxpool.Pool) (State, error) {
 	s := State{Settings: SettingsByStream{}, Declared: map[string][]string{}, Controls: Controls{}}
 	err := pgtx.Run(ctx, db, func(b *pgx.Batch) {
-		b.Queue(`
-			SELECT source, namespace, revision, checkpoint_batch, checkpoint_id, checkpoint_token,
-			       expires_at > clock_timestamp() AND controls_holder IS DISTINCT FROM holder
-			FROM tailpost.relay`).
+		b.Queue(`SELECT source, namespace, revision, checkpoint_batch, checkpoint_id, checkpoint_token FROM tailpost.relay`).
 			QueryRow(func(row pgx.Row) error {
-				return row.Scan(&s.Source, &s.Namespace, &s.Revision, &s.Checkpoint.Batch, &s.Checkpoint.ID, &s.Checkpoint.Token, &s.OlderRelay)
+				return row.Scan(&s.Source, &s.Namespace, &s.Revision, &s.Checkpoint.Batch, &s.Checkpoint.ID, &s.Checkpoint.Token)
 			})
 		pgtx.Collect(b.Queue(`
 			SELECT stream, shard, shards, replays, floor_batch, floor_id, floor_token, head_batch, head_id, head_token, behind, groups, hold, cause

@@ -6,9 +6,11 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/schema"
 )
 
 // LeaseTime is how long a relay may be silent before a standby takes over.
@@ -22,45 +24,46 @@ type Lease struct {
 	Name   string
 }
 
-// A Succession says whom a relay follows.
-type Succession uint8
-
-// The outcomes of Take.
-const (
-	NotTaken Succession = iota
-	Taken
-	// TakenFromOlder means that a relay of schema version 4 worked last.
-	TakenFromOlder
-)
-
 // Take takes the lease if it is free or already held. It also replaces the revision, so that
 // whoever worked before saves nothing more.
-func (l Lease) Take(ctx context.Context) (Succession, error) {
-	older, err := pgtx.All(ctx, l.DB, pgx.RowTo[bool], `
+func (l Lease) Take(ctx context.Context) (taken bool, err error) {
+	return l.update(ctx, `
 		UPDATE tailpost.relay
-		SET holder = $1, controls_holder = $1, holder_name = $2, expires_at = clock_timestamp() + $3::float8 * interval '1 s', revision = gen_random_uuid()
-		WHERE holder = $1 OR expires_at < clock_timestamp()
-		RETURNING (SELECT holder_name <> '' AND holder IS DISTINCT FROM controls_holder FROM tailpost.relay)`, l.Holder, l.Name, LeaseTime.Seconds())
-	switch {
-	case len(older) == 0 || err != nil:
-		return NotTaken, err
-	case older[0]:
-		return TakenFromOlder, nil
-	}
-	return Taken, nil
+		SET holder_id = $1, holder_name = $2, expires_at = clock_timestamp() + $3::float8 * interval '1 s',
+		    revision = gen_random_uuid()
+		WHERE holder_id = $1 OR expires_at < clock_timestamp()`,
+		l.Holder, l.Name, LeaseTime.Seconds())
 }
 
 // Renew extends the lease, unless another relay has taken it.
-func (l Lease) Renew(ctx context.Context) (bool, error) {
-	n, err := pgtx.Exec(ctx, l.DB, `
-		UPDATE tailpost.relay SET expires_at = clock_timestamp() + $2::float8 * interval '1 s' WHERE holder = $1`,
+func (l Lease) Renew(ctx context.Context) (held bool, err error) {
+	return l.update(ctx, `
+		UPDATE tailpost.relay SET expires_at = clock_timestamp() + $2::float8 * interval '1 s' WHERE holder_id = $1`,
 		l.Holder, LeaseTime.Seconds())
-	return n == 1, err
 }
 
-// Release lets a standby take over at once. An older relay leaves its name behind, which is how Take can tell.
+// update runs a statement that changes the lease, and reports whether it did. It fails, with nothing
+// changed, if the schema no longer allows this program.
+func (l Lease) update(ctx context.Context, statement string, args ...any) (changed bool, err error) {
+	err = pgtx.Run(ctx, l.DB, func(b *pgx.Batch) {
+		b.Queue(statement, args...).Exec(func(tag pgconn.CommandTag) error {
+			changed = tag.RowsAffected() == 1
+			return nil
+		})
+		// The check comes second, so that it sees a migration for which the statement had to wait.
+		b.Queue(`SELECT tailpost.check_program($1)`, schema.Latest)
+	})
+	if err != nil {
+		return false, err
+	}
+	return changed, nil
+}
+
+// Release lets a standby take over at once.
 func (l Lease) Release(ctx context.Context) error {
-	_, err := pgtx.Exec(ctx, l.DB, `UPDATE tailpost.relay SET holder = NULL, holder_name = '', expires_at = '-infinity' WHERE holder = $1`, l.Holder)
+	_, err := pgtx.Exec(ctx, l.DB, `
+		UPDATE tailpost.relay SET holder_id = NULL, holder_name = '', expires_at = '-infinity' WHERE holder_id = $1`,
+		l.Holder)
 	return err
 }
 

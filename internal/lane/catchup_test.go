@@ -19,7 +19,7 @@ func TestRefillOfADrainingStreamSkipsNothing(t *testing.T) {
 	for shard, span := range [][2]int{{0, 5}, {8, 10}, {2, 9}} {
 		rows = append(rows, catalog.Lane{Stream: "orders", Shard: shard, Shards: 3, Floor: at(span[0]), Head: at(span[1])})
 	}
-	table := NewTable(catalog.State{Checkpoint: at(10), Lanes: rows}, at(10), false)
+	table := NewTable(catalog.State{Checkpoint: at(10), Lanes: rows}, at(10))
 	s := table.Stream("orders")
 	s.draining = true
 	for _, l := range s.lanes {

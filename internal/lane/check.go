@@ -15,7 +15,7 @@ import (
 func (t *Table) Check(l *Lane) window.Tend {
 	order := window.Tend{
 		Key: l.key, Marker: l.marker, Groups: l.saved.Groups, Keep: t.Settings.Of(l.Stream).Keep, Limit: t.limit(l),
-		Since: l.saved.Floor.Time(), Controls: t.controls[l.Stream], Appended: l.appended, Uncounted: l.uncounted, Cleared: l.cleared,
+		Since: l.saved.Floor.Time(), Controls: t.controls[l.Stream], Appended: l.appended, Cleared: l.cleared,
 	}
 	l.appended, l.cleared = 0, false // if the reply is lost, these are the safe side
 	if l.Behind {
@@ -71,7 +71,9 @@ func (t *Table) Checked(l *Lane, found window.Tended) (surprise bool) {
 	}
 
 	l.again = window.Stretch{}
-	l.length, l.room, l.slowest, l.uncounted = found.Length, max(t.limit(l).MaxLen-found.Length, 0), found.Slowest, false
+	l.length = found.Length
+	l.room = max(t.limit(l).MaxLen-found.Length, 0)
+	l.slowest = found.Slowest
 	// A group whose name Postgres cannot store is waited for like any other, but not restored.
 	l.Groups = slices.DeleteFunc(found.Groups, func(name string) bool { return !wire.Storable(name) })
 	slices.Sort(l.Groups)

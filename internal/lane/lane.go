@@ -59,8 +59,6 @@ type Lane struct {
 	slowest      string
 	// wanted counts the events that did not fit, and appended those added since the last check.
 	wanted, appended int64
-	// uncounted is as for window.Tend.
-	uncounted bool
 	// again is what Clearing has yet to look through. Redis keeps all of it until it is told that it is cleared.
 	again   window.Stretch
 	cleared bool

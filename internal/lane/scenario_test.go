@@ -67,7 +67,7 @@ func (s *scene) do(line string) string {
 		row := catalog.Lane{Stream: "orders", Shards: 1, Floor: at(number("floor", 0)), Head: at(number("head", 0)), Groups: []string{"billing"}}
 		settings := catalog.Defaults
 		settings.MaxLen = int64(number("max-len", 100))
-		s.Table = NewTable(catalog.State{Checkpoint: row.Head, Lanes: []catalog.Lane{row}, Settings: catalog.SettingsByStream{"orders": settings}}, row.Head, false)
+		s.Table = NewTable(catalog.State{Checkpoint: row.Head, Lanes: []catalog.Lane{row}, Settings: catalog.SettingsByStream{"orders": settings}}, row.Head)
 		s.Now, s.Memory.Evicting, s.again = time.Unix(1e9, 0), has("evicting"), window.Stretch{}
 	case "wait":
 		s.Now = s.Now.Add(time.Duration(number("seconds", 1)) * time.Second)

@@ -39,7 +39,7 @@ type Table struct {
 type Memory struct{ NearlyFull, Evicting bool }
 
 // NewTable starts from what Postgres has recorded. Every lane with a key is Unchecked.
-func NewTable(state catalog.State, anchor wire.Position, afterOlderRelay bool) *Table {
+func NewTable(state catalog.State, anchor wire.Position) *Table {
 	t := &Table{
 		Current: catalog.Current{Settings: state.Settings}, cursor: state.Checkpoint, checkpoint: state.Checkpoint, anchor: anchor,
 		declared: state.Declared, controls: state.Controls,
@@ -47,7 +47,8 @@ func NewTable(state catalog.State, anchor wire.Position, afterOlderRelay bool) *
 	}
 	for _, row := range state.Lanes {
 		l := t.add(row)
-		if l.saved, l.uncounted = row, afterOlderRelay; row.Behind {
+		l.saved = row
+		if row.Behind {
 			l.stream.owed = t.cursor
 		}
 	}

@@ -3,9 +3,9 @@
 -- to go back, all groups. While a stretch has to be cleared, it returns the marker and that.
 local key, own, expected, since = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local keep_ms, max_len, wanted, drop = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == '1'
-local appended, trusted, cleared, controls = tonumber(ARGV[8]), ARGV[9] == '1', ARGV[10] == '1', tonumber(ARGV[11])
+local appended, cleared, controls = tonumber(ARGV[8]), ARGV[9] == '1', tonumber(ARGV[10])
 -- Each further key has an argument: first the controls, then the groups that Postgres has recorded.
-local function argument_of(i) return ARGV[i + 10] end
+local function argument_of(i) return ARGV[i + 9] end
 local MAX_MARKS = 8
 
 local notes = read_notes(key, own)
@@ -23,6 +23,7 @@ end
 
 -- Groups. Everything below `bound` has been acknowledged by all of them.
 local names, present, bound, slowest, removed_by_peers = {}, {}, nil, '', 0
+local all_counted = true
 local function count_in(name, oldest)
   table.insert(names, name)
   present[name] = true
@@ -32,9 +33,10 @@ for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
   if not reserved(flat[2]) then
     count_in(flat[2], oldest_needed(key, record(flat)))
   elseif flat[2] ~= own then
-    -- A source that makes no checks does not count what it removes.
     local peer = read_notes(key, flat[2])
-    removed_by_peers, trusted = removed_by_peers + peer.removed, trusted and peer.check ~= ''
+    removed_by_peers = removed_by_peers + peer.removed
+    -- A source that makes no checks, as under on-full trim, does not count what it removes.
+    if peer.check == '' then all_counted = false end
   end
 end
 for i = controls + 2, #KEYS do
@@ -54,7 +56,7 @@ for forgotten in pairs(notes.groups) do erase_note(key, own, 'group:' .. forgott
 local last = read_check(notes.check)
 if not moved then appended = 0 end -- the call is a repeat
 local now = look(key, last, appended, notes.removed + removed_by_peers)
-if last and trusted and bound and not drop and lost_since(last, now) then
+if last and all_counted and bound and not drop and lost_since(last, now) then
   while #marks > 0 and not before(marks[#marks].entry, last.needed) do erase_note(key, own, table.remove(marks).name) end
   local safe = marks[#marks] or {entry = '0-0', marker = notes.floor}
   if safe.marker ~= expected then
@@ -109,7 +111,7 @@ if moved and not (#marks > 0 and marks[#marks].entry == now.top) then
 end
 local floor = notes.floor
 -- Unless removals have been looked for, an entry that is gone may still be needed.
-local function acknowledged(mark) return drop or bound and before(mark.entry, (trusted and last) and now.needed or bound) end
+local function acknowledged(mark) return drop or bound and before(mark.entry, (all_counted and last) and now.needed or bound) end
 while #marks > 0 and acknowledged(marks[1]) and before(marks[1].entry, now.first) do
   floor = marks[1].marker
   erase_note(key, own, table.remove(marks, 1).name)

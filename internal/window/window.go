@@ -118,8 +118,6 @@ type Tend struct {
 	Controls map[string]wire.Control
 	// Appended counts the entries added since the last Tend.
 	Appended int64
-	// Uncounted means that an older relay may have trimmed the key since, without counting it.
-	Uncounted bool
 	// Cleared means that the source's entries in the last Again have been deleted.
 	Cleared bool
 }
@@ -153,7 +151,7 @@ func (w Window) Tend(ctx context.Context, tends []Tend) []Tended {
 			keys = append(keys, wire.UnfinishedKey(t.Key, group))
 		}
 		calls[i] = tendScript.Call(keys, w.group, string(t.Marker), t.Since.Unix(), t.Keep.Milliseconds(), t.Limit.MaxLen,
-			t.Wanted, t.Limit.Drop, t.Appended, !t.Uncounted, t.Cleared, len(controls)).With(controls...).With(t.Groups...)
+			t.Wanted, t.Limit.Drop, t.Appended, t.Cleared, len(controls)).With(controls...).With(t.Groups...)
 	}
 	outcomes := make([]Tended, len(tends))
 	for i, reply := range w.redis.Run(ctx, calls) {
