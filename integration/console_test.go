@@ -134,7 +134,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	e.write(outbox.Event{ID: "ada again", Stream: "orders", Key: "ada"})
 	e.untilEffects(3)
 	for _, command := range [][]string{{"group", "pause", "orders", "billing"}, {"group", "resume", "orders", "billing"}, {"dlq", "retry", "bob1"},
-		{"parked", "bury", "--all", "--yes"}, {"dlq", "discard", "bob2", "--yes"}, {"stream", "set", "orders", "--keep", "2h"}, {"group", "drop", "orders", "slow", "--purge", "--yes"}} {
+		{"parked", "bury", "--all", "--yes"}, {"dlq", "discard", "bob1", "--yes"}, {"stream", "set", "orders", "--keep", "2h"}, {"group", "drop", "orders", "slow", "--purge", "--yes"}} {
 		as.operator.tailpost(command...)
 	}
 	e.NotContains(e.log.String(), "someone else")

@@ -62,7 +62,8 @@ func TestMisbehavingHandlerFailsItsAttempt(t *testing.T) {
 		e.inject(id, id)
 		e.inject("after "+id, id)
 	}
-	e.consume(consumerkit.Config{MaxAttempts: 2, HandlerTimeout: 3 * time.Second, Concurrency: 8}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	cfg := consumerkit.Config{SkipDeadLetters: true, MaxAttempts: 2, HandlerTimeout: 3 * time.Second, Concurrency: 8}
+	e.consume(cfg, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if err := apply(ctx, tx, m); err != nil || misdeeds[m.ID].do == nil {
 			return err
 		}
@@ -75,7 +76,7 @@ func TestMisbehavingHandlerFailsItsAttempt(t *testing.T) {
 		e.Contains(l.Error, misdeeds[l.EventID].error, l.EventID)
 		e.Equal(misdeeds[l.EventID].attempts, l.Attempts, l.EventID)
 		e.NotContains(e.effects(), l.EventID)
-		e.Contains(e.effects(), "after "+l.EventID, "a dead letter frees its key")
+		e.Contains(e.effects(), "after "+l.EventID, "the misdeed harms no later event")
 	}
 }
 
@@ -94,7 +95,7 @@ func TestDeadLettersAreWholeAndRetriedOnceByTheirGroupAlone(t *testing.T) {
 	e.startRelay()
 	var mended atomic.Bool
 	var calls, mailed atomic.Int64
-	e.consume(consumerkit.Config{MaxAttempts: 2}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	e.consume(consumerkit.Config{SkipDeadLetters: true, MaxAttempts: 2}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if mended.Load() {
 			return apply(ctx, tx, m)
 		}
@@ -110,14 +111,14 @@ func TestDeadLettersAreWholeAndRetriedOnceByTheirGroupAlone(t *testing.T) {
 	e.Contains(e.tailpost("dlq", "show", "a", "--json"), `"fields_base64":{"payload":"AP8="}`)
 	e.Len(ask[[]deadletter.Letter](e, "dlq", "list", "--group", "billing", "--error", "customer"), 3)
 
-	e.tailpost("dlq", "retry", "a")
+	e.tailpost("dlq", "retry", "a", "--yes")
 	e.until("the retry has failed too", func() bool { return e.letters()[0].Attempts == 3 })
 	e.Contains(e.try("dlq", "discard", "c").errors, "add --yes")
 	e.Contains(e.try("dlq", "discard", "--yes").errors, "which dead letters?")
 	e.tailpost("dlq", "discard", "c", "--yes")
 
 	mended.Store(true)
-	e.tailpost("dlq", "retry", "--stream", "orders")
+	e.tailpost("dlq", "retry", "--stream", "orders", "--yes")
 	e.untilRows("tailpost.dead_letters", 0)
 	e.do("flushall")
 	e.wantStream("orders")
@@ -130,7 +131,7 @@ func TestDeadLettersAreWholeAndRetriedOnceByTheirGroupAlone(t *testing.T) {
 func TestEventThatKillsTheProcessAloneIsADeadLetter(t *testing.T) {
 	e := newEnv(t)
 	e.emit("orders", 30)
-	e.write(outbox.Event{ID: "poison", Stream: "orders", Key: "k1", Type: "kill"})
+	e.write(outbox.Event{ID: "poison", Stream: "orders", Key: "of its own", Type: "kill"})
 	e.emit("orders", 30)
 	e.startRelay()
 	e.untilLength("orders", 61)
@@ -242,6 +243,6 @@ func TestEntryThatDecodeFailsOnOnceOvertakesNothing(t *testing.T) {
 		return consumerkit.Message{ID: "own", Key: fields["order"]}, nil
 	}}, apply)
 	e.Contains(e.untilLetters(1)[0].Error, "it must always give the same")
-	e.tailpost("dlq", "retry", "--all")
+	e.tailpost("dlq", "retry", "--overtaken", "--yes")
 	e.untilEffects(1)
 }

@@ -113,11 +113,11 @@ func TestParkedEventsComeBackWholeAndByThemselves(t *testing.T) {
 	e.Contains(e.log.String(), "event is parked")
 }
 
-func TestBuriedEventFreesItsKey(t *testing.T) {
+func TestBuriedEventFreesItsKeyUnderSkipDeadLetters(t *testing.T) {
 	e := newEnv(t)
 	e.startRelay()
 	var d defect
-	e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, d.handle)
+	e.consume(consumerkit.Config{SkipDeadLetters: true, Backoff: backoff(time.Hour)}, d.handle)
 	e.account("k", "a", "b")
 	e.untilParked(2)
 	e.Contains(e.try("parked", "bury", "b").errors, `waits behind "a"`)
@@ -126,7 +126,7 @@ func TestBuriedEventFreesItsKey(t *testing.T) {
 	e.Contains(e.tailpost("dlq", "show", "a"), `a\x00\xff`)
 	e.Equal(1, e.length("orders:dlq"))
 	d.mended.Store(true)
-	e.tailpost("dlq", "retry", "a")
+	e.tailpost("dlq", "retry", "a", "--yes")
 	e.untilEffects(2)
 }
 

@@ -32,7 +32,9 @@ func limitFlag() cli.Flag {
 
 func letterFlags(more ...cli.Flag) []cli.Flag {
 	cause := &cli.StringFlag{Name: "cause", Usage: "only with the cause that has this `ID` in the summary"}
-	return slices.Concat(filterFlags(cause), timeFlags("that died"), more)
+	overtaken := &cli.BoolFlag{Name: "overtaken", Usage: "only those that newer events of their key may have overtaken"}
+	inOrder := &cli.BoolFlag{Name: "in-order", Usage: "only those that cannot have been overtaken"}
+	return slices.Concat(filterFlags(cause, overtaken, inOrder), timeFlags("that died"), more)
 }
 
 func dlqCommand() *cli.Command {
@@ -49,15 +51,11 @@ func dlqCommand() *cli.Command {
 			{Name: "show", Usage: "show a dead letter whole", ArgsUsage: "EVENT_ID", Flags: letterFlags(), Action: onLetters(1, 1, showLetters)},
 			{
 				Name: "retry", Usage: "have their own group try dead letters once more", ArgsUsage: "[EVENT_ID...]",
-				Flags: letterFlags(all(), dryRunFlag()), Action: onLetters(0, math.MaxInt, letterChange{
-					do: admin.Admin.Retry, verb: "retried", done: "%d dead letter(s) will be retried by a running consumer. One that fails again stays listed.",
-				}.run),
+				Flags: letterFlags(all(), dryRunFlag(), yesFlag()), Action: onLetters(0, math.MaxInt, retryLetters),
 			},
 			{
 				Name: "discard", Usage: "delete dead letters for good", ArgsUsage: "[EVENT_ID...]",
-				Flags: letterFlags(all(), dryRunFlag(), yesFlag()), Action: onLetters(0, math.MaxInt, letterChange{
-					do: admin.Admin.Discard, verb: "deleted", warning: "%d dead letter(s) will be deleted, and never applied.", done: "Discarded %d dead letter(s).",
-				}.run),
+				Flags: letterFlags(all(), dryRunFlag(), yesFlag()), Action: onLetters(0, math.MaxInt, discardLetters),
 			},
 		},
 	}
@@ -72,11 +70,20 @@ func letterFilter(c *call) deadletter.Filter {
 }
 
 func onLetters(least, most int, do func(context.Context, *call, admin.Admin, deadletter.Filter) error) cli.ActionFunc {
-	return operate(least, most, func(ctx context.Context, c *call, a admin.Admin) (err error) {
+	return operate(least, most, func(ctx context.Context, c *call, a admin.Admin) error {
 		f := letterFilter(c)
-		if f.Since, f.Until, err = timeRange(c); err == nil {
-			f, err = a.WithCause(ctx, f, c.String("cause"))
+		if c.Bool("overtaken") && c.Bool("in-order") {
+			return errors.New("no dead letter is both --overtaken and --in-order: give one of them")
 		}
+		if c.Bool("overtaken") || c.Bool("in-order") {
+			f.Overtaken = new(c.Bool("overtaken"))
+		}
+		var err error
+		f.Since, f.Until, err = timeRange(c)
+		if err != nil {
+			return err
+		}
+		f, err = a.WithCause(ctx, f, c.String("cause"))
 		if err != nil {
 			return err
 		}
@@ -161,33 +168,53 @@ type letterCount struct {
 	Letters int64 `json:"letters"`
 }
 
-// A letterChange asks first if it has a warning.
-type letterChange struct {
-	do                  func(admin.Admin, context.Context, deadletter.Filter) (int64, error)
-	verb, warning, done string
+func retryLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
+	plan, err := planLetters(ctx, c, a, f, a.PlanRetry)
+	if err != nil {
+		return err
+	}
+	words := wording{
+		wouldDo: "%d dead letter(s) would be retried.",
+		done:    "%d dead letter(s) will be retried by a running consumer. One that fails again stays listed.",
+	}
+	if overtaken := admin.CountOvertaken(plan); overtaken > 0 {
+		words.warning = fmt.Sprintf("%d of %d dead letter(s) may have been overtaken: newer events of the same key "+
+			"may have been applied already, and a retry could undo them. See them with `tailpost dlq list --overtaken`, "+
+			"and discard those that are out of date, or leave them out with --in-order.", overtaken, plan.Size())
+	}
+	return carryOut(ctx, c, plan, words, countOfLetters)
 }
 
-func (change letterChange) run(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
-	if reflect.ValueOf(f).IsZero() && !c.Bool("all") {
-		return errors.New("which dead letters? Give event ids, a filter such as --group, or --all")
-	}
-	matching, err := a.CountLetters(ctx, f)
-	switch {
-	case err != nil:
-		return err
-	case matching == 0:
-		tellIfIncomplete(ctx, c, a)
-		return errNoLetter
-	case c.Bool("dry-run"):
-		return show(c, letterCount{matching}, func(n letterCount) { c.say("%d dead letter(s) would be %s.", n.Letters, change.verb) })
-	case change.warning != "":
-		if err := c.confirm(ctx, change.warning, matching); err != nil {
-			return err
-		}
-	}
-	changed, err := slowly(c, "working", func() (int64, error) { return change.do(a, ctx, f) })
+func discardLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
+	plan, err := planLetters(ctx, c, a, f, a.PlanDiscard)
 	if err != nil {
-		return fmt.Errorf("after %d of %d: %w", changed, matching, err)
+		return err
 	}
-	return show(c, letterCount{changed}, func(n letterCount) { c.say(change.done, n.Letters) })
+	words := wording{
+		warning: fmt.Sprintf("Discarding deletes %d dead letter(s), which are then never applied. "+
+			"A key that one holds goes on without it.", plan.Size()),
+		wouldDo: "%d dead letter(s) would be deleted.",
+		done:    "Discarded %d dead letter(s).",
+	}
+	return carryOut(ctx, c, plan, words, countOfLetters)
+}
+
+func countOfLetters(n int64) letterCount { return letterCount{Letters: n} }
+
+type letterPlanner func(context.Context, deadletter.Filter) (admin.LetterPlan, error)
+
+// planLetters refuses a filter that names no letters, or matches none.
+func planLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter, planner letterPlanner) (admin.LetterPlan, error) {
+	if reflect.ValueOf(f).IsZero() && !c.Bool("all") {
+		return admin.LetterPlan{}, errors.New("which dead letters? Give event ids, a filter such as --group, or --all")
+	}
+	plan, err := slowly(c, "reading", func() (admin.LetterPlan, error) { return planner(ctx, f) })
+	if err != nil {
+		return plan, err
+	}
+	if plan.Size() == 0 {
+		tellIfIncomplete(ctx, c, a)
+		return plan, errNoLetter
+	}
+	return plan, nil
 }

@@ -26,12 +26,13 @@ func parkedCommand() *cli.Command {
 			},
 			{
 				Name: "retry", Usage: "try parked events now; a failure uses an attempt as ever", ArgsUsage: "[EVENT_ID...]",
-				Flags: filterFlags(&cli.BoolFlag{Name: "all", Usage: "every key that has a due time"}), Action: operate(0, math.MaxInt, hurryParked),
+				Flags:  filterFlags(&cli.BoolFlag{Name: "all", Usage: "every key that has a due time"}, dryRunFlag()),
+				Action: operate(0, math.MaxInt, hurryParked),
 			},
 			{
-				Name: "bury", Usage: "make dead letters of parked events", ArgsUsage: "[EVENT_ID...]",
+				Name: "bury", Usage: "make dead letters of parked events, as their last attempts would", ArgsUsage: "[EVENT_ID...]",
 				Flags: append(filterFlags()[:2], dryRunFlag(), yesFlag(),
-					&cli.BoolFlag{Name: "all", Usage: "all that is parked, and hold no key any more, as a rollback needs"}),
+					&cli.BoolFlag{Name: "all", Usage: "the event at the head of every key that has a due time"}),
 				Action: operate(0, math.MaxInt, buryParked),
 			},
 		},
@@ -64,38 +65,34 @@ func hurryParked(ctx context.Context, c *call, a admin.Admin) error {
 	if reflect.ValueOf(filter).IsZero() && !c.Bool("all") {
 		return errors.New("which parked events? Give event ids, a filter such as --group, or --all")
 	}
-	n, err := slowly(c, "working", func() (int64, error) { return a.Hurry(ctx, filter) })
+	plan, err := slowly(c, "reading", func() (admin.ParkedPlan, error) { return a.PlanHurry(ctx, filter) })
 	if err != nil {
 		return err
 	}
-	if n == 0 {
+	if plan.Size() == 0 {
 		defer tellIfIncomplete(ctx, c, a)
 	}
-	return show(c, eventCount{n}, func(n eventCount) { c.say("%d parked event(s) will be tried now by a running consumer.", n.Events) })
+	words := wording{
+		wouldDo: "%d parked event(s) would be tried now.",
+		done:    "%d parked event(s) will be tried now by a running consumer.",
+	}
+	return carryOut(ctx, c, plan, words, countOfEvents)
 }
 
 func buryParked(ctx context.Context, c *call, a admin.Admin) error {
-	bury := a.Bury
-	switch {
-	case c.Bool("all") == (c.NArg() > 0):
+	if c.Bool("all") == (c.NArg() > 0) {
 		return errors.New("which parked events? Give either event ids or --all")
-	case c.Bool("dry-run"):
-		n, err := a.CountBurials(ctx, letterFilter(c))
-		if err != nil {
-			return err
-		}
-		return show(c, eventCount{n}, func(n eventCount) { c.say("%d event(s) would be buried.", n.Events) })
-	case c.Bool("all"):
-		if err := c.confirm(ctx, "Every parked event becomes a dead letter, and the later events of its key go on without it, HoldKey or not."); err != nil {
-			return err
-		}
-		bury = a.BuryAll
 	}
-	n, err := slowly(c, "working", func() (int64, error) { return bury(ctx, letterFilter(c)) })
-	if err != nil && n > 0 {
-		return fmt.Errorf("after burying %d: %w", n, err)
-	} else if err != nil {
+	plan, err := slowly(c, "reading", func() (admin.ParkedPlan, error) { return a.PlanBury(ctx, letterFilter(c)) })
+	if err != nil {
 		return err
 	}
-	return show(c, eventCount{n}, func(n eventCount) { c.say("Buried %d event(s): see `tailpost dlq list`.", n.Events) })
+	words := wording{wouldDo: "%d event(s) would be buried.", done: "Buried %d event(s): see `tailpost dlq list`."}
+	if c.Bool("all") && plan.Size() > 0 {
+		words.warning = fmt.Sprintf("Burying makes dead letters of %d parked event(s). "+
+			"The later events of each key wait behind its letter, unless the group skips dead letters.", plan.Size())
+	}
+	return carryOut(ctx, c, plan, words, countOfEvents)
 }
+
+func countOfEvents(n int64) eventCount { return eventCount{Events: n} }

@@ -70,11 +70,14 @@ groups:
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostparkedold
 
       - alert: TailpostKeysHeld
-        expr: max by (job, stream, group) (tailpost_group_held_keys) > 0
+        expr: max by (job, stream, group) (tailpost_group_held_events) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Group {{ $labels.group }} of {{ $labels.stream }} has keys that wait for a dead letter.
+          summary: Group {{ $labels.group }} of {{ $labels.stream }} has {{ $value | printf "%.0f" }} event(s) waiting behind dead letters.
+          description: >-
+            Mend what `tailpost dlq summary` shows, then free them with
+            `tailpost dlq retry --stream {{ $labels.stream }} --group {{ $labels.group }}`.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostkeysheld
 
       - alert: TailpostParkingFull

@@ -109,7 +109,8 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'tailpost_group_held_keys{job="shop", stream="orders", group="billing"}', values: 0x9 1x20}
+      - {series: 'tailpost_group_held_keys{job="shop", stream="orders", group="billing"}', values: 1x30}
+      - {series: 'tailpost_group_held_events{job="shop", stream="orders", group="billing"}', values: 0x9 7x20}
     alert_rule_test:
       - {alertname: TailpostKeysHeld, eval_time: 9m}
       - alertname: TailpostKeysHeld
@@ -117,7 +118,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: shop, stream: orders, group: billing}
             exp_annotations:
-              summary: Group billing of orders has keys that wait for a dead letter.
+              summary: Group billing of orders has 7 event(s) waiting behind dead letters.
+              description: >-
+                Mend what `tailpost dlq summary` shows, then free them with
+                `tailpost dlq retry --stream orders --group billing`.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostkeysheld
 
   - interval: 1m

@@ -53,6 +53,7 @@ func NewCollector() *Collector {
 	describe("group_parked_seconds", "How long the key has waited that has waited longest.", "stream", "group")
 	describe("group_due_events", "Parked events that have a due time, and dead letters that are to be retried.", "stream", "group")
 	describe("group_held_keys", "Keys that wait for a dead letter.", "stream", "group")
+	describe("group_held_events", "Events that wait behind a dead letter.", "stream", "group")
 	describe("group_parking_full", "1 while the group has parked all that it may.", "stream", "group")
 	describe("group_outage_seconds", "How long the group's handlers have found a service unavailable.", "stream", "group")
 	describe("group_paused", "1 while the group is paused.", "stream", "group")
@@ -188,6 +189,7 @@ func (g *Group) gauges() map[string]float64 {
 	add(ParkedSize, "group_parked_seconds", secondsSince(g.Oldest.Since))
 	add(Due, "group_due_events", float64(g.Due))
 	add(HeldKeys, "group_held_keys", float64(g.HeldKeys))
+	add(HeldEvents, "group_held_events", float64(g.HeldEvents))
 	if len(g.Members) > 0 {
 		gauges["group_outage_seconds"] = secondsSince(g.Outage.Since)
 		gauges["group_parking_full"] = oneIf(slices.ContainsFunc(g.Members, func(m group.Report) bool { return m.ParkingFull }))

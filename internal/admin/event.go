@@ -80,6 +80,9 @@ type GroupTrace struct {
 	At time.Time `json:"at,omitzero"`
 	// Behind is the event for which a parked one waits, unless it is its key's oldest.
 	Behind string `json:"behind,omitzero"`
+	// MayBeOvertaken and HeldEvents are of a dead letter: whether its key went on without it, and how many wait for it.
+	MayBeOvertaken bool  `json:"may_be_overtaken,omitzero"`
+	HeldEvents     int64 `json:"held_events,omitzero"`
 }
 
 func (t *Trace) set(g GroupTrace) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/tailpost/tailpost/internal/deadletter"
@@ -60,64 +59,77 @@ func (a Admin) WithCause(ctx context.Context, f deadletter.Filter, cause string)
 	return f, err
 }
 
-// CountLetters counts those that match.
-func (a Admin) CountLetters(ctx context.Context, f deadletter.Filter) (int64, error) {
-	return a.eachStore(func(store deadletter.Store) (n int64, err error) {
-		counts, err := store.Counts(ctx, f)
-		for _, c := range counts {
-			n += c.Letters
-		}
-		return n, err
-	})
+// A LetterPlan is a change to dead letters.
+type LetterPlan = Plan[deadletter.Choice]
+
+// CountOvertaken counts the plan's letters that may have been overtaken.
+func CountOvertaken(p LetterPlan) int64 {
+	return p.Only(func(c deadletter.Choice) bool { return c.MayBeOvertaken }).Size()
 }
 
-// Retry asks each letter's group for one more attempt, and returns how many there were.
-func (a Admin) Retry(ctx context.Context, f deadletter.Filter) (int64, error) {
-	return a.eachStore(func(store deadletter.Store) (int64, error) { return store.Retry(ctx, f) })
+// PlanRetry plans to ask each letter's group for one more attempt. A key's letters are tried oldest first.
+func (a Admin) PlanRetry(ctx context.Context, f deadletter.Filter) (LetterPlan, error) {
+	var plan LetterPlan
+	for _, store := range a.Letters() {
+		chosen, err := store.Choose(ctx, f)
+		if err != nil {
+			return LetterPlan{}, err
+		}
+		plan.steps = append(plan.steps, step[deadletter.Choice]{members: chosen, apply: store.Retry})
+	}
+	return plan, nil
+}
+
+// PlanDiscard plans to delete the letters for good.
+func (a Admin) PlanDiscard(ctx context.Context, f deadletter.Filter) (LetterPlan, error) {
+	var plan LetterPlan
+	for _, store := range a.Letters() {
+		chosen, err := store.Choose(ctx, f)
+		if err != nil {
+			return LetterPlan{}, err
+		}
+		discard := func(ctx context.Context, letters []deadletter.Choice) (int64, error) {
+			// The copies go first: once a letter has gone, nothing says which they are.
+			if err := a.deleteCopies(ctx, letters); err != nil {
+				return 0, err
+			}
+			return store.Delete(ctx, letters)
+		}
+		plan.steps = append(plan.steps, step[deadletter.Choice]{members: chosen, apply: discard})
+	}
+	return plan, nil
 }
 
 // Discard deletes the letters for good, and returns how many there were.
 func (a Admin) Discard(ctx context.Context, f deadletter.Filter) (int64, error) {
-	// The copies go first: once a letter has gone, nothing says which they are.
-	letters, err := a.ListLetters(ctx, f, math.MaxInt32)
-	if err == nil {
-		err = a.deleteCopies(ctx, letters)
-	}
+	plan, err := a.PlanDiscard(ctx, f)
 	if err != nil {
 		return 0, err
 	}
-	return a.eachStore(func(store deadletter.Store) (int64, error) { return store.Discard(ctx, f) })
+	return plan.Apply(ctx)
 }
 
-func (a Admin) deleteCopies(ctx context.Context, letters []deadletter.Letter) error {
+func (a Admin) deleteCopies(ctx context.Context, letters []deadletter.Choice) error {
 	type original struct{ group, entryID string }
 	byStream := map[string]map[original]bool{}
 	for _, l := range letters {
 		if byStream[l.Stream] == nil {
 			byStream[l.Stream] = map[original]bool{}
 		}
-		byStream[l.Stream][original{l.Group, l.EntryID}] = true
+		byStream[l.Stream][original{group: l.Group, entryID: l.EntryID}] = true
 	}
 	for stream, originals := range byStream {
 		key := wire.DeadStream(stream)
-		if err := window.ScanAll(ctx, a.Redis, key, window.Match{}, func(found []window.Found) error {
-			_, err := window.New(a.Redis, "").Delete(ctx, key, "", slices.DeleteFunc(found, func(c window.Found) bool { return !originals[original{c.Group, c.DeadEntry}] }))
+		isOfAnother := func(c window.Found) bool { return !originals[original{group: c.Group, entryID: c.DeadEntry}] }
+		err := window.ScanAll(ctx, a.Redis, key, window.Match{}, func(found []window.Found) error {
+			_, err := window.New(a.Redis, "").Delete(ctx, key, "", slices.DeleteFunc(found, isOfAnother))
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return fmt.Errorf("delete the copies in %q: %w", key, err)
 		}
 	}
 	return nil
-}
-
-func (a Admin) eachStore(do func(deadletter.Store) (int64, error)) (sum int64, err error) {
-	for _, store := range a.Letters() {
-		n, err := do(store)
-		if sum += n; err != nil {
-			return sum, err
-		}
-	}
-	return sum, nil
 }
 
 // DeadPayload returns the start of the payload of an event that only its dead letter still has, or nil.

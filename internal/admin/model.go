@@ -102,6 +102,8 @@ type Group struct {
 	Due      int64        `json:"due"`
 	HeldKeys int64        `json:"held_keys"`
 	Oldest   group.Waiter `json:"oldest_waiting,omitzero"`
+	// HeldEvents counts the parked events that wait behind a dead letter.
+	HeldEvents int64 `json:"held_events"`
 	// ReportedSeconds is the age of those figures, where they come from a consumer's report.
 	ReportedSeconds float64 `json:"reported_seconds"`
 	Outage          Outage  `json:"outage,omitzero"`
@@ -179,11 +181,12 @@ const (
 	ParkedSize  Figure = "parked"
 	Due         Figure = "due"
 	HeldKeys    Figure = "held_keys"
+	HeldEvents  Figure = "held_events"
 )
 
 var (
 	surveyFigures = []Figure{Lag, LagSeconds, PendingSize, Consumers}
-	parkedFigures = []Figure{ParkedSize, Due, HeldKeys}
+	parkedFigures = []Figure{ParkedSize, Due, HeldKeys, HeldEvents}
 )
 
 // Figures lists the fields whose values mean nothing.

@@ -2,8 +2,8 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/tailpost/tailpost/internal/deadletter"
@@ -32,117 +32,84 @@ func (a Admin) Parked(ctx context.Context, f deadletter.Filter, limit int) ([]in
 	return all[:min(len(all), limit)], nil
 }
 
-// heads returns the places in which the event is parked, provided that it is its key's oldest in each.
-func (a Admin) heads(ctx context.Context, f deadletter.Filter, eventID string) (heads map[inbox.Operator][]deadletter.Ref, err error) {
-	heads = map[inbox.Operator][]deadletter.Ref{}
+// A ParkedPlan is a change to parked events, each of which is its key's oldest.
+type ParkedPlan = Plan[inbox.Head]
+
+// PlanHurry plans to have parked events tried now. It refuses an id that cannot be.
+func (a Admin) PlanHurry(ctx context.Context, f deadletter.Filter) (ParkedPlan, error) {
+	return a.planParked(ctx, f, inbox.Operator.Hurry)
+}
+
+// PlanBury plans to make dead letters of parked events, as their last attempts would. It refuses an id that cannot be.
+func (a Admin) PlanBury(ctx context.Context, f deadletter.Filter) (ParkedPlan, error) {
+	return a.planParked(ctx, f, func(o inbox.Operator, ctx context.Context, heads []inbox.Head) (int64, error) {
+		return o.Bury(ctx, heads, func(letters []deadletter.Letter) { a.announce(ctx, letters) })
+	})
+}
+
+type parkedChange func(inbox.Operator, context.Context, []inbox.Head) (int64, error)
+
+func (a Admin) planParked(ctx context.Context, f deadletter.Filter, change parkedChange) (ParkedPlan, error) {
+	for _, id := range f.EventIDs {
+		if err := a.checkIsHead(ctx, f, id); err != nil {
+			return ParkedPlan{}, err
+		}
+	}
+	var plan ParkedPlan
+	for _, o := range a.parking() {
+		heads, err := o.Choose(ctx, f)
+		if err != nil {
+			return ParkedPlan{}, err
+		}
+		apply := func(ctx context.Context, heads []inbox.Head) (int64, error) { return change(o, ctx, heads) }
+		plan.steps = append(plan.steps, step[inbox.Head]{members: heads, apply: apply})
+	}
+	return plan, nil
+}
+
+// ErrNotParked is the refusal of an event that no database within reach has parked.
+var ErrNotParked = errors.New("is not parked")
+
+// checkIsHead fails unless the event is parked, and is its key's oldest wherever the filter finds it.
+func (a Admin) checkIsHead(ctx context.Context, f deadletter.Filter, eventID string) error {
+	parked := false
 	for _, o := range a.parking() {
 		ahead, err := o.Ahead(ctx, eventID)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, w := range ahead {
-			switch {
-			case !f.Matches(deadletter.Letter{Ref: deadletter.Ref{Stream: w.Stream, Group: w.Group, EventID: eventID}, Key: w.Key, Type: w.Type, Error: w.Error, DiedAt: w.Since}):
-			case w.Held:
-				return nil, fmt.Errorf("in group %q, event %q waits for the dead letter %q: see `%s`", w.Group, eventID, w.EventID, shell.Line("tailpost dlq show", w.EventID))
-			case w.EventID != eventID:
-				return nil, fmt.Errorf("in group %q, event %q waits behind %q, which has to go first", w.Group, eventID, w.EventID)
-			default:
-				heads[o] = append(heads[o], w.Ref)
+			ref := deadletter.Ref{Stream: w.Stream, Group: w.Group, EventID: eventID}
+			if !f.Matches(deadletter.Letter{Ref: ref, Key: w.Key, Type: w.Type, Error: w.Error, DiedAt: w.Since}) {
+				continue
 			}
-		}
-	}
-	if len(heads) == 0 {
-		if n, _ := a.CountLetters(ctx, deadletter.Filter{EventIDs: []string{eventID}}); n > 0 {
-			return nil, fmt.Errorf("event %q is a dead letter: run `%s`, or `%s`", eventID, shell.Line("tailpost dlq retry", eventID), shell.Line("tailpost dlq discard", eventID))
-		}
-		return nil, fmt.Errorf("event %q is not parked: see `%s`, with --consumer-database-url if the consumer has a database of its own",
-			eventID, shell.Line("tailpost trace", eventID))
-	}
-	return heads, nil
-}
-
-// CountDue counts what Hurry would hurry.
-func (a Admin) CountDue(ctx context.Context, f deadletter.Filter) (int64, error) {
-	waiters, err := a.Parked(ctx, f, math.MaxInt32)
-	return int64(len(slices.DeleteFunc(waiters, func(w inbox.Waiter) bool { return w.Held }))), err
-}
-
-// Hurry has parked events tried now, and returns how many. It refuses an id that cannot be.
-func (a Admin) Hurry(ctx context.Context, f deadletter.Filter) (hurried int64, err error) {
-	for _, id := range f.EventIDs {
-		if _, err := a.heads(ctx, f, id); err != nil {
-			return 0, err
-		}
-	}
-	for _, o := range a.parking() {
-		n, err := o.Hurry(ctx, f)
-		if hurried += n; err != nil {
-			return hurried, err
-		}
-	}
-	return hurried, nil
-}
-
-// Bury makes dead letters of the parked events with the filter's ids, in order, and returns how many.
-func (a Admin) Bury(ctx context.Context, f deadletter.Filter) (buried int64, err error) {
-	for _, id := range f.EventIDs {
-		heads, err := a.heads(ctx, f, id)
-		if err != nil {
-			return buried, err
-		}
-		for o, refs := range heads {
-			for _, ref := range refs {
-				letters, err := o.Bury(ctx, ref)
-				if buried += a.announce(ctx, letters); err != nil {
-					return buried, err
-				}
+			if w.Held {
+				return fmt.Errorf("in group %q, event %q waits for the dead letter %q: see `%s`",
+					w.Group, eventID, w.EventID, shell.Line("tailpost dlq show", w.EventID))
 			}
-		}
-	}
-	return buried, nil
-}
-
-// CountBurials counts what Bury would bury or, with no ids, BuryAll.
-func (a Admin) CountBurials(ctx context.Context, f deadletter.Filter) (events int64, err error) {
-	waiters, err := a.Parked(ctx, f, math.MaxInt32)
-	for _, w := range waiters {
-		if len(f.EventIDs) == 0 {
-			events += w.Behind
-		}
-		if !w.Held {
-			events++
-		}
-	}
-	return events, err
-}
-
-// BuryAll makes dead letters of all that the filter's stream and group have parked, and holds no key.
-func (a Admin) BuryAll(ctx context.Context, f deadletter.Filter) (buried int64, err error) {
-	for _, o := range a.parking() {
-		groups, err := o.Waiting(ctx)
-		if err != nil {
-			return buried, err
-		}
-		for _, g := range groups {
-			for more := f.Matches(deadletter.Letter{Ref: deadletter.Ref{Stream: g.Stream, Group: g.Group}}); more; {
-				var letters []deadletter.Letter
-				if letters, more, err = o.Empty(ctx, g); err != nil {
-					return buried, err
-				}
-				buried += a.announce(ctx, letters)
+			if w.EventID != eventID {
+				return fmt.Errorf("in group %q, event %q waits behind %q, which has to go first", w.Group, eventID, w.EventID)
 			}
+			parked = true
 		}
 	}
-	return buried, nil
+	if parked {
+		return nil
+	}
+
+	letters, err := a.ListLetters(ctx, deadletter.Filter{EventIDs: []string{eventID}}, 1)
+	if err == nil && len(letters) > 0 {
+		return fmt.Errorf("event %q is a dead letter: run `%s`, or `%s`",
+			eventID, shell.Line("tailpost dlq retry", eventID), shell.Line("tailpost dlq discard", eventID))
+	}
+	return fmt.Errorf("event %q %w: see `%s`", eventID, ErrNotParked, shell.Line("tailpost trace", eventID))
 }
 
 // announce gives up at the first error, since the copies are only for tools that watch Redis.
-func (a Admin) announce(ctx context.Context, letters []deadletter.Letter) int64 {
+func (a Admin) announce(ctx context.Context, letters []deadletter.Letter) {
 	for _, l := range letters {
-		if deadletter.Copy(ctx, a.Redis, l) != nil {
-			break
+		if err := deadletter.Copy(ctx, a.Redis, l); err != nil {
+			return
 		}
 	}
-	return int64(len(letters))
 }

@@ -91,10 +91,12 @@ func groupProblems(stream string, g *Group) (found []Finding) {
 	command := func(name string) string { return forGroup(name, stream, g.Name) }
 	if g.DeadLetters > 0 {
 		text := fmt.Sprintf("has %d dead letter(s)", g.DeadLetters)
+		cure := fmt.Sprintf("See why with `%s`, mend that, then run `%s`", command("dlq list"), command("dlq retry"))
 		if g.HeldKeys > 0 {
-			text += fmt.Sprintf(", which hold %d key(s)", g.HeldKeys)
+			text += fmt.Sprintf(", which hold %d key(s); %d event(s) wait behind them", g.HeldKeys, g.HeldEvents)
+			cure += ". A key goes on, in order, once its letter has been applied or discarded"
 		}
-		add("dead_letters", text, fmt.Sprintf("See why with `%s`, mend that, then run `%s`", command("dlq list"), command("dlq retry")))
+		add("dead_letters", text, cure)
 	}
 	if !g.Outage.Since.IsZero() {
 		add("outages", fmt.Sprintf("has found a service unavailable since %s: %s", g.Outage.Since.Format(time.RFC3339), firstLine(g.Outage.Error)),

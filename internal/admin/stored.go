@@ -101,6 +101,7 @@ func (r report) homes(ctx context.Context, names []group.Name) (homes map[group.
 
 func (g *Group) addCensus(c group.Census) {
 	g.DeadLetters, g.Parked, g.Due, g.HeldKeys, g.Oldest = c.DeadLetters, c.Parked, c.Due+c.Retries, c.HeldKeys, c.Oldest
+	g.HeldEvents = c.Parked - c.Due
 }
 
 // A consumer that runs is heard from every second. One that has crashed is still listed for a while.

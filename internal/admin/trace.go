@@ -234,7 +234,10 @@ func (a *tracer) traceInConsumers(ctx context.Context, t *Trace) error {
 		}
 		for _, l := range letters {
 			t.Stream = l.Stream
-			t.set(GroupTrace{Name: l.Group, State: Dead, Attempts: l.Attempts, Error: l.Error, At: l.DiedAt.UTC()})
+			t.set(GroupTrace{
+				Name: l.Group, State: Dead, Attempts: l.Attempts, Error: l.Error, At: l.DiedAt.UTC(),
+				MayBeOvertaken: l.MayBeOvertaken, HeldEvents: l.Behind,
+			})
 		}
 	}
 	if t.Stage == Unknown && len(t.Groups) > 0 {

@@ -105,6 +105,7 @@ func (g *Group) add(h *Group) {
 	g.Lag, g.Pending, g.DeadLetters, g.Consumers = g.Lag+h.Lag, g.Pending+h.Pending, g.DeadLetters+h.DeadLetters, g.Consumers+h.Consumers
 	g.LagExact, g.LagSeconds = false, max(g.LagSeconds, h.LagSeconds)
 	g.Parked, g.Due, g.HeldKeys = g.Parked+h.Parked, g.Due+h.Due, g.HeldKeys+h.HeldKeys
+	g.HeldEvents += h.HeldEvents
 	// A sum that leaves some out is a floor, which can still raise an alert.
 	g.Unknown = slices.DeleteFunc(g.Unknown.with(h.Unknown), func(f Figure) bool { return f == DeadLetters && g.DeadLetters > 0 })
 }

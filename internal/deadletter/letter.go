@@ -37,6 +37,11 @@ type Letter struct {
 	DiedAt   time.Time `json:"died_at"`
 	// Retry means that an operator has asked for another attempt, which has yet to end.
 	Retry bool `json:"retry_requested"`
+	// MayBeOvertaken means that its key was not held, so a retry may apply it after newer events of that key.
+	MayBeOvertaken bool `json:"may_be_overtaken"`
+	// HoldsKey means that its key waits for it, and Behind counts the events that do. Only List sets them.
+	HoldsKey bool  `json:"holds_key"`
+	Behind   int64 `json:"behind"`
 	// Running is set while a handler has it, so that a successor knows if the process died then.
 	Running wire.Company `json:"running,omitzero"`
 	// Order rises from one of a group's letters to the next. Only Retries sets it.
@@ -55,14 +60,24 @@ type Filter struct {
 	Cause string
 	// Since and Until, unless zero, bound the time of death.
 	Since, Until time.Time
+	// Overtaken, unless nil, is what the letter's MayBeOvertaken must be.
+	Overtaken *bool
 }
 
 // Matches reports whether the filter picks the letter.
 func (f Filter) Matches(l Letter) bool {
 	fits := func(wanted, value string) bool { return wanted == "" || wanted == value }
-	return fits(f.Stream, l.Stream) && fits(f.Group, l.Group) && fits(f.Key, l.Key) && fits(f.Type, l.Type) &&
-		strings.Contains(l.Error, f.Error) && (len(f.EventIDs) == 0 || slices.Contains(f.EventIDs, l.EventID)) &&
-		(f.Cause == "" || f.Cause == CauseOf(l.Error)) && !l.DiedAt.Before(f.Since) && (f.Until.IsZero() || !l.DiedAt.After(f.Until))
+	switch {
+	case !fits(f.Stream, l.Stream), !fits(f.Group, l.Group), !fits(f.Key, l.Key), !fits(f.Type, l.Type):
+		return false
+	case !strings.Contains(l.Error, f.Error), f.Cause != "" && f.Cause != CauseOf(l.Error):
+		return false
+	case len(f.EventIDs) > 0 && !slices.Contains(f.EventIDs, l.EventID):
+		return false
+	case l.DiedAt.Before(f.Since), !f.Until.IsZero() && l.DiedAt.After(f.Until):
+		return false
+	}
+	return f.Overtaken == nil || *f.Overtaken == l.MayBeOvertaken
 }
 
 // Go and Postgres read this alike: a word with a digit in it.
@@ -91,6 +106,8 @@ type Cause struct {
 	Retrying int64     `json:"retrying"`
 	First    time.Time `json:"first"`
 	Last     time.Time `json:"last"`
+	// MayBeOvertaken counts those that may have been overtaken.
+	MayBeOvertaken int64 `json:"may_be_overtaken"`
 }
 
 // A Count is how many letters one group has.
@@ -109,9 +126,14 @@ type Store interface {
 	Causes(ctx context.Context, f Filter) ([]Cause, error)
 	// Fields returns a letter's entry.
 	Fields(ctx context.Context, ref Ref) (wire.Fields, error)
-	// Retry asks the letters' groups for another attempt at each, and returns how many there were.
-	Retry(ctx context.Context, f Filter) (int64, error)
-	// Discard deletes the letters. Their events still count as processed.
+
+	// Choose fixes the set of letters that match, oldest first.
+	Choose(ctx context.Context, f Filter) ([]Choice, error)
+	// Retry asks the letters' groups for another attempt at each, and returns how many were still there.
+	Retry(ctx context.Context, chosen []Choice) (int64, error)
+	// Delete deletes the letters, and returns how many were still there. Their events still count as processed.
+	Delete(ctx context.Context, chosen []Choice) (int64, error)
+	// Discard is Choose and Delete at once.
 	Discard(ctx context.Context, f Filter) (int64, error)
 
 	// Retries returns a group's oldest letters that are to be retried, of those with a higher Order.

@@ -18,7 +18,9 @@ import (
 type Postgres struct{ DB *pgxpool.Pool }
 
 const (
-	columns = `stream, group_name, event_id, key, type, entry_id, error, attempts, died_at, retry`
+	columns = `stream, group_name, event_id, key, type, entry_id, error, attempts, died_at, retry, may_be_overtaken`
+	// noSeqScan keeps a transaction's lookups on their indexes, whatever the statistics say.
+	noSeqScan = `SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`
 	// The arrays keep the planner on the primary key, whatever its statistics say.
 	byRef = ` WHERE ARRAY[stream, group_name] = ARRAY[$1, $2]::text[] AND event_id = $3`
 )
@@ -37,29 +39,61 @@ func (f Filter) Args() []any {
 	return []any{f.Stream, f.Group, f.Key, f.Type, f.Error, f.EventIDs, f.Since, until, f.Cause}
 }
 
-// scan reads the columns, and those that only a retry needs if they follow.
-func scan(row pgx.CollectableRow) (l Letter, err error) {
-	into := []any{&l.Stream, &l.Group, &l.EventID, &l.Key, &l.Type, &l.EntryID, &l.Error, &l.Attempts, &l.DiedAt, &l.Retry, &l.Running, &l.Order}
-	err = row.Scan(into[:len(row.RawValues())]...)
+// matchingLetters adds what only a letter has, and a parked event lacks.
+var matchingLetters = Matching + ` AND may_be_overtaken = coalesce($10::boolean, may_be_overtaken)`
+
+func (f Filter) letterArgs() []any { return append(f.Args(), f.Overtaken) }
+
+// targets are where the columns go.
+func (l *Letter) targets() []any {
+	return []any{
+		&l.Stream, &l.Group, &l.EventID, &l.Key, &l.Type, &l.EntryID, &l.Error, &l.Attempts, &l.DiedAt, &l.Retry,
+		&l.MayBeOvertaken,
+	}
+}
+
+func scanListed(row pgx.CollectableRow) (Letter, error) {
+	var l Letter
+	err := row.Scan(append(l.targets(), &l.HoldsKey, &l.Behind)...)
+	return l, err
+}
+
+func scanRetry(row pgx.CollectableRow) (Letter, error) {
+	var l Letter
+	err := row.Scan(append(l.targets(), &l.Running, &l.Order)...)
 	return l, err
 }
 
 // List implements Store.
 func (p Postgres) List(ctx context.Context, f Filter, limit int) ([]Letter, error) {
-	return pgtx.All(ctx, p.DB, scan, `SELECT `+columns+` FROM tailpost.dead_letters`+Matching+` ORDER BY id LIMIT $10`, append(f.Args(), limit)...)
+	sql := `
+		SELECT ` + columns + `, held.events IS NOT NULL, coalesce(held.events, 0)
+		FROM (SELECT id, ` + columns + ` FROM tailpost.dead_letters` + matchingLetters + ` ORDER BY id LIMIT $11) d
+		LEFT JOIN LATERAL (
+		    SELECT w.events FROM tailpost.waiting w
+		    WHERE w.letter = d.event_id AND ARRAY[w.group_name, w.stream] = ARRAY[d.group_name, d.stream] LIMIT 1
+		) held ON true
+		ORDER BY id`
+	var letters []Letter
+	err := pgtx.Run(ctx, p.DB, func(b *pgx.Batch) {
+		b.Queue(noSeqScan)
+		pgtx.Collect(b.Queue(sql, append(f.letterArgs(), limit)...), scanListed, &letters)
+	})
+	return letters, err
 }
 
 // Counts implements Store.
 func (p Postgres) Counts(ctx context.Context, f Filter) ([]Count, error) {
 	return pgtx.All(ctx, p.DB, pgx.RowToStructByPos[Count],
-		`SELECT stream, group_name, count(*) FROM tailpost.dead_letters`+Matching+` GROUP BY 1, 2`, f.Args()...)
+		`SELECT stream, group_name, count(*) FROM tailpost.dead_letters`+matchingLetters+` GROUP BY 1, 2`, f.letterArgs()...)
 }
 
 // Causes implements Store.
 func (p Postgres) Causes(ctx context.Context, f Filter) ([]Cause, error) {
 	return pgtx.All(ctx, p.DB, pgx.RowToStructByPos[Cause], `
-		SELECT stream, group_name, `+causeSQL+`, count(*), count(*) FILTER (WHERE retry), min(died_at), max(died_at)
-		FROM tailpost.dead_letters`+Matching+` GROUP BY 1, 2, 3`, f.Args()...)
+		SELECT stream, group_name, `+causeSQL+`, count(*), count(*) FILTER (WHERE retry), min(died_at), max(died_at),
+		       count(*) FILTER (WHERE may_be_overtaken)
+		FROM tailpost.dead_letters`+matchingLetters+` GROUP BY 1, 2, 3`, f.letterArgs()...)
 }
 
 // Fields implements Store.
@@ -71,24 +105,9 @@ func (p Postgres) Fields(ctx context.Context, ref Ref) (wire.Fields, error) {
 	return wire.FieldsOf(found[0]), nil
 }
 
-// Retry implements Store.
-func (p Postgres) Retry(ctx context.Context, f Filter) (int64, error) {
-	return pgtx.Exec(ctx, p.DB, `UPDATE tailpost.dead_letters SET retry = true`+Matching, f.Args()...)
-}
-
-// Discard implements Store.
-func (p Postgres) Discard(ctx context.Context, f Filter) (int64, error) {
-	return pgtx.One(ctx, p.DB, pgx.RowTo[int64], `
-		WITH gone AS (
-		    DELETE FROM tailpost.dead_letters`+Matching+` RETURNING event_id, group_name, stream
-		)
-		SELECT coalesce(sum(tailpost.discard(group_name, stream, ids)), 0)::bigint
-		FROM (SELECT group_name, stream, array_agg(event_id) AS ids FROM gone GROUP BY 1, 2) g`, f.Args()...)
-}
-
 // Retries implements Store.
 func (p Postgres) Retries(ctx context.Context, stream, group string, after int64, limit int) ([]Letter, error) {
-	return pgtx.All(ctx, p.DB, scan, `SELECT `+columns+`, running, id FROM tailpost.dead_letters
+	return pgtx.All(ctx, p.DB, scanRetry, `SELECT `+columns+`, running, id FROM tailpost.dead_letters
 		WHERE retry AND stream = $1 AND group_name = $2 AND id > $3 ORDER BY id LIMIT $4`, stream, group, after, limit)
 }
 

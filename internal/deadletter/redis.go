@@ -1,11 +1,11 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
@@ -33,7 +33,8 @@ var (
 		return redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])`)
 	retryScript = redisrun.NewScript(`
 		redis.call('ZREM', KEYS[3], ARGV[1])
-		return redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 and redis.call('ZADD', KEYS[3], ARGV[2], ARGV[1])`)
+		if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 0 then return 0 end
+		return redis.call('ZADD', KEYS[3], ARGV[2], ARGV[1])`)
 	updateScript = redisrun.NewScript(`
 		if redis.call('HDEL', KEYS[1], ARGV[1]) == 0 then return 0 end
 		if ARGV[3] == '1' then redis.call('ZREM', KEYS[3], ARGV[1]) end
@@ -72,10 +73,30 @@ func (r Redis) Bury(ctx context.Context, l Letter) error {
 
 // Remove deletes one letter.
 func (r Redis) Remove(ctx context.Context, ref Ref) error {
-	return r.Redis.One(ctx, remove(Letter{Ref: ref})).Err()
+	return r.Redis.One(ctx, remove(ref)).Err()
 }
 
-func remove(l Letter) redisrun.Call { return removeScript.Call(Keys(l.Stream, l.Group), l.EventID) }
+func remove(ref Ref) redisrun.Call {
+	return removeScript.Call(Keys(ref.Stream, ref.Group), ref.EventID)
+}
+
+// decode reads a stored letter. One that does not say whether it may have been overtaken is judged by its key.
+func decode(document string) (Letter, error) {
+	var stored struct {
+		Letter
+		MayBeOvertaken *bool `json:"may_be_overtaken"`
+	}
+	if err := json.Unmarshal([]byte(document), &stored); err != nil {
+		return Letter{}, err
+	}
+	l := stored.Letter
+	if stored.MayBeOvertaken != nil {
+		l.MayBeOvertaken = *stored.MayBeOvertaken
+	} else {
+		l.MayBeOvertaken = l.Key != "" || strings.HasPrefix(l.Error, "decode: ")
+	}
+	return l, nil
+}
 
 func (r Redis) all(ctx context.Context, f Filter) (letters []Letter, err error) {
 	groups, err := r.Redis.One(ctx, redisrun.Command("smembers", indexKey)).StringSlice()
@@ -95,12 +116,14 @@ func (r Redis) all(ctx context.Context, f Filter) (letters []Letter, err error) 
 			}
 			cursor = rows[0][0]
 			for _, row := range rows[1:] {
-				var l Letter
-				if err := json.Unmarshal([]byte(row[0]), &l); err != nil {
+				l, err := decode(row[0])
+				if err != nil {
 					return nil, fmt.Errorf("read a dead letter of group %q: %w", group.Group, err)
 				}
-				if l.Retry = row[1] != ""; f.Matches(l) && !seen[l.Ref] {
-					letters, seen[l.Ref] = append(letters, l), true
+				l.Retry = row[1] != ""
+				if f.Matches(l) && !seen[l.Ref] {
+					letters = append(letters, l)
+					seen[l.Ref] = true
 				}
 			}
 		}
@@ -139,8 +162,13 @@ func (r Redis) Causes(ctx context.Context, f Filter) (causes []Cause, err error)
 			causes[at[c]].First = l.DiedAt
 		}
 		sum := &causes[at[c]]
-		if sum.Letters, sum.Last = sum.Letters+1, l.DiedAt; l.Retry {
+		sum.Letters++
+		sum.Last = l.DiedAt
+		if l.Retry {
 			sum.Retrying++
+		}
+		if l.MayBeOvertaken {
+			sum.MayBeOvertaken++
 		}
 	}
 	return causes, err
@@ -155,33 +183,6 @@ func (r Redis) Fields(ctx context.Context, ref Ref) (wire.Fields, error) {
 	var fields [][]byte
 	err = json.Unmarshal([]byte(text), &fields)
 	return wire.FieldsOf(fields), err
-}
-
-// Retry implements Store.
-func (r Redis) Retry(ctx context.Context, f Filter) (int64, error) {
-	return r.each(ctx, f, func(l Letter) redisrun.Call {
-		return retryScript.Call(Keys(l.Stream, l.Group), l.EventID, l.DiedAt.UnixMicro())
-	})
-}
-
-// Discard implements Store.
-func (r Redis) Discard(ctx context.Context, f Filter) (int64, error) { return r.each(ctx, f, remove) }
-
-func (r Redis) each(ctx context.Context, f Filter, call func(Letter) redisrun.Call) (int64, error) {
-	letters, err := r.all(ctx, f)
-	if err != nil {
-		return 0, err
-	}
-	for some := range slices.Chunk(letters, 1000) {
-		calls := make([]redisrun.Call, len(some))
-		for i, l := range some {
-			calls[i] = call(l)
-		}
-		if err := r.Redis.All(ctx, calls); err != nil {
-			return 0, err
-		}
-	}
-	return int64(len(letters)), nil
 }
 
 // Retries implements Store.
@@ -200,10 +201,14 @@ func (r Redis) Retries(ctx context.Context, stream, group string, after int64, l
 // Update is as for Postgres.
 func (r Redis) Update(ctx context.Context, l Letter, last bool) error {
 	document, err := r.Redis.One(ctx, redisrun.Command("hget", Keys(l.Stream, l.Group)[0], l.EventID)).Text()
-	var stored Letter
 	if Gone(err) {
 		return nil
-	} else if err = cmp.Or(err, json.Unmarshal([]byte(document), &stored)); err != nil {
+	}
+	if err != nil {
+		return err
+	}
+	stored, err := decode(document)
+	if err != nil {
 		return err
 	}
 	stored.Error, stored.Attempts, stored.Running = l.Error, l.Attempts, l.Running

@@ -20,8 +20,7 @@ type Executor struct {
 	inbox.Scope
 	Handler Handler
 	// Foreign, unless nil, reads the entries that Tailpost did not write.
-	Foreign   func(fields map[string]string) (wire.Event, error)
-	Unordered bool
+	Foreign func(fields map[string]string) (wire.Event, error)
 
 	Store     inbox.Store
 	Redis     *redisrun.Runner
@@ -147,7 +146,8 @@ func (r *run) prepare(ctx context.Context) {
 			behind[e.Key] = true
 		default:
 			seen[decoded.ID] = true
-			r.items, r.at = append(r.items, inbox.Item{Event: e, Decoded: decoded}), append(r.at, i)
+			r.items = append(r.items, inbox.Item{Event: e, Decoded: decoded, Unreadable: failure != ""})
+			r.at = append(r.at, i)
 		}
 	}
 }

@@ -11,12 +11,33 @@ import (
 	"github.com/tailpost/tailpost/internal/pgtx"
 )
 
-// Census implements Store.
+// Census implements Store. It also brings the waiting keys in line with how the group is configured now.
 func (p *Postgres) Census(ctx context.Context) (group.Census, error) {
 	ctx, cancel := context.WithTimeout(ctx, 6*p.Statement) // it reads a row for each key and letter
 	defer cancel()
 	census, err := takeCensus(ctx, p.db, group.Name{Stream: p.Stream, Group: p.Group})
+	if err == nil && census.Keys > 0 {
+		err = p.markHolding(ctx)
+	}
 	return census, p.explain(err)
+}
+
+// markHolding records with the waiting keys whether an operator's burial is to hold them. They may have been parked
+// under another configuration. What one call leaves, because it is locked or too much, the next marks.
+func (p *Postgres) markHolding(ctx context.Context) error {
+	stale, err := pgtx.All(ctx, p.db, pgx.RowTo[[]byte], `
+		SELECT id FROM tailpost.waiting_keys WHERE group_name = $1 AND stream = $2 AND holds <> $3 LIMIT 20000`,
+		p.Group, p.Stream, p.holdsKeys())
+	if err != nil || len(stale) == 0 {
+		return err
+	}
+	return pgtx.Run(ctx, p.db, func(b *pgx.Batch) {
+		b.Queue(onIndexes)
+		b.Queue(`
+			UPDATE tailpost.waiting_keys SET holds = $2 WHERE id = ANY (ARRAY(
+			    SELECT id FROM tailpost.waiting_keys WHERE id = ANY ($1::bytea[]) FOR UPDATE SKIP LOCKED))`,
+			stale, p.holdsKeys())
+	})
 }
 
 const censusSQL = `

@@ -27,6 +27,22 @@ type Scope struct {
 	Remember time.Duration
 	// SkipDeadLetters lets a key's later events go ahead of its dead letter.
 	SkipDeadLetters bool
+	// Unordered means that events of one key are handled in any order.
+	Unordered bool
+}
+
+// holdsKeys reports whether the group's keys wait for their dead letters.
+func (s Scope) holdsKeys() bool { return !s.SkipDeadLetters && !s.Unordered }
+
+// holds reports whether the item's key would wait for it as a dead letter.
+func (s Scope) holds(item Item) bool { return s.holdsKeys() && item.Key != "" }
+
+// mayBeOvertaken reports whether the item has a place in some key's order, and would lose it as a dead letter.
+func (s Scope) mayBeOvertaken(item Item) bool {
+	if s.Unordered || s.holds(item) {
+		return false
+	}
+	return item.Decoded.Key != "" || item.Unreadable
 }
 
 // An Item is an event with what decoding it has shown. The items of one call are in one place,
@@ -34,6 +50,8 @@ type Scope struct {
 type Item struct {
 	schedule.Event
 	Decoded wire.Event
+	// Unreadable means that decoding failed, so that its key is unknown.
+	Unreadable bool
 }
 
 // A Tx is a handler's transaction, in the one form that it takes.
@@ -90,6 +108,7 @@ func (s Scope) Letter(item Item) deadletter.Letter {
 		Ref: deadletter.Ref{Stream: s.Stream, Group: s.Group, EventID: item.Decoded.ID},
 		Key: wire.MakeStorable(item.Decoded.Key, wire.MaxKey), Type: wire.MakeStorable(item.Decoded.Type, wire.MaxName),
 		EntryID: item.Row.EntryName, Error: item.Tries.Error, Attempts: item.Tries.Failures, Running: item.Tries.Running, Fields: item.Fields,
+		MayBeOvertaken: s.mayBeOvertaken(item),
 	}
 	if item.Place == schedule.Dead {
 		l.EventID = item.Row.ID // an entry that could not be decoded was buried under its name

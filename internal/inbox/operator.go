@@ -59,66 +59,6 @@ func (o Operator) Ahead(ctx context.Context, eventID string) ([]Waiter, error) {
 		`SELECT `+waiterColumns+` FROM `+waiters+` WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`, eventID)
 }
 
-// Hurry makes the waiters due now, but for those that are held. It returns how many they were.
-func (o Operator) Hurry(ctx context.Context, f deadletter.Filter) (hurried int64, err error) {
-	// In pieces, because a consumer soon stops looking for keys that fell due before it last looked.
-	for after := []byte{}; ; {
-		ids, err := pgtx.All(ctx, o.DB, pgx.RowTo[[]byte], `
-			WITH chosen AS (
-			    SELECT id FROM `+waiters+deadletter.Matching+` AND NOT held AND id > $10 ORDER BY id LIMIT 1000
-			), hurried AS (
-			    UPDATE tailpost.waiting_keys SET due = clock_timestamp()
-			    WHERE id = ANY (ARRAY(SELECT id FROM chosen)) AND letter IS NULL AND due > clock_timestamp()
-			) SELECT id FROM chosen ORDER BY id`, append(f.Args(), after)...)
-		if hurried += int64(len(ids)); len(ids) == 0 {
-			return hurried, err
-		}
-		after = ids[len(ids)-1]
-	}
-}
-
-// burySQL buries the parked events that a query has chosen as c (id, n), in order.
-func burySQL(chosen, hold string) string {
-	return `
-		SELECT stream, group_name, event_id, entry_id, cause, attempts, fields FROM (
-		    SELECT *, tailpost.bury(group_name, stream, event_id, id, n, hold, whole_key, route, key, type, entry_id, cause, attempts, tailpost.unpack(fields)) AS verdict
-		    FROM (SELECT k.id, k.stream, k.group_name, k.key AS whole_key, k.route, ` + hold + ` AS hold, p.n, p.event_id, p.key, p.type, p.entry_id, p.attempts, p.fields,
-		                 coalesce(nullif(p.error, ''), 'buried by an operator while it waited behind another event') AS cause
-		          FROM (` + chosen + `) c JOIN tailpost.waiting_keys k ON k.id = c.id JOIN tailpost.parked p ON (p.key_id, p.n) = (c.id, c.n)
-		          ORDER BY c.id, c.n OFFSET 0) e OFFSET 0) buried
-		WHERE verdict = 'n'`
-}
-
-func scanBuried(row pgx.CollectableRow) (l deadletter.Letter, err error) {
-	var fields []byte
-	err = row.Scan(&l.Stream, &l.Group, &l.EventID, &l.EntryID, &l.Error, &l.Attempts, &fields)
-	l.Fields = wire.Unpack(fields)
-	return l, err
-}
-
-// Bury makes a dead letter of a waiter, as its last attempt would. It returns none if it has gone on meanwhile.
-func (o Operator) Bury(ctx context.Context, ref deadletter.Ref) ([]deadletter.Letter, error) {
-	return pgtx.All(ctx, o.DB, scanBuried, burySQL(`
-		SELECT id, n FROM tailpost.waiting WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $3))
-		  AND stream = $1 AND group_name = $2 AND event_id = $3 AND letter IS NULL`, `k.holds AND k.key <> ''`), ref.Stream, ref.Group, ref.EventID)
-}
-
-// Empty makes dead letters of some of what a group has parked, and lets the keys go that it holds.
-// Call it until it has no more to do.
-func (o Operator) Empty(ctx context.Context, name group.Name) (letters []deadletter.Letter, more bool, err error) {
-	const some = `SELECT * FROM tailpost.waiting_keys WHERE group_name = $1 AND stream = $2 ORDER BY id LIMIT 100`
-	err = pgtx.Run(ctx, o.DB, func(b *pgx.Batch) {
-		b.Queue(`SELECT tailpost.release($1, $2, array_agg(letter)), tailpost.settle(array_agg(id)) FROM (`+some+` FOR UPDATE) k`, name.Group, name.Stream)
-		pgtx.Collect(b.Queue(burySQL(`
-			SELECT id, n FROM (
-			    SELECT k.id, p.n, sum(octet_length(p.fields)) OVER (ORDER BY k.id, p.n) - octet_length(p.fields) AS before
-			    FROM (`+some+`) k, LATERAL (SELECT n, fields FROM tailpost.parked WHERE key_id = k.id ORDER BY n LIMIT 100) p) sized
-			WHERE before < 8000000 ORDER BY id, n LIMIT 500`, `false`), name.Group, name.Stream), scanBuried, &letters)
-		b.Queue(`SELECT EXISTS (`+some+`)`, name.Group, name.Stream).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
-	})
-	return letters, more, err
-}
-
 // Waiting returns the groups that have keys waiting.
 func (o Operator) Waiting(ctx context.Context) ([]group.Name, error) {
 	// One look into the index for each group, however many keys it has.

@@ -30,7 +30,7 @@ func (p *Postgres) Park(ctx context.Context, items []Item) ([]schedule.Kind, err
 	verdicts, err := p.transact(ctx, p.scoped(`
 		SELECT tailpost.park($1, $2, $3, $4::text[], $5::bytea[], $6::bytea[], $7::bigint[], $8::bigint[], $9::text[], $10::text[],
 		    $11::text[], $12::bytea[], $13::bigint[], $14::bigint[], $15::text[])`,
-		!p.SkipDeadLetters, column(items, eventID), column(items, p.keyID), column(items, wholeKey), column(items, route), column(items, wait),
+		p.holdsKeys(), column(items, eventID), column(items, p.keyID), column(items, wholeKey), column(items, route), column(items, wait),
 		column(items, func(it *Item) string { return it.Row.EntryName }),
 		column(items, func(it *Item) string { return wire.MakeStorable(it.Decoded.Key, wire.MaxKey) }),
 		column(items, func(it *Item) string { return wire.MakeStorable(it.Decoded.Type, wire.MaxName) }),
@@ -42,9 +42,10 @@ func (p *Postgres) Park(ctx context.Context, items []Item) ([]schedule.Kind, err
 // Bury implements Store.
 func (p *Postgres) Bury(ctx context.Context, item Item) (schedule.Kind, error) {
 	l := p.Letter(item)
-	verdict, err := p.transact(ctx, p.scoped(`SELECT tailpost.bury($1, $2, $3, $4::bytea, $5, $6, $7::bytea, $8, $9, $10, $11, $12, $13, $14::bytea[])`,
-		eventID(&item), p.keyID(&item), item.Row.N, !p.SkipDeadLetters && item.Key != "", wholeKey(&item), route(&item),
-		l.Key, l.Type, l.EntryID, l.Error, l.Attempts, l.Fields.Bytes()).carrying(item))
+	bury := p.scoped(`SELECT tailpost.bury($1, $2, $3, $4::bytea, $5, $6, $7::bytea, $8, $9, $10, $11, $12, $13, $14::bytea[], $15)`,
+		eventID(&item), p.keyID(&item), item.Row.N, p.holds(item), wholeKey(&item), route(&item),
+		l.Key, l.Type, l.EntryID, l.Error, l.Attempts, l.Fields.Bytes(), l.MayBeOvertaken)
+	verdict, err := p.transact(ctx, bury.carrying(item))
 	if err != nil {
 		return schedule.NotRun, err
 	}

@@ -135,7 +135,10 @@ func (r *Replica) newLoop(ctx context.Context, view *sql.DB) *loop {
 		CanPark: r.DB != nil, Competing: r.ClaimAfter > 0, Rate: r.Rate, Events: heldEvents, Bytes: heldBytes,
 	})
 	for i, s := range r.Streams {
-		scope := inbox.Scope{Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: values.Statement, Remember: r.Remember, SkipDeadLetters: r.SkipDeadLetters}
+		scope := inbox.Scope{
+			Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: values.Statement, Remember: r.Remember,
+			SkipDeadLetters: r.SkipDeadLetters, Unordered: r.ClaimAfter > 0,
+		}
 		var store inbox.Store = inbox.Redis{Scope: scope, Redis: r.Redis}
 		if r.DB != nil {
 			store = inbox.NewPostgres(scope, r.DB, view)
@@ -144,7 +147,7 @@ func (r *Replica) newLoop(ctx context.Context, view *sql.DB) *loop {
 		l.streams = append(l.streams, &stream{
 			index: i, look: true,
 			Executor: &execute.Executor{
-				Scope: scope, Handler: r.Handler, Foreign: r.Foreign, Unordered: r.ClaimAfter > 0,
+				Scope: scope, Handler: r.Handler, Foreign: r.Foreign,
 				Store: store, Redis: r.Redis, Guard: l.guard, Telemetry: s.Telemetry,
 			},
 			taking:   &pause.Outage{Log: s.Telemetry.Log, What: "take a shard in Redis"},

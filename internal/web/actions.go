@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/deadletter"
@@ -15,104 +14,170 @@ import (
 
 // An action is what a command does, on what a filter picks.
 type action struct {
-	// Button is what it is called. Question and done each have a place for the count.
-	Button, question, Consequence, done string
-	Destroys                            bool
-	count, do                           func(admin.Admin, context.Context, deadletter.Filter) (int64, error)
+	// Button is what it is called. Question and done each have a place for the count of the noun.
+	Button, question, Consequence, done, noun string
+	Destroys                                  bool
+	plan                                      func(context.Context, admin.Admin, deadletter.Filter, shown) (change, error)
 }
 
 var actions = map[string]action{
 	"retry": {
-		Button: "Retry", question: "Retry %s?", Consequence: "A running consumer gives each one more attempt. One that fails again stays a dead letter.",
-		done: "%s will be retried.", count: admin.Admin.CountLetters, do: admin.Admin.Retry,
+		Button: "Retry", question: "Retry %s?", done: "%s will be retried.", noun: "dead letter", plan: planRetry,
+		Consequence: "A running consumer gives each one more attempt. One that fails again stays a dead letter.",
 	},
 	"discard": {
-		Button: "Discard", question: "Discard %s?", Consequence: "Each is deleted for good, and never applied. A key that it holds goes on without it.",
-		done: "%s discarded.", Destroys: true, count: admin.Admin.CountLetters, do: admin.Admin.Discard,
+		Button: "Discard", question: "Discard %s?", done: "%s discarded.", noun: "dead letter", plan: planDiscard,
+		Consequence: "Each is deleted for good, and never applied. A key that it holds goes on without it.",
+		Destroys:    true,
 	},
 	"hurry": {
-		Button: "Try now", question: "Try %s now?", Consequence: "A failure uses an attempt, as ever.",
-		done: "%s will be tried now.", count: admin.Admin.CountDue, do: admin.Admin.Hurry,
+		Button: "Try now", question: "Try %s now?", done: "%s will be tried now.", noun: "parked event", plan: planHurry,
+		Consequence: "A failure uses an attempt, as ever.",
 	},
 	"pause": {
-		Button: "Pause", question: "Pause %s?", Consequence: "Its events wait in the stream. A stream that fills up holds its other groups too.",
-		done: "%s paused.", count: countGroup, do: pausing(true),
+		Button: "Pause", question: "Pause %s?", done: "%s paused.", noun: "group", plan: planPause,
+		Consequence: "Its events wait in the stream. A stream that fills up holds its other groups too.",
 	},
-	"resume": {Button: "Resume", question: "Resume %s?", Consequence: "It goes on where it stopped.", done: "%s resumed.", count: countGroup, do: pausing(false)},
+	"resume": {
+		Button: "Resume", question: "Resume %s?", done: "%s resumed.", noun: "group", plan: planResume,
+		Consequence: "It goes on where it stopped.",
+	},
 }
 
-func subject(name string, n int64) string {
-	switch name {
-	case "retry", "discard":
-		return counted(n, "dead letter")
-	case "hurry":
-		return counted(n, "parked event")
+// A change is an action that is ready to be applied.
+type change struct {
+	size int64
+	// overtaken counts the letters that it may apply after newer events of their keys.
+	overtaken int64
+	// members is what its form posts back, as parseShown reads it.
+	members string
+	apply   func(context.Context) (int64, error)
+}
+
+func changeOf[T admin.Member](plan admin.Plan[T], limit shown) change {
+	plan = plan.Only(func(member T) bool { return limit.allows(member) })
+	return change{size: plan.Size(), members: formatShown(plan.Members()), apply: plan.Apply}
+}
+
+func planRetry(ctx context.Context, a admin.Admin, f deadletter.Filter, limit shown) (change, error) {
+	plan, err := a.PlanRetry(ctx, f)
+	if err != nil {
+		return change{}, err
 	}
-	return counted(n, "group")
+	c := changeOf(plan, limit)
+	c.overtaken = admin.CountOvertaken(plan)
+	return c, nil
 }
 
-func countGroup(a admin.Admin, ctx context.Context, f deadletter.Filter) (int64, error) { //nolint:revive // the shape of a method expression
+func planDiscard(ctx context.Context, a admin.Admin, f deadletter.Filter, limit shown) (change, error) {
+	plan, err := a.PlanDiscard(ctx, f)
+	return changeOf(plan, limit), err
+}
+
+func planHurry(ctx context.Context, a admin.Admin, f deadletter.Filter, limit shown) (change, error) {
+	plan, err := a.PlanHurry(ctx, f)
+	return changeOf(plan, limit), err
+}
+
+func planPause(ctx context.Context, a admin.Admin, f deadletter.Filter, _ shown) (change, error) {
+	return planControl(ctx, a, f, true)
+}
+
+func planResume(ctx context.Context, a admin.Admin, f deadletter.Filter, _ shown) (change, error) {
+	return planControl(ctx, a, f, false)
+}
+
+func planControl(ctx context.Context, a admin.Admin, f deadletter.Filter, paused bool) (change, error) {
 	status, err := a.Status(ctx)
-	if s := status.Stream(f.Stream); s == nil || s.Group(f.Group) == nil {
-		return 0, err
+	if err != nil {
+		return change{}, err
 	}
-	return 1, nil
-}
-
-func pausing(paused bool) func(admin.Admin, context.Context, deadletter.Filter) (int64, error) {
-	return func(a admin.Admin, ctx context.Context, f deadletter.Filter) (int64, error) {
-		return 1, a.Pause(ctx, f.Stream, f.Group, paused)
+	stream := status.Stream(f.Stream)
+	if stream == nil || stream.Group(f.Group) == nil {
+		return change{}, nil
 	}
+	apply := func(ctx context.Context) (int64, error) { return 1, a.Pause(ctx, f.Stream, f.Group, paused) }
+	return change{size: 1, apply: apply}, nil
 }
 
 type confirmation struct {
 	action
+	change   change
 	Question string
 	Filter   deadletter.Filter
-	// Back is where to go afterwards, and Target what to post.
-	Back, Target string
+	// Back is where to go afterwards, Target where to post, and Shown what.
+	Back, Target, Shown string
+	// Overtaken counts the letters that may have been overtaken. InOrder, if there are others, asks about those alone.
+	Overtaken int64
+	InOrder   string
 }
 
-func (d *dashboard) confirm(ctx context.Context, v visit) (c confirmation, err error) {
-	var known bool
-	if c.action, known = actions[v.Get("action")]; !known {
-		return c, mistake(fmt.Sprintf("There is no action %q.", v.Get("action")))
-	}
-	if c.Filter, err = v.filter(ctx); err != nil {
-		return c, err
-	}
-	// What is confirmed is what was counted, and not whatever dies while the question is open.
-	if c.Filter.Until, err = time.Parse(time.RFC3339Nano, v.Get("until")); err != nil {
-		if c.Filter.Until, err = v.Now(ctx); err != nil {
-			return c, err
-		}
-	}
-	n, err := c.count(v.Admin, ctx, c.Filter)
-	if err == nil && n == 0 {
-		err = mistake("There is nothing to " + strings.ToLower(c.Button) + ". It may just have been dealt with.")
-	}
-	// Only a page of this site.
-	if c.Back = v.Get("back"); !strings.HasPrefix(c.Back, "./") || !strings.Contains(c.Back, "?") || strings.ContainsAny(c.Back[2:], `/\`) {
-		c.Back = "./?"
-	}
-	v.Set("until", c.Filter.Until.Format(time.RFC3339Nano))
-	c.Question, c.Target = fmt.Sprintf(c.question, subject(v.Get("action"), n)), "./act?"+v.Encode()
-	return c, err
+func (d *dashboard) confirm(ctx context.Context, v visit) (confirmation, error) {
+	return prepare(ctx, v, shown{all: true})
 }
 
+// prepare plans the action that the address names, within the limit.
+func prepare(ctx context.Context, v visit, limit shown) (confirmation, error) {
+	act, known := actions[v.Get("action")]
+	if !known {
+		return confirmation{}, mistake(fmt.Sprintf("There is no action %q.", v.Get("action")))
+	}
+	filter, err := v.filter(ctx)
+	if err != nil {
+		return confirmation{}, err
+	}
+	planned, err := act.plan(ctx, v.Admin, filter, limit)
+	if err != nil {
+		return confirmation{}, err
+	}
+	if planned.size == 0 {
+		return confirmation{}, mistake("There is nothing to " + strings.ToLower(act.Button) + ". It may just have been dealt with.")
+	}
+	if planned.size > maxShown {
+		return confirmation{}, mistake(fmt.Sprintf("That is %s, and a page takes at most %s: use the `tailpost` command.",
+			counted(planned.size, act.noun), number(maxShown)))
+	}
+
+	c := confirmation{
+		action: act, change: planned, Filter: filter, Question: fmt.Sprintf(act.question, counted(planned.size, act.noun)),
+		Back: wayBack(v.Get("back")), Target: "./act?" + v.Encode(), Shown: planned.members, Overtaken: planned.overtaken,
+	}
+	if planned.overtaken > 0 && planned.overtaken < planned.size {
+		c.InOrder = c.Target + "&in-order=1"
+	}
+	return c, nil
+}
+
+// wayBack returns the address if it is of a page of this site, and else the overview's.
+func wayBack(address string) string {
+	page, relative := strings.CutPrefix(address, "./")
+	if !relative || !strings.Contains(page, "?") || strings.ContainsAny(page, `/\`) {
+		return "./?"
+	}
+	return address
+}
+
+// act changes what its form showed, and nothing that has died or been parked while the question was open.
 func (d *dashboard) act(ctx context.Context, v visit) (struct{}, error) {
-	c, err := d.confirm(ctx, v)
+	limit, err := parseShown(v.request)
 	if err != nil {
 		return struct{}{}, err
 	}
+	c, err := prepare(ctx, v, limit)
+	if err != nil {
+		return struct{}{}, err
+	}
+
 	// A viewer who leaves does not leave it half done.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*patience)
 	defer cancel()
-	n, err := c.do(v.Admin, ctx, c.Filter)
+	n, err := c.change.apply(ctx)
+	d.watcher.Expire()
+
 	user, _, _ := v.request.BasicAuth()
 	log := d.Log.With("action", v.Get("action"), "user", user, "from", v.request.RemoteAddr,
 		"stream", c.Filter.Stream, "group", c.Filter.Group, "cause", c.Filter.Cause, "event_ids", c.Filter.EventIDs, "count", n)
-	if d.watcher.Expire(); err != nil {
+	if err != nil {
 		log.Error("dashboard action failed", "error", err)
 		const denied = "42501"
 		if pgtx.SQLState(err) == denied {
@@ -121,14 +186,15 @@ func (d *dashboard) act(ctx context.Context, v visit) (struct{}, error) {
 		return struct{}{}, err
 	}
 	log.Info("dashboard action")
-	return struct{}{}, redirect(c.Back + "&" + url.Values{"done": {v.Get("action")}, "count": {strconv.FormatInt(n, 10)}}.Encode())
+	done := url.Values{"done": {v.Get("action")}, "count": {strconv.FormatInt(n, 10)}}
+	return struct{}{}, redirect(c.Back + "&" + done.Encode())
 }
 
 // outcome words what an action has done. The address carries no text, which anyone could put in a link.
 func outcome(query url.Values) string {
 	n, err := strconv.ParseInt(query.Get("count"), 10, 64)
 	if a, ok := actions[query.Get("done")]; ok && err == nil {
-		return fmt.Sprintf(a.done, subject(query.Get("done"), n))
+		return fmt.Sprintf(a.done, counted(n, a.noun))
 	}
 	return ""
 }

@@ -139,7 +139,11 @@ func (v visit) filter(ctx context.Context) (deadletter.Filter, error) {
 			return deadletter.Filter{}, mistake("Nothing has such a " + name + ".")
 		}
 	}
-	return v.WithCause(ctx, deadletter.Filter{Stream: v.Get("stream"), Group: v.Get("group"), Key: v.Get("key"), EventIDs: v.Values["id"]}, v.Get("cause"))
+	f := deadletter.Filter{Stream: v.Get("stream"), Group: v.Get("group"), Key: v.Get("key"), EventIDs: v.Values["id"]}
+	if v.Has("in-order") {
+		f.Overtaken = new(false)
+	}
+	return v.WithCause(ctx, f, v.Get("cause"))
 }
 
 // A stored list has what is within reach, and names what is not.

@@ -34,6 +34,14 @@ func Trace(w io.Writer, t admin.Trace) {
 	}
 	fmt.Fprintln(w)
 	table(w, rows)
+	for _, g := range t.Groups {
+		if g.MayBeOvertaken {
+			fmt.Fprintf(w, "\nIn group %q it %s.\n", g.Name, overtaken)
+		}
+		if g.HeldEvents > 0 {
+			fmt.Fprintf(w, "\nIn group %q, %d event(s) wait behind it: see `tailpost dlq retry`.\n", g.Name, g.HeldEvents)
+		}
+	}
 }
 
 // Events lists events, with what each group has made of them.

@@ -16,9 +16,13 @@ func Causes(w io.Writer, causes []deadletter.Cause) {
 		fmt.Fprintln(w, "No dead letters.")
 		return
 	}
-	rows := [][]string{{"ID", "LETTERS", "STREAM", "GROUP", "NEWEST", "CAUSE"}}
+	rows := [][]string{{"ID", "LETTERS", "STREAM", "GROUP", "NEWEST", "ORDER", "CAUSE"}}
 	for _, c := range causes {
-		rows = append(rows, []string{c.ID, count(c.Letters), c.Stream, c.Group, moment(c.Last), c.Cause})
+		order := ""
+		if c.MayBeOvertaken > 0 {
+			order = count(c.MayBeOvertaken) + " may have been overtaken"
+		}
+		rows = append(rows, []string{c.ID, count(c.Letters), c.Stream, c.Group, moment(c.Last), order, c.Cause})
 	}
 	table(w, rows)
 }
@@ -29,15 +33,31 @@ func Letters(w io.Writer, letters []deadletter.Letter) {
 		fmt.Fprintln(w, "No dead letters.")
 		return
 	}
-	rows := [][]string{{"EVENT ID", "STREAM", "GROUP", "KEY", "TYPE", "ATTEMPTS", "FIRST DIED", "ERROR"}}
+	rows := [][]string{{"EVENT ID", "STREAM", "GROUP", "KEY", "TYPE", "ATTEMPTS", "FIRST DIED", "ORDER", "ERROR"}}
 	for _, l := range letters {
 		cause, _, _ := strings.Cut(l.Error, "\n")
 		if l.Retry {
 			cause = "(to be retried) " + cause
 		}
-		rows = append(rows, []string{l.EventID, l.Stream, l.Group, shorten(l.Key, 40), l.Type, count(l.Attempts), moment(l.DiedAt), shorten(cause, 80)})
+		rows = append(rows, []string{
+			l.EventID, l.Stream, l.Group, shorten(l.Key, 40), l.Type, count(l.Attempts), moment(l.DiedAt), orderOf(l),
+			shorten(cause, 80),
+		})
 	}
 	table(w, rows)
+}
+
+const overtaken = "may have been overtaken"
+
+// orderOf says where a letter stands among its key's events. It is empty if they have no order.
+func orderOf(l deadletter.Letter) string {
+	switch {
+	case l.MayBeOvertaken:
+		return overtaken
+	case l.HoldsKey:
+		return fmt.Sprintf("holds its key, %d behind it", l.Behind)
+	}
+	return ""
 }
 
 // Waiters lists the events for which keys wait.
@@ -70,6 +90,9 @@ type Letter struct {
 func WholeLetters(w io.Writer, letters []Letter) {
 	for _, l := range letters {
 		rows := [][]string{{"Stream", l.Stream}, {"Group", l.Group}, {"Entry id", l.EntryID}, {"Attempts", count(l.Attempts)}, {"First died", moment(l.DiedAt)}}
+		if order := orderOf(l.Letter); order != "" {
+			rows = append(rows, []string{"Order", order})
+		}
 		for pair := range slices.Chunk(l.Entry.all, 2) {
 			rows = append(rows, slices.Clone(pair))
 		}

@@ -58,14 +58,15 @@ func unless(unknown admin.Figures, figure admin.Figure, text string) string {
 
 // Groups prints the streams' groups. A figure that is unknown shows as a question mark.
 func Groups(w io.Writer, all []*admin.Stream) {
-	rows := [][]string{{"STREAM", "GROUP", "LAG", "OLDEST", "PENDING", "CONSUMERS", "DEAD", "PARKED", "HELD KEYS", "NOTE"}}
+	rows := [][]string{{"STREAM", "GROUP", "LAG", "OLDEST", "PENDING", "CONSUMERS", "DEAD", "PARKED", "HELD KEYS", "HELD EVENTS", "NOTE"}}
 	for _, s := range all {
 		for _, g := range s.Groups {
 			u := g.Unknown
 			rows = append(rows, []string{
 				s.Name, g.Name, unless(u, admin.Lag, estimate(g.Lag, g.LagExact)), unless(u, admin.LagSeconds, age(g.LagSeconds)),
 				unless(u, admin.PendingSize, count(g.Pending)), unless(u, admin.Consumers, count(g.Consumers)),
-				unless(u, admin.DeadLetters, count(g.DeadLetters)), unless(u, admin.ParkedSize, count(g.Parked)), unless(u, admin.HeldKeys, count(g.HeldKeys)), note(g),
+				unless(u, admin.DeadLetters, count(g.DeadLetters)), unless(u, admin.ParkedSize, count(g.Parked)), unless(u, admin.HeldKeys, count(g.HeldKeys)),
+				unless(u, admin.HeldEvents, count(g.HeldEvents)), note(g),
 			})
 		}
 	}

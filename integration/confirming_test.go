@@ -1,0 +1,236 @@
+package integration
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"html"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/creack/pty"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/outbox"
+)
+
+// askAtTerminal runs tailpost up to its question. Agreeing returns what the command then printed.
+func (e *env) askAtTerminal(args ...string) (question string, agree func() string) {
+	e.Helper()
+	keyboard, terminal, err := pty.Open()
+	e.NoError(err)
+	e.Cleanup(func() {
+		_ = keyboard.Close()
+		_ = terminal.Close()
+	})
+	var out bytes.Buffer
+	cmd := e.command(shared.binary, args...)
+	cmd.Stdin = terminal
+	cmd.Stdout = &out
+	pipe, err := cmd.StderrPipe()
+	e.NoError(err)
+	e.NoError(cmd.Start())
+	e.Cleanup(func() { _ = cmd.Process.Kill() })
+
+	stderr := bufio.NewReader(pipe)
+	for !strings.HasSuffix(question, "[y/N]") {
+		more, err := stderr.ReadString(']')
+		question += more
+		e.NoError(err, "it asked nothing: %s", question)
+	}
+	return question, func() string {
+		_, err := keyboard.WriteString("y\n")
+		e.NoError(err)
+		rest, err := io.ReadAll(stderr)
+		e.NoError(err)
+		e.NoError(cmd.Wait(), string(rest))
+		return out.String() + string(rest)
+	}
+}
+
+func (e *env) signedIn(method, address string, form url.Values) (status int, page string) {
+	e.Helper()
+	request, err := http.NewRequestWithContext(e.ctx, method, address, strings.NewReader(form.Encode()))
+	e.NoError(err)
+	request.SetBasicAuth("ada", "secret")
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	response, err := http.DefaultClient.Do(request)
+	e.NoError(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	e.NoError(err)
+	return response.StatusCode, string(body)
+}
+
+// askInDashboard opens an action's question at one relay. Agreeing posts its form to another.
+func (e *env) askInDashboard(query string) (question string, agree func() string) {
+	e.Helper()
+	asking := e.spawnRelay("asking", "--dashboard-password", "secret")
+	acting := e.spawnRelay("acting", "--dashboard-password", "secret")
+	e.untilStatus(asking.url+"/readyz", http.StatusOK)
+	e.untilStatus(acting.url+"/readyz", http.StatusOK)
+	status, question := e.signedIn(http.MethodGet, asking.url+"/act?"+query, nil)
+	e.Equal(http.StatusOK, status, question)
+
+	target := regexp.MustCompile(`method="post" action="\.([^"]*)"`).FindStringSubmatch(question)[1]
+	form := url.Values{}
+	for _, field := range regexp.MustCompile(`type="hidden" name="(\w+)" value="([^"]*)"`).FindAllStringSubmatch(question, -1) {
+		form.Set(field[1], field[2])
+	}
+	return question, func() string {
+		_, page := e.signedIn(http.MethodPost, acting.url+html.UnescapeString(target), form)
+		return page
+	}
+}
+
+// writeKeys writes one event for each of n keys. Ids and keys start with the prefix.
+func (e *env) writeKeys(prefix string, n int) {
+	for i := range n {
+		name := fmt.Sprint(prefix, i)
+		e.write(outbox.Event{ID: name, Stream: "orders", Key: name, Type: "bad"})
+	}
+}
+
+func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
+	const (
+		dead   = `tailpost.dead_letters`
+		parked = `tailpost.parked`
+	)
+	for name, c := range map[string]struct {
+		command   []string
+		dashboard string
+		// table is where the events are, and untouched lists those of them that nothing has changed.
+		table, untouched string
+		asks, says       string
+	}{
+		"dlq discard": {
+			command: []string{"dlq", "discard", "--all"}, table: dead, untouched: `SELECT event_id FROM ` + dead,
+			asks: "3 dead letter(s)", says: "Discarded 3",
+		},
+		"dlq retry": {
+			command: []string{"dlq", "retry", "--all"}, table: dead, untouched: `SELECT event_id FROM ` + dead + ` WHERE NOT retry`,
+			asks: "3 of 3 dead letter(s) may have been overtaken", says: "3 dead letter(s) will be retried",
+		},
+		"parked bury": {
+			command: []string{"parked", "bury", "--all"}, table: parked, untouched: `SELECT event_id FROM ` + parked,
+			asks: "3 parked event(s)", says: "Buried 3",
+		},
+		"Discard all": {
+			dashboard: "action=discard", table: dead, untouched: `SELECT event_id FROM ` + dead,
+			asks: "Discard 3 dead letters?", says: "3 dead letters discarded",
+		},
+		"Retry all": {
+			dashboard: "action=retry", table: dead, untouched: `SELECT event_id FROM ` + dead + ` WHERE NOT retry`,
+			asks: "3 dead letters may have been overtaken", says: "3 dead letters will be retried",
+		},
+		"Try all now": {
+			dashboard: "action=hurry", table: parked, untouched: `SELECT event_id FROM tailpost.waiting WHERE due > now()`,
+			asks: "Try 3 parked events now?", says: "3 parked events will be tried now",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := newEnv(t)
+			e.startRelay()
+			cfg := consumerkit.Config{SkipDeadLetters: true, MaxAttempts: 1}
+			if c.table == parked {
+				cfg = consumerkit.Config{Backoff: backoff(time.Hour)}
+			}
+			var d defect
+			stop := e.consume(cfg, d.handle)
+			e.writeKeys("shown", 3)
+			e.untilRows(c.table, 3)
+
+			var question string
+			var agree func() string
+			if c.dashboard != "" {
+				question, agree = e.askInDashboard(c.dashboard)
+			} else {
+				question, agree = e.askAtTerminal(c.command...)
+			}
+			e.Contains(question, c.asks)
+			e.writeKeys("later", 5)
+			e.untilRows(c.table, 8)
+			stop()
+			// The clock that dates them need not be the one that dates the question.
+			e.exec(`UPDATE tailpost.dead_letters SET died_at = died_at - interval '1 hour'`)
+			e.exec(`UPDATE tailpost.waiting_keys SET since = since - interval '1 hour'`)
+
+			e.Contains(agree(), c.says)
+			e.ElementsMatch([]string{"later0", "later1", "later2", "later3", "later4"}, column[string](e, c.untouched))
+		})
+	}
+}
+
+func TestBurialSparesTheEventThatTookTheShownOnesPlace(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		if m.ID == "a" && m.Attempt > 1 {
+			return apply(ctx, tx, m)
+		}
+		return errDown
+	})
+	e.account("k", "a", "b")
+	e.untilParked(2)
+	_, agree := e.askAtTerminal("parked", "bury", "--all")
+	e.Contains(e.tailpost("parked", "retry", "a", "--dry-run"), "1 parked event(s) would be tried")
+	e.Zero(e.count(`tailpost.waiting_keys WHERE due <= now()`))
+	e.tailpost("parked", "retry", "a")
+	e.untilEffects(1)
+
+	e.Contains(agree(), "1 of the 1 had been dealt with meanwhile")
+	e.Empty(e.letters())
+}
+
+// storeLetters stores dead letters that each hold a key, and leaves the tables without statistics.
+func (e *env) storeLetters(n int) {
+	e.exec(`ALTER TABLE tailpost.dead_letters SET (autovacuum_enabled = off); ALTER TABLE tailpost.waiting_keys SET (autovacuum_enabled = off)`)
+	e.exec(`
+		WITH letters AS (
+		    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, fields, error, attempts)
+		    SELECT 'billing', 'orders', md5(n::text), n::text, '', n || '-0', '{}', 'no', 1 FROM generate_series(1, $1::int) n
+		    RETURNING event_id, key
+		)
+		INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)
+		SELECT sha256(key::bytea), 'billing', 'orders', key::bytea, 0, true, event_id FROM letters`, n)
+}
+
+func TestScaleManyLettersAreChangedInBoundedStatements(t *testing.T) {
+	const letters = 100_000
+	e := newEnv(t)
+	e.storeLetters(letters)
+	e.Contains(e.tailpost("dlq", "list", "--limit", "10000"), "holds its key")
+	e.Contains(e.tailpost("dlq", "retry", "--all", "--dry-run"), "100000 dead letter(s) would be retried")
+	e.Contains(e.tailpost("dlq", "retry", "--all"), "100000 dead letter(s) will be retried")
+	e.Equal(letters, e.count(`tailpost.dead_letters WHERE retry`))
+	largest := value[int](e, `SELECT count(*) FROM tailpost.dead_letters GROUP BY xmin::text ORDER BY 1 DESC LIMIT 1`)
+	e.LessOrEqual(largest, 1000, "the letters that one transaction changed")
+
+	_, agree := e.askInDashboard("action=discard")
+	e.Contains(agree(), "100,000 dead letters discarded")
+	e.Zero(e.count("tailpost.dead_letters"))
+	e.Zero(e.count("tailpost.waiting_keys"))
+}
+
+func TestScaleManyParkedEventsAreHurriedAndBuried(t *testing.T) {
+	const keys = 12_000
+	e := newEnv(t)
+	e.exec(`
+		WITH keys AS (
+		    INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, due, last)
+		    SELECT sha256(n::text::bytea), 'billing', 'orders', n::text::bytea, 0, true, now() + interval '1 hour', 1
+		    FROM generate_series(1, $1::int) n RETURNING id, encode(key, 'escape') AS key
+		)
+		INSERT INTO tailpost.parked SELECT id, 1, 0, key, '1-0', key, '', $2, 1, 0, 'no' FROM keys`, keys, entryOfType("", "id", "k").Pack())
+	e.Contains(e.tailpost("parked", "retry", "--all"), "12000 parked event(s)")
+	e.Equal(keys, e.count(`tailpost.waiting_keys WHERE due <= now()`))
+	e.Contains(e.tailpost("parked", "bury", "--all", "--yes"), "Buried 12000")
+	e.Equal(keys, e.count(`tailpost.waiting_keys WHERE letter IS NOT NULL`))
+}
