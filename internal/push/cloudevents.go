@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +19,9 @@ import (
 	"github.com/tailpost/tailpost/internal/lineage"
 )
 
-// describe sets the headers of a CloudEvent in binary mode.
-func (e *Endpoint) describe(ctx context.Context, h http.Header, m execute.Delivery) {
+// describe returns the headers of a CloudEvent in binary mode.
+func (e *Endpoint) describe(ctx context.Context, m execute.Delivery, omittedHeaders int) http.Header {
+	h := http.Header{}
 	set := func(attribute, value string) {
 		if value != "" {
 			h.Set("Ce-"+attribute, escape(value))
@@ -34,11 +37,43 @@ func (e *Endpoint) describe(ctx context.Context, h http.Header, m execute.Delive
 	set("Correlationid", m.Headers[lineage.Correlation])
 	set("Causationid", m.Headers[lineage.Causation])
 	if len(m.Headers) > 0 {
-		all, _ := json.Marshal(m.Headers) //nolint:errchkjson // strings always encode
-		set("Headers", string(all))
+		set("Headers", asJSON(m.Headers))
+	}
+	if omittedHeaders > 0 {
+		set("Omittedheaders", strconv.Itoa(omittedHeaders))
 	}
 	h.Set("Content-Type", e.contentType)
 	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(h))
+	return h
+}
+
+func asJSON(headers map[string]string) string {
+	document, _ := json.Marshal(headers) //nolint:errchkjson // strings always encode
+	return string(document)
+}
+
+// safeHeaderBytes leaves room for the other headers within the 8 KiB that the strictest common servers take.
+const safeHeaderBytes = 4 << 10
+
+// headersThatFit returns an event's smallest headers, as many as any server would take.
+func headersThatFit(headers map[string]string) map[string]string {
+	sizes := map[string]int{}
+	for name, value := range headers {
+		sizes[name] = len(escape(asJSON(map[string]string{name: value})))
+	}
+	smallestFirst := slices.SortedFunc(maps.Keys(headers), func(a, b string) int {
+		return cmp.Or(cmp.Compare(sizes[a], sizes[b]), cmp.Compare(a, b))
+	})
+	fitting := map[string]string{}
+	total := 0
+	for _, name := range smallestFirst {
+		total += sizes[name]
+		if total > safeHeaderBytes {
+			break
+		}
+		fitting[name] = headers[name]
+	}
+	return fitting
 }
 
 // escape is CloudEvents' percent-encoding, which keeps more as it is than any of net/url's.

@@ -2,21 +2,13 @@
 package push
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"crypto/tls"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"net"
+	"log/slog"
 	"net/http"
 	"net/url"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/execute"
@@ -30,115 +22,93 @@ type Options struct {
 	Secrets     []string
 	Concurrency int
 	Timeout     time.Duration
+	Log         *slog.Logger
 }
 
 // An Endpoint is safe for concurrent use. None of its errors has its URL or a secret.
 type Endpoint struct {
 	url, contentType string
 	keys             [][]byte
-	client           *http.Client
+	log              *slog.Logger
+	// pooled reuses its connections, and fresh makes a new one for each request.
+	pooled, fresh *http.Client
 }
 
 // New checks the options.
 func New(o Options) (*Endpoint, error) {
-	if u, err := url.Parse(o.URL); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+	u, err := url.Parse(o.URL)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("--url must be like https://example.com/events or http://localhost:3000")
 	}
-	e := &Endpoint{url: o.URL, contentType: o.ContentType}
-	for _, secret := range o.Secrets {
-		key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
-		if err != nil || len(key) < 16 {
-			return nil, errors.New("--secret must be whsec_ and at least 16 bytes in base64: make one with `echo whsec_$(openssl rand -base64 32)`")
-		}
-		e.keys = append(e.keys, key)
+	keys, err := parseSecrets(o.Secrets)
+	if err != nil {
+		return nil, err
 	}
-	e.client = &http.Client{
-		// A host that never answers is an outage, so connecting gives up before the attempt does.
-		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: o.Timeout / 2}).DialContext,
-			MaxIdleConnsPerHost: o.Concurrency, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 1 << 20, ForceAttemptHTTP2: true,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	return e, nil
+	singleUse := newTransport(o)
+	singleUse.DisableKeepAlives = true
+	return &Endpoint{
+		url:         o.URL,
+		contentType: o.ContentType,
+		keys:        keys,
+		log:         cmp.Or(o.Log, slog.Default()),
+		pooled:      newClient(newTransport(o)),
+		fresh:       newClient(singleUse),
+	}, nil
 }
 
-// Post returns an error as a handler would.
+// Post delivers an event, and returns an error as a handler would.
 func (e *Endpoint) Post(ctx context.Context, m execute.Delivery) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(m.Payload))
-	if err != nil {
-		return unsent(err)
+	result := e.post(ctx, m, 0)
+	if result.mayRefuseHeaders() {
+		fewer := headersThatFit(m.Headers)
+		omitted := len(m.Headers) - len(fewer)
+		if omitted > 0 {
+			e.log.Warn("the receiver refused an event with large headers, so it is sent without the largest: "+
+				"raise the receiver's limit on headers", "event_id", m.ID, "omitted", omitted)
+			m.Headers = fewer
+			result = e.post(ctx, m, omitted)
+		}
 	}
-	e.describe(ctx, request.Header, m)
-	e.sign(request.Header, m, time.Now())
-	response, err := e.client.Do(request)
-	if err != nil {
-		return unsent(err)
-	}
-	defer response.Body.Close()
-	reply, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10)) // the status is the answer
-	return judge(response, reply)
-}
 
-func (e *Endpoint) sign(h http.Header, m execute.Delivery, now time.Time) {
-	id, stamp := strings.ReplaceAll(escape(m.ID), ".", "%2E"), strconv.FormatInt(now.Unix(), 10)
-	h.Set("Webhook-Id", id)
-	h.Set("Webhook-Timestamp", stamp)
-	// It also lets net/http try again on a connection that the server had closed while it was idle.
-	h.Set("Idempotency-Key", id)
-	var signatures []string
-	for _, key := range e.keys {
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(id + "." + stamp + "."))
-		mac.Write(m.Payload)
-		signatures = append(signatures, "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
-	}
-	if len(signatures) > 0 {
-		h.Set("Webhook-Signature", strings.Join(signatures, " "))
+	switch {
+	case result.err == nil:
+		return result.reply.judge()
+	case !result.connected:
+		return handler.Unavailable(result.err)
+	case e.hangsUpOnAnything(ctx):
+		return handler.Unavailable(fmt.Errorf("the receiver takes connections, but answers no request: %w", result.err))
+	default:
+		return fmt.Errorf("no reply: %w", result.err)
 	}
 }
 
-func unsent(err error) error {
-	if e, ok := errors.AsType[*url.Error](err); ok {
-		err = e.Err // the URL may have a token in it
+// post sends the event, and sends it once more if the connection may have been dead beforehand.
+//
+// The request has no Idempotency-Key, because net/http would then repeat it on every idle connection in turn.
+func (e *Endpoint) post(ctx context.Context, m execute.Delivery, omittedHeaders int) exchange {
+	header := e.describe(ctx, m, omittedHeaders)
+	e.sign(header, m, time.Now())
+	post := request{method: http.MethodPost, url: e.url, header: header, body: m.Payload}
+
+	first := post.send(ctx, e.pooled)
+	if first.err == nil || !first.reused || first.mayRefuseHeaders() {
+		return first
 	}
-	op, _ := errors.AsType[*net.OpError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if untrusted || errors.Is(err, http.ErrSchemeMismatch) || op != nil && (op.Op == "dial" || op.Op == "proxyconnect") {
-		return handler.Unavailable(err)
+	// Whatever ended this connection may have ended the idle ones too.
+	e.pooled.CloseIdleConnections()
+	second := post.send(ctx, e.fresh)
+	if !second.connected {
+		return first // the event may be what brought the receiver down
 	}
-	return err
+	return second
 }
 
-func judge(response *http.Response, reply []byte) error {
-	code := response.StatusCode
-	if code/100 == 2 {
-		return nil
-	}
-	err := fmt.Errorf("%d %s: %.500s", code, http.StatusText(code), cmp.Or(string(bytes.TrimSpace(reply)), "no body"))
-	switch code {
-	case 400, 413, 415, 422:
-		return handler.Permanent(err)
-	case 300, 301, 302, 303, 304, 305, 307, 308:
-		return handler.Unavailable(fmt.Errorf("%w (redirects are not followed: give the final --url)", err))
-	case 401, 403, 404, 410, 429, 502, 503, 504:
-		return handler.Unavailable(withRetryAfter(response.Header, err))
-	}
-	return withRetryAfter(response.Header, err)
-}
-
-// maxWait bounds what an endpoint can ask for.
-const maxWait = time.Hour
-
-func withRetryAfter(h http.Header, err error) error {
-	var wait time.Duration
-	if seconds, bad := strconv.ParseUint(h.Get("Retry-After"), 10, 31); bad == nil || errors.Is(bad, strconv.ErrRange) {
-		wait = time.Duration(seconds) * time.Second
-	} else if at, bad := http.ParseTime(h.Get("Retry-After")); bad == nil {
-		wait = time.Until(at)
-	}
-	if wait <= 0 {
-		return err
-	}
-	return handler.RetryAfter(min(wait, maxWait), err)
+// hangsUpOnAnything tells a proxy that has nothing behind it from a receiver that drops one event's
+// connection. Only the proxy also hangs up on a request that carries no event.
+func (e *Endpoint) hangsUpOnAnything(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	probe := request{method: http.MethodOptions, url: e.url, header: http.Header{}}
+	result := probe.send(ctx, e.fresh)
+	return result.connected && result.err != nil && ctx.Err() == nil
 }

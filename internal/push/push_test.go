@@ -36,8 +36,13 @@ func TestEachStatusHasItsOutcome(t *testing.T) {
 	}))
 	defer server.Close()
 	for kind, codes := range map[schedule.Kind][]int{
-		schedule.Done: {200, 202, 204}, schedule.Permanent: {400, 413, 415, 422}, schedule.Failed: {402, 405, 409, 500, 501},
-		schedule.Unavailable: {301, 302, 307, 308, 401, 403, 404, 410, 429, 502, 503, 504},
+		schedule.Done:      {200, 202, 204},
+		schedule.Permanent: {413, 422},
+		schedule.Failed:    {400, 402, 406, 409, 431, 500, 506, 519, 531},
+		schedule.Unavailable: {
+			301, 302, 307, 308, 399, 401, 403, 404, 405, 407, 408, 410, 415, 421, 425, 429,
+			501, 502, 503, 504, 505, 520, 521, 530,
+		},
 	} {
 		for _, code := range codes {
 			require.Equal(t, kind, post(t, server.URL, strconv.Itoa(code)).Kind, code)
