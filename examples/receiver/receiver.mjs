@@ -1,6 +1,6 @@
 // Receives events from `tailpost push`, and applies each once:
 //   npm install && DATABASE_URL=postgres://... WEBHOOK_SECRET=whsec_... node receiver.mjs
-//   tailpost push orders receipts --url http://127.0.0.1:3000 --secret whsec_...
+//   TAILPOST_PUSH_SECRET=whsec_... tailpost push orders receipts --url http://127.0.0.1:3000
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
