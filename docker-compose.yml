@@ -1,7 +1,7 @@
 # A stack for development, on loopback only. After `docker compose up`:
 #   export TAILPOST_DATABASE_URL=postgres://tailpost:tailpost@localhost/tailpost
 #   export TAILPOST_REDIS_URL=redis://localhost
-# The dashboard is at http://localhost:7678.
+# The dashboard is at http://localhost:7678, with any user name and the password tailpost.
 x-tailpost: &tailpost
   build:
     context: .
@@ -10,6 +10,7 @@ x-tailpost: &tailpost
   environment:
     TAILPOST_DATABASE_URL: postgres://tailpost:tailpost@postgres/tailpost
     TAILPOST_REDIS_URL: redis://redis
+    TAILPOST_DASHBOARD_PASSWORD: tailpost
 
 services:
   postgres:

@@ -22,11 +22,16 @@ func pushCommand() *cli.Command {
 		Name: "push", Usage: "POST a stream's events to a URL, in order for each key, until stopped", ArgsUsage: "STREAM GROUP",
 		Description: "Delivery is at least once: have the receiver remember each webhook-id. Run any number of replicas.\n" +
 			"Ids, parked events and dead letters go in --consumer-database-url if that is given, else in --database-url.\n" +
-			"2xx is applied. 400, 413, 415 and 422 make a dead letter. No connection, a redirect, 401, 403, 404, 410,\n" +
-			"429 and 502 to 504 are an outage, which uses no attempt. Anything else, or a timeout, uses one.",
+			"2xx is applied. 413 and 422 make a dead letter. An outage uses no attempt: no connection, a proxy that answers\n" +
+			"nothing, 3xx, 401, 403 to 405, 407, 408, 410, 415, 421, 425, 429, 501 to 505, and 520 to 530. With those,\n" +
+			"Retry-After makes every key wait. Anything else, or a timeout, uses an attempt.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "url", HideDefault: true, Usage: "the receiver's `URL`"},
-			&cli.StringSliceFlag{Name: "secret", HideDefault: true, Usage: "sign as Standard Webhooks with `whsec_...`; give two while you replace one"},
+			&cli.StringSliceFlag{
+				Name: "secret", HideDefault: true,
+				Usage: "sign as Standard Webhooks with `whsec_...`, of at least 24 bytes; give two while you replace one. " +
+					"Prefer the variable, since other users can see a command line",
+			},
 			&cli.StringFlag{Name: "content-type", Value: "application/json", Usage: "the payloads' `TYPE`"},
 			&cli.StringFlag{Name: "concurrency", Value: "16", Usage: "have up to `N` requests under way, for different keys"},
 			&cli.StringFlag{Name: "timeout", Value: "30s", Usage: "give each request this `TIME`"},
@@ -63,6 +68,7 @@ func runPush(ctx context.Context, c *call) error {
 	endpoint, err := push.New(push.Options{
 		URL: c.String("url"), ContentType: c.String("content-type"), Concurrency: cfg.Concurrency, Timeout: cfg.HandlerTimeout,
 		Secrets: strings.Fields(strings.Join(c.StringSlice("secret"), " ")),
+		Log:     c.log,
 	})
 	if err != nil {
 		return err
@@ -90,5 +96,5 @@ func runPush(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.serve(ctx, "probes and metrics", web.Site{Ready: consumer.Ready, Metrics: registry}, consumer.Run)
+	return c.serve(ctx, web.Site{Ready: consumer.Ready, Metrics: registry}, consumer.Run)
 }

@@ -14,12 +14,17 @@ func relayCommand() *cli.Command {
 	return &cli.Command{
 		Name: "relay", Usage: "move committed events to Redis, until stopped",
 		Description: "Run any number for one database: one works and the others stand by. Outages of either server are\n" +
-			"ridden out. It serves a dashboard at /, and /healthz, /readyz and /metrics.",
+			"ridden out. It serves /healthz, /readyz and /metrics, and a dashboard at /. Unless it listens on loopback,\n" +
+			"the dashboard is off until it has a password.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7678", Usage: "serve HTTP on `HOST:PORT`; or off"},
 			&cli.StringFlag{Name: "retention", Value: "24h", Usage: "keep events in Postgres for at least this `TIME`"},
-			&cli.StringFlag{Name: "dashboard-password", HideDefault: true, Usage: "have the dashboard ask for this `PASSWORD`, with any user name, and offer retry, discard and pause (default: open, and read-only)"},
-			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show the payload of an event that is looked up"},
+			&cli.StringFlag{
+				Name: "dashboard-password", HideDefault: true,
+				Usage: "have the dashboard ask for this `PASSWORD`, with any user name, show errors, and offer retry, " +
+					"discard and pause (default: read-only, and only on loopback)",
+			},
+			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show payloads, and errors, which can quote them"},
 		},
 		Action: run(0, 0, runRelay),
 	}
@@ -45,6 +50,12 @@ func runRelay(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	site := web.Site{Admin: &a, Ready: r.Ready, Metrics: registry, Log: c.log, Password: c.String("dashboard-password"), ShowPayloads: c.Bool("show-payloads")}
-	return c.serve(ctx, "the dashboard", site, r.Run)
+	site := web.Site{
+		Admin:        &a,
+		Ready:        r.Ready,
+		Metrics:      registry,
+		Password:     c.String("dashboard-password"),
+		ShowPayloads: c.Bool("show-payloads"),
+	}
+	return c.serve(ctx, site, r.Run)
 }

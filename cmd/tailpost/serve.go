@@ -26,7 +26,7 @@ func newRegistry() *prometheus.Registry {
 const softMemoryLimit = 100 << 20
 
 // serve does a command's work until it is stopped, with the site on its --listen address.
-func (c *call) serve(ctx context.Context, what string, site web.Site, work func(context.Context) error) error {
+func (c *call) serve(ctx context.Context, site web.Site, work func(context.Context) error) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(softMemoryLimit)
 	}
@@ -39,7 +39,7 @@ func (c *call) serve(ctx context.Context, what string, site web.Site, work func(
 		if err != nil {
 			return fmt.Errorf("%w: give another --listen, or --listen off", err)
 		}
-		c.log.Info("serving "+what, "url", "http://"+listener.Addr().String())
+		site.Log = c.log
 		g.Go(func() error { return site.Serve(ctx, listener) })
 	}
 	g.Go(func() error { return work(ctx) })

@@ -1,5 +1,5 @@
 # Two relays for one database: one works, one stands by.
-# The secret holds TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL.
+# The secret holds TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL. Add TAILPOST_DASHBOARD_PASSWORD to turn the dashboard on.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

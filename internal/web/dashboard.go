@@ -21,7 +21,7 @@ var files embed.FS
 // A dashboard renders each page whole. The browser's script only fetches it again, and says when it is stale.
 type dashboard struct {
 	Site
-	watcher   *admin.Watcher
+	watcher   watcher
 	templates *template.Template
 	// turns keeps viewers from taking more than two of the relay's connections.
 	turns chan struct{}
@@ -32,10 +32,28 @@ const patience = 30 * time.Second
 
 func newDashboard(s Site) *dashboard {
 	return &dashboard{
-		Site: s, watcher: &admin.Watcher{Admin: *s.Admin, Patience: 15 * time.Second}, turns: make(chan struct{}, 2),
+		Site:      s,
+		watcher:   watcher{shared: &admin.Watcher{Admin: *s.Admin, Patience: 15 * time.Second}, hidesErrors: s.hidesErrors()},
+		turns:     make(chan struct{}, 2),
 		templates: template.Must(template.New("").Funcs(helpers(s)).ParseFS(files, "templates/*.html")),
 	}
 }
+
+// A watcher gives the status as this dashboard's viewers may see it.
+type watcher struct {
+	shared      *admin.Watcher
+	hidesErrors bool
+}
+
+func (w watcher) Status(ctx context.Context) (admin.Status, error) {
+	status, err := w.shared.Status(ctx)
+	if err == nil && w.hidesErrors {
+		return status.WithoutErrors(), nil
+	}
+	return status, err
+}
+
+func (w watcher) Expire() { w.shared.Expire() }
 
 func (d *dashboard) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -94,6 +112,7 @@ type visit struct {
 	request *http.Request
 }
 
+// inTurn loads what a route shows. It is where errors are hidden, so that no page has to think of that.
 func inTurn[T any](d *dashboard, r *http.Request, work func(context.Context, visit) (T, error)) (result T, err error) {
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
 	defer cancel()
@@ -109,7 +128,11 @@ func inTurn[T any](d *dashboard, r *http.Request, work func(context.Context, vis
 	if err != nil {
 		return result, fmt.Errorf("cannot read Postgres: %w", err)
 	}
-	return work(ctx, visit{a, r.URL.Query(), r})
+	result, err = work(ctx, visit{Admin: a, Values: r.URL.Query(), request: r})
+	if d.hidesErrors() {
+		result = admin.HideErrors(result)
+	}
+	return result, err
 }
 
 // A redirect, or a mistake, takes the place of a page.

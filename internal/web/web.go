@@ -27,51 +27,93 @@ type Site struct {
 	Metrics prometheus.Gatherer
 	Log     *slog.Logger
 	// Password, unless empty, guards every page, and lets the dashboard change things.
+	// Without one, there is a dashboard only on loopback.
 	Password     string
 	ShowPayloads bool
 }
 
+// hidesErrors reports whether viewers may not read the text of errors, which can quote a payload.
+// Where there is a password, every viewer has signed in.
+func (s Site) hidesErrors() bool { return s.Password == "" && !s.ShowPayloads }
+
+const dashboardIsOff = "the dashboard is off, because the relay listens beyond loopback and has no password: " +
+	"set TAILPOST_DASHBOARD_PASSWORD or --dashboard-password to turn it on"
+
 // Serve serves until ctx ends.
 func (s Site) Serve(ctx context.Context, listener net.Listener) error {
-	address, _ := listener.Addr().(*net.TCPAddr)
-	server := &http.Server{Handler: s.routes(address.IP.IsLoopback()), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
+	mux := s.probesAndMetrics()
+	url := "http://" + listener.Addr().String()
+	switch {
+	case s.Admin == nil:
+		s.Log.Info("serving probes and metrics", "url", url)
+	case s.Password == "" && !isLoopback(listener.Addr()):
+		s.Log.Info("serving probes and metrics; "+dashboardIsOff, "url", url)
+		mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, dashboardIsOff, http.StatusForbidden)
+		})
+	default:
+		s.Log.Info("serving the dashboard", "url", url)
+		mux.Handle("/", s.guard(newDashboard(s).routes()))
 	}
-	return nil
+
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	stop := context.AfterFunc(ctx, func() { _ = server.Close() })
+	defer stop()
+	err := server.Serve(listener)
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
 }
 
-func (s Site) routes(loopback bool) http.Handler {
+func isLoopback(address net.Addr) bool {
+	tcp, ok := address.(*net.TCPAddr)
+	return ok && tcp.IP.IsLoopback()
+}
+
+// errNotReady stands in for the cause, because anyone may ask for /readyz.
+var errNotReady = errors.New("not ready: the log says why")
+
+// probesAndMetrics are open to anyone who can connect.
+func (s Site) probesAndMetrics() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, nil) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, s.Ready()) })
-	if s.Admin != nil {
-		mux.Handle("/", s.guard(loopback, newDashboard(s).routes()))
-	}
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if s.Ready() != nil {
+			verdict(w, errNotReady)
+			return
+		}
+		verdict(w, nil)
+	})
 	return mux
 }
 
-func (s Site) guard(loopback bool, next http.Handler) http.Handler {
-	wanted := sha256.Sum256([]byte(s.Password))
+func (s Site) guard(next http.Handler) http.Handler {
 	next = http.NewCrossOriginProtection().Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", "default-src 'self'; form-action 'self'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		_, password, _ := r.BasicAuth()
-		switch given := sha256.Sum256([]byte(password)); {
-		case s.Password != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) != 1:
+		switch {
+		case s.Password != "" && !s.signedIn(r):
 			w.Header().Set("WWW-Authenticate", `Basic realm="Tailpost", charset="UTF-8"`)
 			http.Error(w, "give the relay's --dashboard-password, with any user name", http.StatusUnauthorized)
 		// A web page can point a name of its own at 127.0.0.1, and would then be allowed to read this.
-		case s.Password == "" && loopback && !local(r.Host):
-			http.Error(w, "this relay listens on loopback: open it as localhost, or give it another --listen or a --dashboard-password", http.StatusForbidden)
+		case s.Password == "" && !local(r.Host):
+			http.Error(w, "open this relay as localhost, or give it a --dashboard-password", http.StatusForbidden)
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// signedIn compares hashes, so that the time it takes says nothing of the password's length either.
+func (s Site) signedIn(r *http.Request) bool {
+	_, password, _ := r.BasicAuth()
+	given := sha256.Sum256([]byte(password))
+	wanted := sha256.Sum256([]byte(s.Password))
+	return subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
 }
 
 func local(hostPort string) bool {

@@ -1,0 +1,132 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/web"
+	"github.com/tailpost/tailpost/outbox"
+)
+
+// A publicListener is on loopback, but says that it is on every address, as the image's is.
+type publicListener struct{ net.Listener }
+
+func (publicListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero, Port: 7678} }
+
+// servePublicly serves a relay's site as if it were off loopback, and returns its host and port.
+func (e *env) servePublicly(site web.Site) string {
+	listener, err := new(net.ListenConfig).Listen(e.ctx, "tcp", "127.0.0.1:0")
+	e.NoError(err)
+	site.Admin = &admin.Admin{DB: e.db, Redis: redisrun.New(e.redis)}
+	site.Metrics = prometheus.NewRegistry()
+	site.Log = e.log.logger()
+	e.background(func(ctx context.Context) error { return site.Serve(ctx, publicListener{listener}) })
+	return listener.Addr().String()
+}
+
+// dashboardPaths are read from the code, so that the tests cover a new page too.
+func (e *env) dashboardPaths() []string {
+	var paths []string
+	routes := regexp.MustCompile(`"GET (/[\w/]*)`)
+	for _, route := range routes.FindAllStringSubmatch(e.readFile("../internal/web/dashboard.go"), -1) {
+		paths = append(paths, route[1])
+	}
+	e.Contains(paths, "/letters")
+	return paths
+}
+
+func TestOffLoopbackTheDashboardNeedsAPassword(t *testing.T) {
+	e := newEnv(t)
+	ready := func() error { return nil }
+	closed := "http://" + e.servePublicly(web.Site{Ready: ready, ShowPayloads: true})
+	for _, path := range []string{"/healthz", "/readyz", "/metrics"} {
+		e.untilStatus(closed+path, http.StatusOK)
+	}
+	for _, path := range e.dashboardPaths() {
+		status, body := e.get(closed + path)
+		e.Equal(http.StatusForbidden, status, path)
+		e.Contains(body, "TAILPOST_DASHBOARD_PASSWORD", path)
+	}
+	e.Contains(e.log.String(), "TAILPOST_DASHBOARD_PASSWORD")
+
+	guarded := e.servePublicly(web.Site{Ready: ready, Password: "s3cr3t"})
+	e.untilStatus("http://"+guarded, http.StatusUnauthorized)
+	e.untilStatus("http://ada:s3cr3t@"+guarded, http.StatusOK)
+}
+
+func TestReadinessProbeQuotesNoError(t *testing.T) {
+	e := newEnv(t)
+	address := e.servePublicly(web.Site{Ready: func() error { return errors.New("no such card: cardnumber") }})
+	status, body := e.get("http://" + address + "/readyz")
+	e.Equal(http.StatusServiceUnavailable, status)
+	e.NotContains(body, "cardnumber")
+}
+
+func TestErrorsThatQuoteAPayloadNeedSignInOrShowPayloads(t *testing.T) {
+	const private = "cardnumber"
+	e := newEnv(t).tuned(quickly)
+	e.tailpost("group", "create", "orders", "billing")
+	open := e.spawnRelay("open").url
+	showing := e.spawnRelay("showing", "--show-payloads").url
+	signedIn := strings.Replace(e.spawnRelay("guarded", "--dashboard-password", "s3cr3t").url, "//", "//ada:s3cr3t@", 1)
+
+	e.consume(consumerkit.Config{}, func(_ context.Context, _ pgx.Tx, m consumerkit.Message) error {
+		err := fmt.Errorf("422 Unprocessable Entity: %s", m.Payload)
+		switch m.ID {
+		case "dead":
+			return consumerkit.Permanent(err)
+		case "parked":
+			return consumerkit.RetryAfter(time.Hour, err)
+		default:
+			return consumerkit.Unavailable(err)
+		}
+	})
+	write := func(ids ...string) {
+		for _, id := range ids {
+			e.write(outbox.Event{ID: id, Stream: "orders", Key: "key-" + id, Payload: []byte(private)})
+		}
+	}
+	write("dead", "parked")
+	e.untilLetters(1)
+	e.untilParked(1)
+	write("a", "b", "c")
+
+	// Each of these shows an error once the relay has seen the outage.
+	withErrors := []string{
+		"/", "/stream?name=orders", "/parked", "/causes", "/letters", "/event?id=dead", "/event?id=parked",
+		"/dashboard/status", "/dashboard/trace?id=dead",
+	}
+	for _, relay := range []string{open, showing, signedIn} {
+		e.untilServed(relay+"/dashboard/status", `"check":"outages"`, `"check":"parked"`)
+	}
+	for _, path := range withErrors {
+		e.untilServed(showing+path, private)
+		e.untilServed(signedIn+path, private)
+		_, body := e.get(open + path)
+		e.NotContains(body, private, path)
+		e.Contains(body, admin.HiddenError, path)
+	}
+
+	_, causes := e.get(open + "/causes")
+	cause := regexp.MustCompile(`cause=\w+`).FindString(causes)
+	e.NotEmpty(cause)
+	for _, path := range append(e.dashboardPaths(), "/healthz", "/readyz", "/metrics") {
+		for _, query := range []string{"name=orders&id=dead&q=key-dead", "id=parked&q=key-parked", "id=a&q=key-a", cause} {
+			_, body := e.get(open + path + "?" + query)
+			e.NotContains(body, private, "%s?%s", path, query)
+		}
+	}
+}
