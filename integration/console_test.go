@@ -232,7 +232,7 @@ func TestEraseNamesWhatItHasNotReached(t *testing.T) {
 	billing.consume(consumerkit.Config{}, failWithType)
 	e.write(outbox.Event{Stream: "orders", Key: "ada"})
 	e.trouble("1 dead letter")
-	e.Contains(e.try("dlq", "list").errors, "in a database of its own")
+	e.Contains(e.try("dlq", "list").errors, "--consumer-database-url")
 
 	blind := e.withRedis("redis://"+e.freeAddress()).try("erase", "--key", "ada", "--yes")
 	e.Regexp(`streams +\? +not reached`, blind.out)

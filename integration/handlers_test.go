@@ -224,7 +224,8 @@ func TestRetriedLetterTakesItsTurnWithItsKeysLiveEvents(t *testing.T) {
 	e.startRelay()
 	var running, overlaps atomic.Int64
 	g := newGate()
-	e.consume(consumerkit.Config{HandlerTimeout: time.Hour}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	cfg := consumerkit.Config{SkipDeadLetters: true, HandlerTimeout: time.Hour}
+	e.consume(cfg, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if m.Type == "bad" && m.Attempt == 1 {
 			return consumerkit.Permanent(errors.New("bad"))
 		}
@@ -238,7 +239,7 @@ func TestRetriedLetterTakesItsTurnWithItsKeysLiveEvents(t *testing.T) {
 	e.untilAt(g, 1)
 	e.write(outbox.Event{ID: "later", Stream: "orders", Key: "other", Type: "bad"})
 	e.untilLetters(2)
-	e.tailpost("dlq", "retry", "--all")
+	e.tailpost("dlq", "retry", "--all", "--yes")
 	e.untilEffects(1) // so the earlier letter has been loaded too
 	close(g.open)
 	e.untilEffects(3)

@@ -277,7 +277,7 @@ func TestRedisOnlyConsumerRecordsAnIDAfterSuccess(t *testing.T) {
 	e.Contains(e.tailpost("dlq", "show", "broken"), "the mail server is down")
 
 	mended.Store(true)
-	e.tailpost("dlq", "retry", "--all")
+	e.tailpost("dlq", "retry", "--all", "--yes")
 	e.untilEffects(3)
 	e.until("the letter is gone", func() bool { return e.tailpost("dlq", "list", "--json") == "[]\n" })
 }

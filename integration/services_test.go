@@ -31,11 +31,11 @@ func TestTypeWithoutARouteIsADeadLetterUntilItHasOne(t *testing.T) {
 	stop := e.run(consumerkit.NewSQL(e.config(consumerkit.Config{}), old.Dispatch))
 	e.write(
 		outbox.Event{ID: "a", Stream: "orders", Key: "k", Type: "new", Payload: []byte(`{"N": 1}`)},
-		outbox.Event{ID: "b", Stream: "orders", Key: "k", Type: "known", Payload: []byte(`{"N": "1"}`)},
-		outbox.Event{ID: "c", Stream: "orders", Key: "k", Type: "known", Payload: []byte(`{"N": 1}`)})
+		outbox.Event{ID: "b", Stream: "orders", Key: "kb", Type: "known", Payload: []byte(`{"N": "1"}`)},
+		outbox.Event{ID: "c", Stream: "orders", Key: "kc", Type: "known", Payload: []byte(`{"N": 1}`)})
 	e.wantAppliedBut([]string{"a", "b"}, "orders")
-	e.Contains(e.letters()[0].Error, `no route for type "new"`)
-	e.Contains(e.letters()[1].Error, "decode the payload")
+	e.Equal([]string{"a"}, e.listed("--error", `no route for type "new"`))
+	e.Equal([]string{"b"}, e.listed("--error", "decode the payload"))
 
 	stop()
 	next.IgnoreOthers = true

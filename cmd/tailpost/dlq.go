@@ -69,8 +69,8 @@ func letterFilter(c *call) deadletter.Filter {
 	return f
 }
 
-func onLetters(least, most int, do func(context.Context, *call, admin.Admin, deadletter.Filter) error) cli.ActionFunc {
-	return operate(least, most, func(ctx context.Context, c *call, a admin.Admin) error {
+func onLetters(least, most int, do func(context.Context, *call, stores, deadletter.Filter) error) cli.ActionFunc {
+	return onStores(least, most, func(ctx context.Context, c *call, a stores) error {
 		f := letterFilter(c)
 		if c.Bool("overtaken") && c.Bool("in-order") {
 			return errors.New("no dead letter is both --overtaken and --in-order: give one of them")
@@ -91,18 +91,17 @@ func onLetters(least, most int, do func(context.Context, *call, admin.Admin, dea
 	})
 }
 
-var errNoLetter = errors.New("no dead letter matches: see `tailpost dlq list`, with --consumer-database-url if the consumer has a database of its own")
+var errNoLetter = errors.New("no dead letter matches: see `tailpost dlq list`")
 
-func sumLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
+func sumLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
 	causes, err := slowly(c, "counting", func() ([]deadletter.Cause, error) { return a.Causes(ctx, f) })
 	if err != nil {
 		return err
 	}
-	defer tellIfIncomplete(ctx, c, a)
-	return show(c, causes, func(causes []deadletter.Cause) { render.Causes(os.Stdout, causes) })
+	return show(c, causes, func(causes []deadletter.Cause) { render.Causes(os.Stdout, causes, a.none("No dead letters")) })
 }
 
-func listLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
+func listLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
 	most, err := limit(c, "limit", 1_000_000)
 	if err != nil {
 		return err
@@ -111,39 +110,14 @@ func listLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filte
 	if err != nil {
 		return err
 	}
-	defer tellIfIncomplete(ctx, c, a)
 	if len(letters) > most {
 		letters = letters[:most]
 		defer c.tell("There are more: raise --limit, or narrow the list.")
 	}
-	return show(c, letters, func(letters []deadletter.Letter) { render.Letters(os.Stdout, letters) })
+	return show(c, letters, func(letters []deadletter.Letter) { render.Letters(os.Stdout, letters, a.none("No dead letters")) })
 }
 
-// tellIfIncomplete keeps a list from passing for complete.
-func tellIfIncomplete(ctx context.Context, c *call, a admin.Admin) {
-	s, err := a.Status(ctx)
-	if err != nil {
-		return
-	}
-	for _, f := range s.Elsewhere() {
-		c.tell("Not listed: %s. %s.", f.Text, f.Cure)
-	}
-	tellIfMistyped(c, s)
-}
-
-// tellIfMistyped keeps a filter that matches nothing from passing for good news.
-func tellIfMistyped(c *call, s admin.Status) {
-	if name := c.String("stream"); name != "" && s.Stream(name) == nil {
-		c.tell("There is no stream %q: see `tailpost stream list`.", name)
-	}
-	if name := c.String("group"); name != "" && !slices.ContainsFunc(s.Streams, func(stream *admin.Stream) bool {
-		return slices.ContainsFunc(stream.Groups, func(g *admin.Group) bool { return g.Name == name })
-	}) {
-		c.tell("There is no group %q: see `tailpost group list`.", name)
-	}
-}
-
-func showLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
+func showLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
 	var whole []render.Letter
 	for _, store := range a.Letters() {
 		letters, err := store.List(ctx, f, 100)
@@ -168,8 +142,8 @@ type letterCount struct {
 	Letters int64 `json:"letters"`
 }
 
-func retryLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
-	plan, err := planLetters(ctx, c, a, f, a.PlanRetry)
+func retryLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
+	plan, err := planLetters(ctx, c, f, a.PlanRetry)
 	if err != nil {
 		return err
 	}
@@ -185,8 +159,8 @@ func retryLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filt
 	return carryOut(ctx, c, plan, words, countOfLetters)
 }
 
-func discardLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter) error {
-	plan, err := planLetters(ctx, c, a, f, a.PlanDiscard)
+func discardLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
+	plan, err := planLetters(ctx, c, f, a.PlanDiscard)
 	if err != nil {
 		return err
 	}
@@ -204,7 +178,7 @@ func countOfLetters(n int64) letterCount { return letterCount{Letters: n} }
 type letterPlanner func(context.Context, deadletter.Filter) (admin.LetterPlan, error)
 
 // planLetters refuses a filter that names no letters, or matches none.
-func planLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filter, planner letterPlanner) (admin.LetterPlan, error) {
+func planLetters(ctx context.Context, c *call, f deadletter.Filter, planner letterPlanner) (admin.LetterPlan, error) {
 	if reflect.ValueOf(f).IsZero() && !c.Bool("all") {
 		return admin.LetterPlan{}, errors.New("which dead letters? Give event ids, a filter such as --group, or --all")
 	}
@@ -213,7 +187,6 @@ func planLetters(ctx context.Context, c *call, a admin.Admin, f deadletter.Filte
 		return plan, err
 	}
 	if plan.Size() == 0 {
-		tellIfIncomplete(ctx, c, a)
 		return plan, errNoLetter
 	}
 	return plan, nil

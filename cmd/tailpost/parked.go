@@ -22,18 +22,18 @@ func parkedCommand() *cli.Command {
 		Commands: []*cli.Command{
 			{
 				Name: "list", Usage: "list the event at the head of each key that waits, oldest first",
-				Flags: filterFlags(limitFlag()), Action: operate(0, 0, listParked),
+				Flags: filterFlags(limitFlag()), Action: onStores(0, 0, listParked),
 			},
 			{
 				Name: "retry", Usage: "try parked events now; a failure uses an attempt as ever", ArgsUsage: "[EVENT_ID...]",
 				Flags:  filterFlags(&cli.BoolFlag{Name: "all", Usage: "every key that has a due time"}, dryRunFlag()),
-				Action: operate(0, math.MaxInt, hurryParked),
+				Action: onStores(0, math.MaxInt, hurryParked),
 			},
 			{
 				Name: "bury", Usage: "make dead letters of parked events, as their last attempts would", ArgsUsage: "[EVENT_ID...]",
 				Flags: append(filterFlags()[:2], dryRunFlag(), yesFlag(),
 					&cli.BoolFlag{Name: "all", Usage: "the event at the head of every key that has a due time"}),
-				Action: operate(0, math.MaxInt, buryParked),
+				Action: onStores(0, math.MaxInt, buryParked),
 			},
 		},
 	}
@@ -43,7 +43,7 @@ type eventCount struct {
 	Events int64 `json:"events"`
 }
 
-func listParked(ctx context.Context, c *call, a admin.Admin) error {
+func listParked(ctx context.Context, c *call, a stores) error {
 	most, err := limit(c, "limit", 1_000_000)
 	if err != nil {
 		return err
@@ -52,15 +52,14 @@ func listParked(ctx context.Context, c *call, a admin.Admin) error {
 	if err != nil {
 		return err
 	}
-	defer tellIfIncomplete(ctx, c, a)
 	if len(waiters) > most {
 		waiters = waiters[:most]
 		defer c.tell("There are more: raise --limit, or narrow the list.")
 	}
-	return show(c, waiters, func(waiters []inbox.Waiter) { render.Waiters(os.Stdout, waiters) })
+	return show(c, waiters, func(waiters []inbox.Waiter) { render.Waiters(os.Stdout, waiters, a.none("No key waits")) })
 }
 
-func hurryParked(ctx context.Context, c *call, a admin.Admin) error {
+func hurryParked(ctx context.Context, c *call, a stores) error {
 	filter := letterFilter(c)
 	if reflect.ValueOf(filter).IsZero() && !c.Bool("all") {
 		return errors.New("which parked events? Give event ids, a filter such as --group, or --all")
@@ -69,9 +68,6 @@ func hurryParked(ctx context.Context, c *call, a admin.Admin) error {
 	if err != nil {
 		return err
 	}
-	if plan.Size() == 0 {
-		defer tellIfIncomplete(ctx, c, a)
-	}
 	words := wording{
 		wouldDo: "%d parked event(s) would be tried now.",
 		done:    "%d parked event(s) will be tried now by a running consumer.",
@@ -79,7 +75,7 @@ func hurryParked(ctx context.Context, c *call, a admin.Admin) error {
 	return carryOut(ctx, c, plan, words, countOfEvents)
 }
 
-func buryParked(ctx context.Context, c *call, a admin.Admin) error {
+func buryParked(ctx context.Context, c *call, a stores) error {
 	if c.Bool("all") == (c.NArg() > 0) {
 		return errors.New("which parked events? Give either event ids or --all")
 	}

@@ -12,6 +12,15 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
+// ScopeOf returns the scope in which a filter can match.
+func ScopeOf(f deadletter.Filter) Scope {
+	scope := Scope{Group: f.Group}
+	if f.Stream != "" {
+		scope.Streams = []string{f.Stream}
+	}
+	return scope
+}
+
 // ListLetters returns up to limit dead letters, oldest first.
 func (a Admin) ListLetters(ctx context.Context, f deadletter.Filter, limit int) ([]deadletter.Letter, error) {
 	letters := []deadletter.Letter{}

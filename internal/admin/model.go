@@ -117,8 +117,6 @@ type Group struct {
 	Unknown    Figures `json:"unknown"`
 
 	consumers []window.Consumer
-	// elsewhere means that it reports from a database which is not within reach.
-	elsewhere bool
 }
 
 // An Outage is one that a group's handlers report.

@@ -79,17 +79,3 @@ func abandoned(s Status) (found []Finding) {
 	}
 	return found
 }
-
-// Elsewhere names the groups whose dead letters and parked events can be counted from here, but not listed or mended.
-func (s Status) Elsewhere() (found []Finding) {
-	for _, stream := range s.Streams {
-		for _, g := range stream.Groups {
-			if g.elsewhere && g.DeadLetters+g.Parked > 0 {
-				found = append(found, Finding{"dead_letters", Warning,
-					fmt.Sprintf("group %q of stream %q has %d dead letter(s) and %d parked event(s) in a database of its own", g.Name, stream.Name, g.DeadLetters, g.Parked),
-					"Give its URL with --consumer-database-url"})
-			}
-		}
-	}
-	return found
-}

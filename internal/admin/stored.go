@@ -64,7 +64,7 @@ func (r report) addStored(ctx context.Context, redisUp bool) (err error) {
 			}
 		case said.Census != nil:
 			g.addCensus(*said.Census)
-			g.ReportedSeconds, g.elsewhere = said.CensusAge.Seconds(), !resident && said.Census.Database != ""
+			g.ReportedSeconds = said.CensusAge.Seconds()
 		case !resident:
 			g.Unknown = append(g.Unknown, parkedFigures...)
 		}

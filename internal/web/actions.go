@@ -105,6 +105,8 @@ type confirmation struct {
 	change   change
 	Question string
 	Filter   deadletter.Filter
+	// Unreached names the places that it leaves out.
+	Unreached []string
 	// Back is where to go afterwards, Target where to post, and Shown what.
 	Back, Target, Shown string
 	// Overtaken counts the letters that may have been overtaken. InOrder, if there are others, asks about those alone.
@@ -122,13 +124,16 @@ func prepare(ctx context.Context, v visit, limit shown) (confirmation, error) {
 	if !known {
 		return confirmation{}, mistake(fmt.Sprintf("There is no action %q.", v.Get("action")))
 	}
-	filter, err := v.filter(ctx)
+	picked, err := v.selection(ctx)
 	if err != nil {
 		return confirmation{}, err
 	}
-	planned, err := act.plan(ctx, v.Admin, filter, limit)
+	planned, err := act.plan(ctx, picked.admin, picked.filter, limit)
 	if err != nil {
 		return confirmation{}, err
+	}
+	if planned.size == 0 && len(picked.unreached) > 0 {
+		return confirmation{}, fmt.Errorf("nothing was found, but this relay cannot reach %s", picked.unreached[0])
 	}
 	if planned.size == 0 {
 		return confirmation{}, mistake("There is nothing to " + strings.ToLower(act.Button) + ". It may just have been dealt with.")
@@ -139,8 +144,9 @@ func prepare(ctx context.Context, v visit, limit shown) (confirmation, error) {
 	}
 
 	c := confirmation{
-		action: act, change: planned, Filter: filter, Question: fmt.Sprintf(act.question, counted(planned.size, act.noun)),
-		Back: wayBack(v.Get("back")), Target: "./act?" + v.Encode(), Shown: planned.members, Overtaken: planned.overtaken,
+		action: act, change: planned, Filter: picked.filter, Unreached: picked.unreached,
+		Question: fmt.Sprintf(act.question, counted(planned.size, act.noun)),
+		Back:     wayBack(v.Get("back")), Target: "./act?" + v.Encode(), Shown: planned.members, Overtaken: planned.overtaken,
 	}
 	if planned.overtaken > 0 && planned.overtaken < planned.size {
 		c.InOrder = c.Target + "&in-order=1"

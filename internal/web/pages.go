@@ -133,48 +133,65 @@ func (d *dashboard) event(ctx context.Context, v visit) (p eventPage, err error)
 	return p, err
 }
 
-func (v visit) filter(ctx context.Context) (deadletter.Filter, error) {
+// A selection is what an address picks among the dead letters and parked events.
+type selection struct {
+	// admin has only the databases that answered.
+	admin  admin.Admin
+	filter deadletter.Filter
+	// unreached names the places in which there may be more.
+	unreached []string
+}
+
+func (v visit) selection(ctx context.Context) (selection, error) {
 	for _, name := range []string{"stream", "group", "key", "id", "cause"} {
 		if wire.CheckText("", v.Get(name), wire.MaxKey) != nil {
-			return deadletter.Filter{}, mistake("Nothing has such a " + name + ".")
+			return selection{}, mistake("Nothing has such a " + name + ".")
 		}
 	}
 	f := deadletter.Filter{Stream: v.Get("stream"), Group: v.Get("group"), Key: v.Get("key"), EventIDs: v.Values["id"]}
 	if v.Has("in-order") {
 		f.Overtaken = new(false)
 	}
-	return v.WithCause(ctx, f, v.Get("cause"))
+	reach, err := v.Reach(ctx, admin.ScopeOf(f))
+	if err != nil {
+		return selection{}, err
+	}
+	s := selection{admin: v.Within(reach), unreached: admin.Describe(reach.StoreGaps())}
+	s.filter, err = s.admin.WithCause(ctx, f, v.Get("cause"))
+	return s, err
 }
 
 // A stored list has what is within reach, and names what is not.
 type stored[T any] struct {
 	part[T]
-	Elsewhere []admin.Finding
+	Unreached []string
 	Cause     string
 }
 
-func listStored[T any](ctx context.Context, d *dashboard, v visit, list func(deadletter.Filter) ([]T, error)) (s stored[T], err error) {
-	f, err := v.filter(ctx)
+func listStored[T any](ctx context.Context, v visit, list func(selection) ([]T, error)) (stored[T], error) {
+	s, err := v.selection(ctx)
 	if err != nil {
-		return s, err
+		return stored[T]{}, err
 	}
-	all, err := list(f)
+	all, err := list(s)
 	if err != nil {
-		return s, err
+		return stored[T]{}, err
 	}
-	status, err := d.watcher.Status(ctx)
-	elsewhere := status.Elsewhere()
-	return stored[T]{partOf(v, all), elsewhere[:min(len(elsewhere), 8)], f.Cause}, err
+	return stored[T]{part: partOf(v, all), Unreached: s.unreached, Cause: s.filter.Cause}, nil
 }
 
 func (d *dashboard) parked(ctx context.Context, v visit) (stored[inbox.Waiter], error) {
-	return listStored(ctx, d, v, func(f deadletter.Filter) ([]inbox.Waiter, error) { return v.Parked(ctx, f, v.needed()) })
+	return listStored(ctx, v, func(s selection) ([]inbox.Waiter, error) {
+		return s.admin.Parked(ctx, s.filter, v.needed())
+	})
 }
 
 func (d *dashboard) causes(ctx context.Context, v visit) (stored[deadletter.Cause], error) {
-	return listStored(ctx, d, v, func(f deadletter.Filter) ([]deadletter.Cause, error) { return v.Causes(ctx, f) })
+	return listStored(ctx, v, func(s selection) ([]deadletter.Cause, error) { return s.admin.Causes(ctx, s.filter) })
 }
 
 func (d *dashboard) letters(ctx context.Context, v visit) (stored[deadletter.Letter], error) {
-	return listStored(ctx, d, v, func(f deadletter.Filter) ([]deadletter.Letter, error) { return v.ListLetters(ctx, f, v.needed()) })
+	return listStored(ctx, v, func(s selection) ([]deadletter.Letter, error) {
+		return s.admin.ListLetters(ctx, s.filter, v.needed())
+	})
 }

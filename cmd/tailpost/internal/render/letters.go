@@ -11,9 +11,9 @@ import (
 )
 
 // Causes sums dead letters up.
-func Causes(w io.Writer, causes []deadletter.Cause) {
+func Causes(w io.Writer, causes []deadletter.Cause, ifNone string) {
 	if len(causes) == 0 {
-		fmt.Fprintln(w, "No dead letters.")
+		fmt.Fprintln(w, ifNone)
 		return
 	}
 	rows := [][]string{{"ID", "LETTERS", "STREAM", "GROUP", "NEWEST", "ORDER", "CAUSE"}}
@@ -28,9 +28,9 @@ func Causes(w io.Writer, causes []deadletter.Cause) {
 }
 
 // Letters lists dead letters.
-func Letters(w io.Writer, letters []deadletter.Letter) {
+func Letters(w io.Writer, letters []deadletter.Letter, ifNone string) {
 	if len(letters) == 0 {
-		fmt.Fprintln(w, "No dead letters.")
+		fmt.Fprintln(w, ifNone)
 		return
 	}
 	rows := [][]string{{"EVENT ID", "STREAM", "GROUP", "KEY", "TYPE", "ATTEMPTS", "FIRST DIED", "ORDER", "ERROR"}}
@@ -61,9 +61,9 @@ func orderOf(l deadletter.Letter) string {
 }
 
 // Waiters lists the events for which keys wait.
-func Waiters(w io.Writer, waiters []inbox.Waiter) {
+func Waiters(w io.Writer, waiters []inbox.Waiter, ifNone string) {
 	if len(waiters) == 0 {
-		fmt.Fprintln(w, "No key waits.")
+		fmt.Fprintln(w, ifNone)
 		return
 	}
 	rows := [][]string{{"EVENT ID", "STREAM", "GROUP", "KEY", "ATTEMPTS", "NEXT TRY", "BEHIND IT", "ERROR"}}
