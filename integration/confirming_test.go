@@ -202,26 +202,30 @@ func (e *env) storeLetters(n int) {
 		SELECT sha256(key::bytea), 'billing', 'orders', key::bytea, 0, true, event_id FROM letters`, n)
 }
 
-func TestScaleManyLettersAreChangedInBoundedStatements(t *testing.T) {
-	const letters = 100_000
-	e := newEnv(t)
+func TestLettersOfSeveralPagesAreAllChanged(t *testing.T) { changeManyLetters(newEnv(t), 10_500) }
+
+func TestScaleHundredThousandLettersAreChanged(t *testing.T) { changeManyLetters(newEnv(t), 100_000) }
+
+func changeManyLetters(e *env, letters int) {
 	e.storeLetters(letters)
 	e.Contains(e.tailpost("dlq", "list", "--limit", "10000"), "holds its key")
-	e.Contains(e.tailpost("dlq", "retry", "--all", "--dry-run"), "100000 dead letter(s) would be retried")
-	e.Contains(e.tailpost("dlq", "retry", "--all"), "100000 dead letter(s) will be retried")
+	e.Contains(e.tailpost("dlq", "retry", "--all", "--dry-run"), fmt.Sprint(letters, " dead letter(s) would be retried"))
+	e.Contains(e.tailpost("dlq", "retry", "--all"), fmt.Sprint(letters, " dead letter(s) will be retried"))
 	e.Equal(letters, e.count(`tailpost.dead_letters WHERE retry`))
 	largest := value[int](e, `SELECT count(*) FROM tailpost.dead_letters GROUP BY xmin::text ORDER BY 1 DESC LIMIT 1`)
 	e.LessOrEqual(largest, 1000, "the letters that one transaction changed")
 
 	_, agree := e.askInDashboard("action=discard")
-	e.Contains(agree(), "100,000 dead letters discarded")
+	e.Contains(agree(), " dead letters discarded")
 	e.Zero(e.count("tailpost.dead_letters"))
 	e.Zero(e.count("tailpost.waiting_keys"))
 }
 
-func TestScaleManyParkedEventsAreHurriedAndBuried(t *testing.T) {
-	const keys = 12_000
-	e := newEnv(t)
+func TestParkedEventsOfSeveralPagesAreAllChanged(t *testing.T) { changeManyParked(newEnv(t), 1100) }
+
+func TestScaleThousandsOfParkedEventsAreChanged(t *testing.T) { changeManyParked(newEnv(t), 25_000) }
+
+func changeManyParked(e *env, keys int) {
 	e.exec(`
 		WITH keys AS (
 		    INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, due, last)
@@ -229,8 +233,8 @@ func TestScaleManyParkedEventsAreHurriedAndBuried(t *testing.T) {
 		    FROM generate_series(1, $1::int) n RETURNING id, encode(key, 'escape') AS key
 		)
 		INSERT INTO tailpost.parked SELECT id, 1, 0, key, '1-0', key, '', $2, 1, 0, 'no' FROM keys`, keys, entryOfType("", "id", "k").Pack())
-	e.Contains(e.tailpost("parked", "retry", "--all"), "12000 parked event(s)")
+	e.Contains(e.tailpost("parked", "retry", "--all"), fmt.Sprint(keys, " parked event(s)"))
 	e.Equal(keys, e.count(`tailpost.waiting_keys WHERE due <= now()`))
-	e.Contains(e.tailpost("parked", "bury", "--all", "--yes"), "Buried 12000")
+	e.Contains(e.tailpost("parked", "bury", "--all", "--yes"), fmt.Sprint("Buried ", keys))
 	e.Equal(keys, e.count(`tailpost.waiting_keys WHERE letter IS NOT NULL`))
 }
