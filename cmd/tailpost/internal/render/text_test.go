@@ -28,7 +28,7 @@ func TestAges(t *testing.T) {
 func TestNextTryIsNeverInThePast(t *testing.T) {
 	past, future := time.Now().Add(-time.Minute), time.Now().Add(time.Hour)
 	var printed strings.Builder
-	Waiters(&printed, []inbox.Waiter{{NextTry: &past}, {NextTry: &future}, {Held: true}})
+	Waiters(&printed, []inbox.Waiter{{NextTry: &past}, {NextTry: &future}, {Held: true}}, "")
 	rows := strings.Split(printed.String(), "\n")[1:]
 	for i, want := range []string{"due now", moment(future), "a dead letter"} {
 		require.Contains(t, rows[i], want)
