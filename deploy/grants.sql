@@ -2,6 +2,11 @@
 --   psql -v producer=shop -v relay=tailpost -v consumer=billing -f grants.sql
 GRANT USAGE ON SCHEMA tailpost TO :"producer", :"relay", :"consumer";
 
+-- Some databases close functions by default. These change nothing that their caller could not change without them.
+-- The second statement covers the functions of later migrations.
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO :"producer", :"relay", :"consumer";
+ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"producer", :"relay", :"consumer";
+
 -- A producer writes events and cancels delayed ones. It cannot read anyone's payload.
 GRANT INSERT, SELECT (event_id) ON tailpost.outbox TO :"producer";
 GRANT INSERT, SELECT (event_id), DELETE ON tailpost.delayed TO :"producer";
@@ -26,11 +31,15 @@ GRANT SELECT ON tailpost.waiting TO :"consumer";
 \if :{?viewer}
 -- A viewer runs every command that changes nothing. It can read payloads.
 GRANT USAGE ON SCHEMA tailpost TO :"viewer";
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO :"viewer";
+ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"viewer";
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"viewer";
 \endif
 \if :{?operator}
 -- An operator runs every command but migrate and emit. For the dashboard's buttons, name the relay's role here.
 GRANT USAGE ON SCHEMA tailpost TO :"operator";
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO :"operator";
+ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"operator";
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"operator";
 GRANT UPDATE ON tailpost.relay TO :"operator";
 GRANT INSERT ON tailpost.log TO :"operator";

@@ -1,0 +1,27 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/admin"
+)
+
+func TestGrantsAreEnoughWhereFunctionsAreClosedByDefault(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase().withNewRedis()
+	e.exec(`ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC`)
+	as := e.migrated().grant("../deploy")
+	e.exec(`CREATE FUNCTION tailpost.of_a_later_migration() RETURNS int RETURN 1`)
+	for _, role := range []*env{as.producer, as.relay, as.consumer, as.viewer, as.operator} {
+		e.Empty(column[string](role, `SELECT proname::text FROM pg_proc
+			WHERE pronamespace = 'tailpost'::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE')`))
+	}
+
+	as.relay.startRelay()
+	as.consumer.consume(consumerkit.Config{}, apply)
+	as.producer.emit("orders", 3)
+	e.wantApplied("orders")
+
+	e.exec(`REVOKE EXECUTE ON FUNCTION tailpost.of_a_later_migration FROM ` + as.relay.db.Config().ConnConfig.User)
+	e.Contains(as.relay.finding("grants", admin.Warning).Cure, "GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost")
+}
