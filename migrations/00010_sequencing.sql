@@ -1,3 +1,548 @@
+-- Sequencing after a restore, changes of mode that count from their commit, databases that were made from a
+-- schema without its rows, and databases whose encoding is not UTF-8. Nothing here locks the outbox.
+
 -- +goose Up
+-- The state of a restore, on the last batch of each of its steps. Each is NULL once its part is over.
+ALTER TABLE tailpost.log
+    -- The id sequence was behind the rows, so events that were written here may have reused ids up to this one.
+    ADD reused_to bigint,
+    -- The transactions that were writing when the sequence was advanced.
+    ADD reusers text[],
+    -- The first batch whose ids have yet to be taken out of todo.
+    ADD todo_batch bigint;
+
+-- The transaction that last changed the mode.
+ALTER TABLE tailpost.settings ADD mode_changed_by xid8;
+
+-- +goose StatementBegin
+-- Sequencing. tailpost.sequence calls the functions before it, and they run under its settings. They hand on the
+-- state of the run as a row of the log, because that is where it is kept between steps.
+
+-- Records a step that found no events.
+CREATE FUNCTION tailpost.log_progress(run tailpost.log) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tailpost.commit_durably();
+    INSERT INTO tailpost.log (batch, ended_below, still_open, copied_to, todo, todo_txids, todo_batch, reused_to, reusers)
+    VALUES (run.batch + 1, run.ended_below, run.still_open, run.copied_to, run.todo, run.todo_txids, run.todo_batch,
+            run.reused_to, run.reusers);
+END $$;
+
+-- Records a step's events, in one batch for each 2,048 ids. The last batch carries the state of the run.
+CREATE FUNCTION tailpost.log_events(run tailpost.log, found_ids bigint[], names text[], weights int[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tailpost.commit_durably();
+    INSERT INTO tailpost.log (batch, ended_below, still_open, todo, todo_txids, copied_to, bytes, events, ids, streams, counts)
+    SELECT run.batch + slice.number,
+           CASE WHEN slice.is_last THEN run.ended_below END,
+           CASE WHEN slice.is_last THEN run.still_open END,
+           CASE WHEN slice.is_last THEN run.todo END,
+           CASE WHEN slice.is_last THEN run.todo_txids END,
+           run.copied_to, slice.bytes, slice.events,
+           -- Ids without a gap, which are the common case, skip a costly aggregate.
+           CASE WHEN slice.high - slice.low + 1 = slice.events THEN int8multirange(int8range(slice.low, slice.high + 1))
+                ELSE (SELECT range_agg(int8range(id, id + 1)) FROM unnest(slice.ids) id)
+           END,
+           tally.streams, tally.counts
+    FROM (
+        SELECT row_number() OVER slices AS number, lead(true) OVER slices IS NULL AS is_last,
+               min(id) AS low, max(id) AS high, count(*)::int AS events, sum(weight) AS bytes,
+               array_agg(id) AS ids, array_agg(name) AS streams
+        FROM unnest(found_ids, names, weights) event (id, name, weight)
+        GROUP BY id >> 11
+        WINDOW slices AS (ORDER BY id >> 11)
+    ) slice, LATERAL (
+        -- So do the events of a single stream.
+        SELECT slice.streams[1:1] AS streams, ARRAY[slice.events] AS counts WHERE slice.streams[1] = ALL (slice.streams)
+        UNION ALL
+        SELECT array_agg(name), array_agg(events)
+        FROM (SELECT name, count(*)::int AS events FROM unnest(slice.streams) name GROUP BY name) by_stream
+        LIMIT 1
+    ) tally;
+END $$;
+
+-- Has the run go by the transactions that had ended in the snapshot.
+CREATE FUNCTION tailpost.fix_run(run tailpost.log, seen pg_snapshot) RETURNS tailpost.log LANGUAGE plpgsql AS $$
+BEGIN
+    run.ended_below := pg_snapshot_xmax(seen)::text::bigint;
+    run.still_open := ARRAY(SELECT run.ended_below - x::text::bigint FROM pg_snapshot_xip(seen) x);
+    RETURN run;
+END $$;
+
+-- The transactions that may have drawn an id. No snapshot can tell, because an id is drawn before its transaction
+-- has one. But the table is locked before either.
+CREATE FUNCTION tailpost.writers() RETURNS TABLE (name text, pid int) LANGUAGE sql AS $$
+    SELECT CASE WHEN pid IS NULL THEN 'prepared' ELSE virtualtransaction END, pid
+    FROM pg_locks
+    WHERE relation = 'tailpost.outbox'::regclass AND mode = 'RowExclusiveLock'
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+$$;
+
+-- The highest id that the relay is known to have seen. Its row may be gone.
+CREATE FUNCTION tailpost.highest_logged_id() RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT greatest(
+        (SELECT max(upper(ids)) - 1 FROM (SELECT ids FROM tailpost.log ORDER BY batch DESC LIMIT 1000) recent),
+        (SELECT greatest(settled_id, next_id) FROM tailpost.relay))
+$$;
+
+-- The events that were written on this server, from the given transaction on, rather than copied to it with the
+-- transaction id of another. One from a savepoint looks like a copy but for being newer than all that was logged.
+CREATE FUNCTION tailpost.written_here(from_txid bigint, last_logged timestamptz)
+RETURNS TABLE (id bigint, bytes int) LANGUAGE sql STABLE AS $$
+    SELECT id, octet_length(payload)
+    FROM tailpost.outbox
+    WHERE txid >= from_txid::text::xid8 AND txid < pg_snapshot_xmax(pg_current_snapshot())
+      AND (xmin = txid::xid OR age(xmin) <= age(txid::xid) AND created_at > last_logged)
+    ORDER BY txid
+$$;
+
+-- Logical replication copies rows and leaves sequences behind, so a new event may get an id that the log has already,
+-- or one below those of older events. If so, this advances the sequence far enough to leave room for such events.
+CREATE FUNCTION tailpost.detect_reused_ids(run tailpost.log, copier xid) RETURNS tailpost.log LANGUAGE plpgsql AS $$
+DECLARE
+    -- More ids than producers can draw before setval.
+    margin CONSTANT bigint := 1000000;
+    next_txid CONSTANT bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
+    -- An xid has only the low 32 bits of a transaction id.
+    after_copy CONSTANT bigint := greatest(next_txid - ((next_txid - copier::text::bigint) & 4294967295) + 1, 0);
+    logged CONSTANT bigint := tailpost.highest_logged_id();
+    highest CONSTANT bigint := greatest(logged, (SELECT max(id) FROM tailpost.outbox));
+    drawn CONSTANT bigint := coalesce(pg_sequence_last_value('tailpost.outbox_id_seq'), 0);
+    first_written bigint;
+BEGIN
+    SELECT min(id) INTO first_written FROM (SELECT id FROM tailpost.written_here(after_copy, run.created_at) LIMIT 100) first;
+    IF drawn >= highest AND (first_written IS NULL OR first_written > logged) THEN
+        RETURN run;
+    END IF;
+
+    run.reused_to := greatest(highest, drawn) + margin;
+    PERFORM setval('tailpost.outbox_id_seq', 2 * run.reused_to);
+    run.reusers := ARRAY(SELECT name FROM tailpost.writers());
+    run.ended_below := after_copy;
+    run.still_open := '{}';
+    run.todo := '{}';
+    RETURN run;
+END $$;
+
+-- Moves some events with reused ids into the room that was left for them, which keeps their order. It says whether
+-- there were any.
+CREATE FUNCTION tailpost.renumber(run tailpost.log) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    last_logged CONSTANT timestamptz := (SELECT created_at FROM tailpost.log WHERE batch = run.batch - 1);
+    blocker text;
+BEGIN
+    SELECT coalesce('process ' || pid, 'a prepared transaction') INTO blocker
+    FROM tailpost.writers() WHERE name = ANY (run.reusers);
+    IF FOUND THEN
+        RAISE object_in_use USING MESSAGE = format(
+            'tailpost: this database was copied without tailpost.outbox_id_seq, and %s wrote an event before that was '
+            'put right. Relaying goes on when its transaction ends', blocker);
+    END IF;
+
+    WITH reused AS (
+        SELECT id, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before
+        FROM (SELECT * FROM tailpost.written_here(run.ended_below, last_logged) WHERE id <= run.reused_to LIMIT 4096) next
+    ), removed AS (
+        DELETE FROM tailpost.outbox WHERE id = ANY (ARRAY(SELECT id FROM reused WHERE bytes_before < 16777216)) RETURNING *
+    )
+    INSERT INTO tailpost.outbox (id, created_at, event_id, stream, key, type, headers, payload) OVERRIDING SYSTEM VALUE
+    SELECT id + run.reused_to, created_at, event_id, stream, key, type, headers, payload FROM removed;
+    RETURN FOUND;
+END $$;
+
+-- Begins the run that follows a restore. It cannot go by transaction ids, so it takes every row that is in no batch.
+CREATE FUNCTION tailpost.begin_restore(run tailpost.log) RETURNS tailpost.log LANGUAGE plpgsql AS $$
+DECLARE
+    seen pg_snapshot;
+    newest bigint;
+    has_foreign_rows boolean;
+    highest bigint;
+BEGIN
+    -- A row that is visible although its transaction has not ended came from elsewhere.
+    SELECT snapshot, (SELECT max(id) FROM tailpost.outbox),
+           EXISTS (SELECT FROM tailpost.outbox WHERE txid >= pg_snapshot_xmax(snapshot))
+           OR EXISTS (SELECT FROM tailpost.outbox WHERE txid = ANY (ARRAY(SELECT pg_snapshot_xip(snapshot))))
+    INTO seen, newest, has_foreign_rows
+    FROM pg_current_snapshot() snapshot;
+    IF has_foreign_rows THEN
+        run.copied_to := greatest(run.copied_to, newest);
+    END IF;
+
+    -- Rows that were copied in by hand may have brought their ids.
+    highest := greatest(newest, tailpost.highest_logged_id());
+    IF highest > coalesce(pg_sequence_last_value('tailpost.outbox_id_seq'), 0) THEN
+        PERFORM setval('tailpost.outbox_id_seq', highest);
+    END IF;
+
+    run.todo := int8multirange(int8range(0, highest + 1));
+    run.todo_batch := 0;
+    run.reused_to := NULL;
+    run.reusers := NULL;
+    RETURN tailpost.fix_run(run, seen);
+END $$;
+
+-- Takes the ids of the next few batches out of todo.
+CREATE FUNCTION tailpost.skip_logged(run tailpost.log) RETURNS tailpost.log LANGUAGE plpgsql AS $$
+DECLARE
+    last_read bigint;
+    logged int8multirange;
+BEGIN
+    WITH next AS MATERIALIZED (
+        SELECT batch, ids FROM (
+            SELECT batch, ids, sum(pg_column_size(ids)) OVER (ORDER BY batch) - pg_column_size(ids) AS bytes_before
+            FROM (SELECT batch, ids FROM tailpost.log WHERE batch >= run.todo_batch ORDER BY batch LIMIT 4096) batches
+        ) sized WHERE bytes_before < 131072
+    )
+    SELECT (SELECT max(batch) FROM next), (SELECT coalesce(range_agg(r), '{}') FROM next, unnest(ids) r)
+    INTO last_read, logged;
+
+    -- Every rollback leaves a gap between logged ids. Keeping them all would make todo grow with the log.
+    SELECT coalesce(range_agg(r), '{}') INTO run.todo
+    FROM unnest(run.todo - logged) r
+    WHERE NOT r <@ range_merge(logged)
+       OR (SELECT id FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) ORDER BY id LIMIT 1) IS NOT NULL;
+    run.todo_batch := CASE WHEN last_read < run.batch THEN last_read + 1 END;
+    RETURN run;
+END $$;
+
+-- Takes the next step of a run that has a todo: a backlog, or what a restore left in no batch.
+CREATE FUNCTION tailpost.sequence_by_id(run tailpost.log, step int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ended CONSTANT int8multirange := tailpost.ended(run.ended_below, run.still_open);
+    examined int;
+    highest bigint;
+    found_ids bigint[];
+    names text[];
+    weights int[];
+BEGIN
+    SELECT count(*), max(id),
+           array_agg(id) FILTER (WHERE fresh), array_agg(stream) FILTER (WHERE fresh), array_agg(weight) FILTER (WHERE fresh)
+    INTO examined, highest, found_ids, names, weights
+    FROM (
+        SELECT o.id, o.stream, tailpost.weight(o.key, o.type, o.event_id, o.headers, o.payload) AS weight,
+               CASE
+                   -- A backlog, by the same rule as in tailpost.sequence.
+                   WHEN run.todo_txids IS NOT NULL THEN
+                       run.todo_txids @> o.txid::text::bigint
+                       AND (o.id > run.copied_to OR o.xmin = o.txid::xid
+                            OR age(o.xmin) <= age(o.txid::xid) AND (SELECT tailpost.unlogged()) @> o.id)
+                   WHEN ended @> o.txid::text::bigint THEN true
+                   -- A copied row, unless it has been committed here since the run began, and so is for the next.
+                   ELSE o.id <= run.copied_to
+                       AND NOT (age(o.xmin) <= age(o.txid::xid) AND pg_visible_in_snapshot(o.txid, (SELECT pg_current_snapshot())))
+               END AS fresh
+        FROM unnest(run.todo) r,
+             LATERAL (SELECT *, xmin FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) ORDER BY id OFFSET 0) o
+        LIMIT step
+    ) o;
+
+    IF examined = step THEN
+        run.todo := run.todo - int8multirange(int8range(0, highest + 1));
+    ELSE
+        run.todo := NULL;
+        run.todo_txids := NULL;
+    END IF;
+    IF found_ids IS NULL THEN
+        PERFORM tailpost.log_progress(run);
+    ELSE
+        PERFORM tailpost.log_events(run, found_ids, names, weights);
+    END IF;
+END $$;
+
+-- Takes the next step of a run that has a todo, or that a restore calls for.
+CREATE FUNCTION tailpost.continue_run(run tailpost.log, step int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    moved_some boolean;
+BEGIN
+    IF run.reused_to IS NOT NULL THEN
+        moved_some := tailpost.renumber(run);
+        IF moved_some THEN
+            RETURN;
+        END IF;
+        run := tailpost.begin_restore(run);
+    END IF;
+    IF run.todo_batch IS NOT NULL THEN
+        run := tailpost.skip_logged(run);
+    END IF;
+    IF run.todo_batch IS NOT NULL THEN
+        PERFORM tailpost.log_progress(run);
+    ELSE
+        PERFORM tailpost.sequence_by_id(run, step);
+    END IF;
+END $$;
+
+-- Takes the first step after a restore, which puts an end to any run that was under way.
+CREATE FUNCTION tailpost.restart_run(run tailpost.log, step int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    copier xid;
+BEGIN
+    run.todo_txids := NULL;
+    run.todo_batch := NULL;
+    run.reused_to := NULL;
+    -- A batch whose writer is 0 only asks for a rescan.
+    SELECT xmin, created_at INTO copier, run.created_at
+    FROM tailpost.log WHERE batch = run.batch AND xmin <> writer::xid AND writer <> '0';
+    IF FOUND THEN
+        run := tailpost.detect_reused_ids(run, copier);
+    END IF;
+    IF run.reused_to IS NOT NULL THEN
+        PERFORM tailpost.log_progress(run);
+    ELSE
+        PERFORM tailpost.continue_run(tailpost.begin_restore(run), step);
+    END IF;
+END $$;
+
+-- Takes one step of sequencing. A run fixes the set of transactions that have ended since the last, and appends their
+-- events in id order: at once if they are few, or else in as many steps as it takes. Returns the snapshot up to which
+-- all is in the log, or 'more'. Call it in a READ COMMITTED transaction of its own.
+CREATE OR REPLACE FUNCTION tailpost.sequence() RETURNS text LANGUAGE plpgsql
+SET jit = off SET enable_hashagg = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan SET work_mem = '16MB' AS $$
+DECLARE
+    step CONSTANT int := 8192;
+    txid_index CONSTANT oid := 'tailpost.outbox_txid'::regclass;
+    run tailpost.log;
+    restored boolean;
+    seen pg_snapshot;
+    ended_before int8multirange;
+    newly_ended int8multirange;
+    pages_before bigint;
+    examined int;
+    lowest bigint;
+    found_ids bigint[];
+    names text[];
+    weights int[];
+BEGIN
+    PERFORM pg_advisory_xact_lock(1952541036, 1);
+    SELECT batch, ended_below, still_open, copied_to, todo, todo_txids, todo_batch, reused_to, reusers,
+           -- Transaction ids also go back when an upgrade loses their epoch.
+           xmin <> writer::xid OR ended_below > pg_snapshot_xmax(pg_current_snapshot())::text::bigint
+    INTO STRICT run.batch, run.ended_below, run.still_open, run.copied_to, run.todo, run.todo_txids, run.todo_batch,
+                run.reused_to, run.reusers, restored
+    FROM tailpost.log ORDER BY batch DESC LIMIT 1;
+    IF restored THEN
+        PERFORM tailpost.restart_run(run, step);
+        RETURN 'more';
+    ELSIF run.todo IS NOT NULL THEN
+        PERFORM tailpost.continue_run(run, step);
+        RETURN 'more';
+    END IF;
+
+    ended_before := tailpost.ended(run.ended_below, run.still_open);
+    seen := pg_current_snapshot();
+    run := tailpost.fix_run(run, seen);
+    newly_ended := tailpost.ended(run.ended_below, run.still_open) - ended_before;
+
+    pages_before := pg_stat_get_xact_blocks_fetched(txid_index);
+    SELECT count(*), min(id),
+           array_agg(id) FILTER (WHERE fresh), array_agg(stream) FILTER (WHERE fresh), array_agg(weight) FILTER (WHERE fresh)
+    INTO examined, lowest, found_ids, names, weights
+    FROM (
+        SELECT o.id, o.stream, tailpost.weight(o.key, o.type, o.event_id, o.headers, o.payload) AS weight,
+               -- A transaction that was open at a restore may have an id among the copied ones. Unlike theirs, its
+               -- row is no older than its txid. The log is searched only if the row was written in a savepoint.
+               o.id > run.copied_to OR o.xmin = o.txid::xid
+                   OR age(o.xmin) <= age(o.txid::xid) AND (SELECT tailpost.unlogged()) @> o.id AS fresh
+        FROM (SELECT lower(r)::text::xid8 AS low, upper(r)::text::xid8 AS high FROM unnest(newly_ended) r OFFSET 0) r,
+             LATERAL (SELECT *, xmin FROM tailpost.outbox WHERE txid >= r.low AND txid < r.high OFFSET 0) o
+        LIMIT step + 1
+    ) o;
+
+    IF examined > step THEN
+        -- An id below the settled one did not come from the sequence, and others may not have either.
+        SELECT int8multirange(int8range(
+            CASE WHEN lowest > settled_id THEN settled_id + 1 ELSE 0 END, (SELECT max(id) + 1 FROM tailpost.outbox)))
+        INTO STRICT run.todo FROM tailpost.relay;
+        run.todo_txids := newly_ended;
+        PERFORM tailpost.sequence_by_id(run, step);
+        RETURN 'more';
+    ELSIF found_ids IS NOT NULL THEN
+        PERFORM tailpost.log_events(run, found_ids, names, weights);
+    ELSIF pg_stat_get_xact_blocks_fetched(txid_index) - pages_before > 64 THEN
+        -- A run without events writes nothing, unless it waded through a large rollback that every later run would
+        -- have to cross again.
+        PERFORM tailpost.log_progress(run);
+    END IF;
+    RETURN seen::text;
+END $$;
+
+-- Changes of mode.
+
+-- For whoever may change settings, but not read the outbox. In a copy, the sequence may be behind the rows.
+CREATE OR REPLACE FUNCTION tailpost.id_range(OUT oldest bigint, OUT newest bigint)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET row_security = off AS $$
+BEGIN
+    SELECT min(id), greatest(max(id), pg_sequence_last_value('tailpost.outbox_id_seq'), 0)
+    INTO oldest, newest FROM tailpost.outbox;
+END $$;
+
+CREATE OR REPLACE FUNCTION tailpost.set_stream(name text, max_len bigint DEFAULT NULL, keep interval DEFAULT NULL,
+    on_full text DEFAULT NULL, shards int DEFAULT NULL, mode text DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SET row_security = off AS $$
+DECLARE
+    old_mode text;
+BEGIN
+    PERFORM tailpost.check_stream(name);
+    IF max_len NOT BETWEEN 1 AND 1e12 THEN
+        PERFORM tailpost.refuse(format('max_len is %s', max_len), 'Use 1 to 10^12.');
+    ELSIF keep NOT BETWEEN '0' AND '10 years' THEN
+        PERFORM tailpost.refuse(format('keep is %s', keep), 'Use 0 to 10 years.');
+    ELSIF on_full NOT IN ('hold', 'trim') THEN
+        PERFORM tailpost.refuse(format('on_full is %L', on_full), 'Use hold or trim.');
+    ELSIF shards NOT BETWEEN 1 AND 256 THEN
+        PERFORM tailpost.refuse(format('shards is %s', shards), 'Use 1 to 256.');
+    ELSIF mode NOT IN ('stream', 'pubsub', 'both') THEN
+        PERFORM tailpost.refuse(format('mode is %L', mode), 'Use stream, pubsub or both.');
+    END IF;
+
+    INSERT INTO tailpost.settings AS s VALUES (name, max_len, keep, on_full, shards)
+    ON CONFLICT (stream) DO UPDATE SET
+        max_len = coalesce(excluded.max_len, s.max_len),
+        keep    = coalesce(excluded.keep, s.keep),
+        on_full = coalesce(excluded.on_full, s.on_full),
+        shards  = coalesce(excluded.shards, s.shards)
+    RETURNING coalesce(s.mode, 'stream') INTO old_mode;
+    IF mode IS NULL OR mode = old_mode THEN
+        RETURN;
+    END IF;
+
+    -- What has been written so far keeps its mode. A mode whose events have all gone is forgotten.
+    SET CONSTRAINTS tailpost.mode_changed DEFERRED;
+    UPDATE tailpost.settings s
+    SET mode = set_stream.mode,
+        mode_changed_by = pg_current_xact_id(),
+        (earlier_modes, earlier_ids) = (
+            SELECT array_agg(earlier.mode ORDER BY place), array_agg(last_id ORDER BY place)
+            FROM tailpost.id_range(),
+                 unnest(s.earlier_modes || old_mode, s.earlier_ids || newest) WITH ORDINALITY earlier (mode, last_id, place)
+            WHERE last_id >= oldest OR last_id = newest)
+    WHERE s.stream = name;
+END $$;
+
+-- Until a change of mode commits, other sessions write under the old mode, and the relay treats their events so.
+-- This runs at the commit, and extends the old mode over them.
+CREATE FUNCTION tailpost.commit_mode() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off AS $$
+DECLARE
+    changed_at CONSTANT bigint := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
+    committed_at CONSTANT bigint := (tailpost.id_range()).newest;
+    own_events bigint;
+    wrote_to_stream boolean;
+    mode_meanwhile text := coalesce(OLD.mode, 'stream');
+BEGIN
+    SELECT count(*), bool_or(stream = NEW.stream) INTO own_events, wrote_to_stream
+    FROM (SELECT id, stream FROM tailpost.outbox WHERE txid = NEW.mode_changed_by OFFSET 0) own
+    WHERE id > changed_at;
+    IF own_events = committed_at - changed_at THEN
+        RETURN NULL;
+    END IF;
+    -- Its own events are owed the new mode, and lie among the others. Going both ways loses none of either.
+    IF wrote_to_stream THEN
+        mode_meanwhile := 'both';
+    END IF;
+
+    UPDATE tailpost.settings
+    SET earlier_modes = NEW.earlier_modes || mode_meanwhile, earlier_ids = NEW.earlier_ids || committed_at
+    WHERE stream = NEW.stream;
+    RETURN NULL;
+END $$;
+
+-- A schema without its rows, as pg_dump --schema-only makes it.
+
+-- Says whether the rows that every database starts with are there, to a role that may not read them.
+CREATE FUNCTION tailpost.seeded() RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off SET row_security = off AS $$
+BEGIN
+    RETURN (SELECT max(batch) FROM tailpost.log) IS NOT NULL
+       AND (SELECT max(batch) FROM tailpost.published) IS NOT NULL
+       AND EXISTS (SELECT FROM tailpost.relay WHERE one);
+END $$;
+
+-- Adds those that are missing.
+CREATE FUNCTION tailpost.seed() RETURNS void LANGUAGE plpgsql SET row_security = off AS $$
+DECLARE
+    first tailpost.log;
+BEGIN
+    PERFORM pg_advisory_xact_lock(1952541036, 1);
+    IF NOT EXISTS (SELECT FROM tailpost.log) THEN
+        -- A new log starts after every position that is left of the old. Its writer of 0 asks for a rescan.
+        INSERT INTO tailpost.log (batch, writer, ended_below, still_open)
+        SELECT coalesce(max(batch) + 1, 0), '0', 0, '{}'
+        FROM (SELECT checkpoint_batch FROM tailpost.relay
+              UNION ALL SELECT head_batch FROM tailpost.lanes
+              UNION ALL SELECT batch FROM tailpost.published) known (batch)
+        RETURNING * INTO first;
+        -- Markers in Redis are positions in the old log, so this database needs an identity of its own.
+        UPDATE tailpost.relay
+        SET source = DEFAULT, revision = DEFAULT, settled_id = 0, next_id = 0,
+            checkpoint_batch = first.batch, checkpoint_id = 0, checkpoint_token = first.token;
+        DELETE FROM tailpost.leftovers;
+    END IF;
+
+    INSERT INTO tailpost.relay (checkpoint_batch, checkpoint_id, checkpoint_token)
+    SELECT batch, 0, token FROM tailpost.log ORDER BY batch LIMIT 1
+    ON CONFLICT DO NOTHING;
+    INSERT INTO tailpost.published
+    SELECT checkpoint_batch, checkpoint_id FROM tailpost.relay WHERE NOT EXISTS (SELECT FROM tailpost.published);
+END $$;
+
+-- Encodings. In a database with one byte to a character, such as WIN1252, text has two spellings. Most clients have
+-- Postgres convert it. But pgx names no encoding, so its UTF-8 is stored byte for byte.
+
+-- The text that was meant, in UTF-8. Postgres hands a bytea to every client unchanged.
+CREATE FUNCTION tailpost.utf8(stored text) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    bytes CONSTANT bytea := convert_to(stored, 'SQL_ASCII');
+BEGIN
+    IF getdatabaseencoding() IN ('UTF8', 'SQL_ASCII') OR stored !~ '[^\x01-\x7f]' THEN
+        RETURN bytes;
+    END IF;
+    IF pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) = 1 THEN
+        BEGIN
+            PERFORM length(bytes, 'UTF8');
+            RETURN bytes;
+        EXCEPTION WHEN character_not_in_repertoire THEN
+            NULL; -- It is not UTF-8, so it is in the database's encoding.
+        END;
+    END IF;
+    BEGIN
+        RETURN convert_to(stored, 'UTF8');
+    EXCEPTION WHEN untranslatable_character THEN
+        RETURN bytes; -- It means nothing in either, and must not stop the relay.
+    END;
+END $$;
+
+-- Every way in which the text may be stored. Look for a key or an event id with IN (SELECT tailpost.spellings(...)).
+CREATE FUNCTION tailpost.spellings(given text) RETURNS SETOF text LANGUAGE plpgsql STABLE STRICT ROWS 1 AS $$
+DECLARE
+    meant CONSTANT bytea := tailpost.utf8(given);
+    encoding text;
+    spelling text;
+BEGIN
+    RETURN NEXT given;
+    FOREACH encoding IN ARRAY ARRAY['UTF8', 'SQL_ASCII'] LOOP
+        BEGIN
+            spelling := convert_from(meant, encoding);
+            IF spelling <> given AND tailpost.utf8(spelling) = meant THEN
+                RETURN NEXT spelling;
+            END IF;
+        EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
+            NULL; -- The database cannot store it in that way.
+        END;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION tailpost.cancel(event_id text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM tailpost.delayed d WHERE d.event_id = ANY (ARRAY(SELECT tailpost.spellings(cancel.event_id)));
+    RETURN FOUND;
+END $$;
+-- +goose StatementEnd
+
+-- Whoever could cancel an event still can, even where new functions are closed by default. These two read no table.
+GRANT EXECUTE ON FUNCTION tailpost.utf8, tailpost.spellings TO PUBLIC;
+
+CREATE CONSTRAINT TRIGGER mode_changed AFTER UPDATE ON tailpost.settings DEFERRABLE INITIALLY DEFERRED
+FOR EACH ROW WHEN (NEW.mode_changed_by IS DISTINCT FROM OLD.mode_changed_by) EXECUTE FUNCTION tailpost.commit_mode();
 
 CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 10;

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
@@ -25,6 +27,17 @@ const (
 		FROM json_to_recordset($1::text::json)
 		  AS (id text, stream text, key text, type text, payload text, headers jsonb, deliver_at timestamptz)`
 )
+
+// emitManyUTF8 is for a document that is not all ASCII.
+var emitManyUTF8 = strings.Replace(emitMany, "$1::text", textFromUTF8, 1)
+
+// textFromUTF8 is SQL for the text whose UTF-8 is in $1. Postgres would take a text parameter to be in the connection's
+// encoding, which a role or a database may have set to anything. Where the connection converts nothing, the bytes are
+// stored as they are, like all its other text: see tailpost.utf8.
+const textFromUTF8 = `convert_from($1::bytea, CASE
+	WHEN pg_client_encoding() IN (getdatabaseencoding(), 'SQL_ASCII')
+	 AND pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) = 1 THEN 'SQL_ASCII'::name
+	ELSE 'UTF8' END)`
 
 // maxCall keeps that document well below the 1 GB at which Postgres drops the connection.
 const maxCall = 256 << 20
@@ -73,10 +86,30 @@ func prepare(ctx context.Context, events []Event) (statement, error) {
 		if len(r.Headers) > 0 {
 			headers, _ = json.Marshal(r.Headers) //nolint:errchkjson // strings always encode
 		}
-		return statement{insertOne, []any{r.ID, r.Stream, r.Key, r.Type, string(headers), r.Payload}}, nil
+		if isASCII(r.ID, r.Stream, r.Key, r.Type, string(headers)) {
+			return statement{insertOne, []any{r.ID, r.Stream, r.Key, r.Type, string(headers), r.Payload}}, nil
+		}
 	}
 	document, err := json.Marshal(rows)
-	return statement{emitMany, []any{string(document)}}, err
+	if err != nil {
+		return statement{}, err
+	}
+	if text := string(document); isASCII(text) {
+		return statement{emitMany, []any{text}}, nil
+	}
+	return statement{emitManyUTF8, []any{document}}, nil
+}
+
+// isASCII reports whether the texts are the same in every encoding.
+func isASCII(texts ...string) bool {
+	for _, text := range texts {
+		for i := range len(text) {
+			if text[i] >= utf8.RuneSelf {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // withContext adds the cause and the trace of ctx. It yields to the caller's own headers, and never

@@ -11,6 +11,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -63,18 +64,18 @@ func write(ctx context.Context, events []Event, exec func(statement) error) erro
 	return explain(err)
 }
 
-const cancelSQL = `SELECT tailpost.cancel($1::text)`
+const cancelSQL = `SELECT tailpost.cancel(` + textFromUTF8 + `)`
 
 // Cancel withdraws a delayed event, if the transaction commits. It reports whether it was in time:
 // false means that the event has fallen due, was cancelled before, or never existed.
 func Cancel(ctx context.Context, tx pgx.Tx, eventID string) (inTime bool, err error) {
-	err = tx.QueryRow(ctx, cancelSQL, eventID).Scan(&inTime)
+	err = tx.QueryRow(ctx, cancelSQL, []byte(eventID)).Scan(&inTime)
 	return inTime, explain(err)
 }
 
 // CancelSQL is Cancel for database/sql.
 func CancelSQL(ctx context.Context, tx *sql.Tx, eventID string) (inTime bool, err error) {
-	err = tx.QueryRowContext(ctx, cancelSQL, eventID).Scan(&inTime)
+	err = tx.QueryRowContext(ctx, cancelSQL, []byte(eventID)).Scan(&inTime)
 	return inTime, explain(err)
 }
 
@@ -90,7 +91,12 @@ func explain(err error) error {
 	}
 	if e, ok := errors.AsType[serverError](err); ok {
 		switch e.SQLState() {
-		case "23505":
+		case "23505": // unique violation
+			// The event's own id is not at fault, and a caller would take ErrDuplicate for "written before".
+			if strings.Contains(e.Error(), "outbox_pkey") {
+				return fmt.Errorf("outbox: %w: the database was copied without tailpost.outbox_id_seq; "+
+					"start a relay, which advances it, and write the event again", err)
+			}
 			return fmt.Errorf("outbox: %w: %w", ErrDuplicate, err)
 		case "3F000", "42P01", "42883": // no such schema, table, function
 			return fmt.Errorf("outbox: %w: %w", err, schema.ErrOutdated)

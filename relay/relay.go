@@ -22,6 +22,7 @@ import (
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/identity"
 	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -143,6 +144,9 @@ func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (taken bool, err e
 	bounded, cancel := context.WithTimeout(ctx, pgTimeout)
 	defer cancel()
 	if err := schema.Check(bounded, r.db); err != nil {
+		return false, err
+	}
+	if err := pgtx.CheckPolicies(bounded, r.db); err != nil {
 		return false, err
 	}
 	if err := r.redis.Ping(ctx); err != nil {

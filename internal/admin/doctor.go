@@ -28,6 +28,9 @@ func (a Admin) Doctor(ctx context.Context) []Finding {
 	case err != nil:
 		return []Finding{failed("postgres", err)}
 	}
+	if err := pgtx.CheckPolicies(ctx, a.DB); err != nil {
+		return []Finding{failed("postgres", err)}
+	}
 	found := []Finding{{"schema", OK, "up to date", ""}, a.checkPostgres(ctx), a.checkGrants(ctx)}
 	status, err := a.Status(ctx)
 	if err != nil {
@@ -85,7 +88,10 @@ const relayNeeds = `
 	    ('floors', 'SELECT'), ('dead_letters', 'SELECT'), ('inbox', 'SELECT'), ('outbox_id_seq', 'SELECT UPDATE'),
 	    ('group_controls', 'SELECT'), ('waiting', 'SELECT'), ('waiting_keys', 'SELECT'), ('parked', 'SELECT')
 	) need (name, privileges), string_to_table(privileges, ' ') privilege
-	WHERE NOT has_table_privilege('tailpost.' || name, privilege)`
+	WHERE NOT has_table_privilege('tailpost.' || name, privilege)
+	UNION ALL
+	SELECT 'EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost' WHERE EXISTS (
+	    SELECT FROM pg_proc WHERE pronamespace = 'tailpost'::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE'))`
 
 func (a Admin) checkGrants(ctx context.Context) Finding {
 	missing, err := pgtx.All(ctx, a.DB, pgx.RowTo[string], relayNeeds)

@@ -42,8 +42,11 @@ type Events struct {
 const searchStep = 200_000
 
 const searchSQL = `
-	WHERE ($1 <> '' AND key = $1 OR $2 <> '' AND (headers->>'correlation_id' = $2 OR event_id = $2) OR $3 <> '' AND headers->>'causation_id' = $3)
-	  AND $4 IN ('', stream) AND $5 IN ('', type)`
+	WHERE ($1 <> '' AND key = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	       OR $2 <> '' AND headers->>'correlation_id' = ANY (ARRAY(SELECT tailpost.spellings($2)))
+	       OR $2 <> '' AND event_id = ANY (ARRAY(SELECT tailpost.spellings($2)))
+	       OR $3 <> '' AND headers->>'causation_id' = ANY (ARRAY(SELECT tailpost.spellings($3))))
+	  AND $4 IN ('', stream) AND ($5 = '' OR type = ANY (ARRAY(SELECT tailpost.spellings($5))))`
 
 // Events searches the outbox, and traces what it finds.
 func (a Admin) Events(ctx context.Context, s Search) (page Events, err error) {

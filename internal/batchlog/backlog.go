@@ -120,22 +120,27 @@ func Delayed(ctx context.Context, db *pgxpool.Pool) ([]Backlog, error) {
 		SELECT stream, 0, count(*), 0::bigint, sum(count(*)) OVER () < $1::bigint FROM (SELECT stream FROM tailpost.delayed LIMIT $1) d GROUP BY stream`, maxScanned)
 }
 
-// Restored reports whether the transaction ids have changed or gone back since the last run. Until the
-// next, nothing tells which events wait.
+const restoredSQL = `
+	SELECT xmin <> writer::xid OR ended_below > pg_snapshot_xmax(pg_current_snapshot())::text::bigint
+	       OR reused_to IS NOT NULL OR todo_batch IS NOT NULL
+	FROM tailpost.log ORDER BY batch DESC LIMIT 1`
+
+// Restored reports whether the transaction ids have changed or gone back, and sequencing has yet to find out which
+// rows are in no batch. Until it has, nothing tells which events wait.
 func Restored(ctx context.Context, db *pgxpool.Pool) (bool, error) {
-	return pgtx.One(ctx, db, pgx.RowTo[bool], `
-		SELECT xmin <> writer::xid OR ended_below > pg_snapshot_xmax(pg_current_snapshot())::text::bigint FROM tailpost.log ORDER BY batch DESC LIMIT 1`)
+	return pgtx.One(ctx, db, pgx.RowTo[bool], restoredSQL)
 }
 
 // Missed counts the rows that the sequencer has passed by, which happens only to rows that were
 // inserted with a transaction id other than their own.
 func Missed(ctx context.Context, db *pgxpool.Pool) (int64, error) {
 	counts, err := query(ctx, db, pgx.RowTo[int64], `
-		SELECT count(*) FROM (SELECT *, xmin = writer::xid AS native FROM tailpost.log ORDER BY batch DESC LIMIT 1) head,
+		SELECT count(*) FROM (SELECT * FROM tailpost.log ORDER BY batch DESC LIMIT 1) head,
 		     unnest(tailpost.unlogged() - coalesce(head.todo, '{}')) r,
 		     LATERAL (SELECT id, txid FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) OFFSET 0) o
-		WHERE head.native AND (o.id <= head.copied_to OR tailpost.ended(head.ended_below, head.still_open) @> o.txid::text::bigint
-		                       OR NOT pg_visible_in_snapshot(o.txid, pg_current_snapshot()))`)
+		WHERE NOT (`+restoredSQL+`)
+		  AND (o.id <= head.copied_to OR tailpost.ended(head.ended_below, head.still_open) @> o.txid::text::bigint
+		       OR NOT pg_visible_in_snapshot(o.txid, pg_current_snapshot()))`)
 	if err != nil {
 		return 0, err
 	}
@@ -146,8 +151,9 @@ func Missed(ctx context.Context, db *pgxpool.Pool) (int64, error) {
 func Rescan(ctx context.Context, db *pgxpool.Pool) error {
 	return pgtx.Run(ctx, db, func(b *pgx.Batch) {
 		b.Queue(`SELECT pg_advisory_xact_lock(1952541036, 1)`)
-		// A writer that is not its own transaction makes a batch look copied.
+		// A writer that is not its own transaction makes a batch look copied. It must not hide a real restore.
 		b.Queue(`INSERT INTO tailpost.log (batch, writer, ended_below, still_open, copied_to)
-		         SELECT batch + 1, '0', ended_below, still_open, copied_to FROM tailpost.log ORDER BY batch DESC LIMIT 1`)
+		         SELECT batch + 1, '0', ended_below, still_open, copied_to FROM tailpost.log
+		         WHERE batch = (SELECT max(batch) FROM tailpost.log) AND xmin = writer::xid AND reused_to IS NULL`)
 	})
 }

@@ -19,8 +19,8 @@ func Snapshot(ctx context.Context, db *pgxpool.Pool) (snapshot string, err error
 	return snapshot, err
 }
 
-// watch times out on silence. The first step after a restore reads the whole log, so when sequencing,
-// silence counts only if Postgres, asked on another connection, is not at it.
+// watch times out on silence. A step of sequencing sends nothing until it ends, which on a cold disk may take
+// long. So when sequencing, silence counts only if Postgres, asked on another connection, is not at it.
 func watch(ctx context.Context, db *pgxpool.Pool, patience time.Duration, sequencing bool) (_ context.Context, heard, stop func()) {
 	return pause.Silence{First: patience, Next: pause.Transfer(wire.MaxEntry), Busy: func(ctx context.Context) bool {
 		ctx, cancel := context.WithTimeout(ctx, patience)
@@ -81,7 +81,7 @@ func SettleIDs(ctx context.Context, db *pgxpool.Pool) error {
 
 // Written returns those of a stream's event ids that are in the outbox.
 func Written(ctx context.Context, db *pgxpool.Pool, stream string, eventIDs []string) ([]string, error) {
-	return query(ctx, db, pgx.RowTo[string], `SELECT event_id FROM tailpost.outbox WHERE event_id = ANY ($2::text[]) AND stream = $1`, stream, eventIDs)
+	return query(ctx, db, pgx.RowTo[string], `SELECT DISTINCT given FROM `+eventsByID+` WHERE o.stream = $2`, eventIDs, stream)
 }
 
 // A Promoted event has fallen due.
@@ -101,7 +101,8 @@ func Promote(ctx context.Context, db *pgxpool.Pool, after Promoted) ([]Promoted,
 }
 
 // Clean deletes some of the rows that are below their floor and past the retention, and reports
-// whether there may be more.
+// whether there may be more. It waits while a restore is looked into: an old batch may have the id of a new event.
 func Clean(ctx context.Context, db *pgxpool.Pool, retention time.Duration) (more bool, err error) {
-	return pgtx.One(ctx, db, pgx.RowTo[bool], `SELECT tailpost.clean($1::float8 * interval '1 s')`, retention.Seconds())
+	return pgtx.One(ctx, db, pgx.RowTo[bool], 
+		`SELECT CASE WHEN (`+restoredSQL+`) THEN false ELSE tailpost.clean($1::float8 * interval '1 s') END`, retention.Seconds())
 }

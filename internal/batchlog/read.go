@@ -70,7 +70,20 @@ func CountThrough(events []Event, p wire.Position) int {
 const (
 	sequenceSQL = `SELECT tailpost.sequence()`
 	readSQL     = `SELECT * FROM tailpost.read_log($1, $2, $3, $4, $5, $6, $7, $8, $9)`
+	// Redis gets UTF-8 whatever Postgres stores, or one key would become two.
+	readAsUTF8SQL = `
+		SELECT batch, token, id, tailpost.utf8(stream), tailpost.utf8(event_id), tailpost.utf8(type), tailpost.utf8(key),
+		       created_at, payload, tailpost.utf8(headers)
+		FROM tailpost.read_log($1, $2, $3, $4, $5, $6, $7, $8, $9)`
 )
+
+// readSQLFor spares the usual database the cost of converting.
+func readSQLFor(conn *pgconn.PgConn) string {
+	if conn.ParameterStatus("server_encoding") == "UTF8" {
+		return readSQL
+	}
+	return readAsUTF8SQL
+}
 
 // Read reads what has been sequenced.
 func Read(ctx context.Context, db *pgxpool.Pool, r Request) (Chunk, error) {
@@ -103,6 +116,7 @@ func read(ctx context.Context, db *pgxpool.Pool, r Request, sequence bool) (chun
 	transaction := func(sql string, params [][]byte) {
 		batch.ExecParams(pgtx.Begin, nil, nil, nil, nil)
 		batch.ExecParams(pgtx.Unlimit, nil, nil, nil, nil)
+		batch.ExecParams(pgtx.SeeAllRows, nil, nil, nil, nil)
 		batch.ExecParams(sql, params, nil, nil, []int16{pgtype.BinaryFormatCode})
 		batch.ExecParams(`COMMIT`, nil, nil, nil, nil)
 	}
@@ -110,7 +124,7 @@ func read(ctx context.Context, db *pgxpool.Pool, r Request, sequence bool) (chun
 	if sequence {
 		transaction(sequenceSQL, nil)
 	}
-	transaction(readSQL, params)
+	transaction(readSQLFor(conn.Conn().PgConn()), params)
 
 	b := builder{Chunk: Chunk{To: r.After}, runOf: map[string]int{}}
 	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)

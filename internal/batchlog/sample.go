@@ -13,6 +13,10 @@ import (
 const BatchOf = `(SELECT batch, created_at FROM tailpost.log
 	WHERE created_at > least(o.created_at, now()) - interval '1 min' AND ids @> o.id ORDER BY created_at LIMIT 1)`
 
+// eventsByID is SQL for the outbox rows o that have the event ids in $1, each beside the id as it was given.
+const eventsByID = `unnest($1::text[]) given, tailpost.spellings(given) spelling,
+	LATERAL (SELECT * FROM tailpost.outbox WHERE event_id = spelling OFFSET 0) o`
+
 // Positions returns those of the events that are in the log, without their tokens.
 func Positions(ctx context.Context, db *pgxpool.Pool, eventIDs []string) (map[string]wire.Position, error) {
 	found := map[string]wire.Position{}
@@ -22,13 +26,13 @@ func Positions(ctx context.Context, db *pgxpool.Pool, eventIDs []string) (map[st
 		err := row.Scan(&id, &p.Batch, &p.ID)
 		found[id] = p
 		return struct{}{}, err
-	}, `SELECT o.event_id, l.batch, o.id FROM tailpost.outbox o, LATERAL `+BatchOf+` l WHERE o.event_id = ANY ($1::text[])`, eventIDs)
+	}, `SELECT given, l.batch, o.id FROM `+eventsByID+`, LATERAL `+BatchOf+` l`, eventIDs)
 	return found, err
 }
 
 // Every so many ids, from a random start in each range.
 const sampleSQL = `
-	SELECT l.batch, o.id, o.key, o.event_id
+	SELECT l.batch, o.id, tailpost.utf8(o.key), tailpost.utf8(o.event_id)
 	FROM tailpost.log l, unnest(l.ids) r, generate_series(lower(r) + floor(random() * $3::bigint)::bigint, upper(r) - 1, $3::bigint) i,
 	     LATERAL (SELECT id, key, event_id FROM tailpost.outbox WHERE id = i AND stream = $1 OFFSET 0) o
 	WHERE l.batch >= $2 AND $1 = ANY (l.streams)`

@@ -13,6 +13,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/pgtx"
 )
 
 const escapeHint = "; write @ / ? # % & + ; in a password as %40 %2F %3F %23 %25 %26 %2B %3B"
@@ -50,6 +52,13 @@ func Postgres(ctx context.Context, address, passwordFile string) (*pgxpool.Pool,
 		if passwordFile != "" {
 			conn.Password, err = Secret(passwordFile)
 		}
+		return err
+	}
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		if pgtx.CarriesUTF8(conn.PgConn()) {
+			return nil
+		}
+		_, err := conn.Exec(ctx, `SET client_encoding = 'UTF8'`)
 		return err
 	}
 	if passwordFile != "" {

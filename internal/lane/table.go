@@ -48,7 +48,9 @@ func NewTable(state catalog.State, anchor wire.Position) *Table {
 	for _, row := range state.Lanes {
 		l := t.add(row)
 		l.saved = row
-		if row.Behind {
+		// The mode may have changed while no relay ran, and Redis may have lost what the groups had yet to read.
+		leavesItsKeys := row.Shards > 0 && t.Settings.Of(row.Stream).Keys() == 0
+		if row.Behind || leavesItsKeys {
 			l.stream.owed = t.cursor
 		}
 	}

@@ -1,7 +1,8 @@
 // Package pgtx runs Tailpost's own statements on a pool whose defaults it does not control.
 //
-// Under SERIALIZABLE, reading the outbox could abort a business transaction, and a role's timeouts
-// could stop a large backlog for good. So each call sets both, and the caller's context bounds it.
+// Under SERIALIZABLE, reading the outbox could abort a business transaction. A role's timeouts could
+// stop a large backlog for good, and a row-level policy could hide an event. So each call sets all
+// three, and the caller's context bounds it.
 // A transaction travels in one round trip: a process that freezes then holds no lock.
 package pgtx
 
@@ -17,10 +18,11 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Begin and Unlimit open every transaction.
+// These open every transaction. With SeeAllRows, a statement that a policy would filter fails instead.
 const (
-	Begin   = `BEGIN ISOLATION LEVEL READ COMMITTED`
-	Unlimit = `SET LOCAL statement_timeout = 0`
+	Begin      = `BEGIN ISOLATION LEVEL READ COMMITTED`
+	Unlimit    = `SET LOCAL statement_timeout = 0`
+	SeeAllRows = `SET LOCAL row_security = off`
 )
 
 // Run sends the statements that queue adds, as one transaction.
@@ -28,9 +30,18 @@ func Run(ctx context.Context, db *pgxpool.Pool, queue func(*pgx.Batch)) error {
 	var batch pgx.Batch
 	batch.Queue(Begin)
 	batch.Queue(Unlimit)
+	batch.Queue(SeeAllRows)
 	queue(&batch)
 	batch.Queue(`COMMIT`)
-	return db.SendBatch(ctx, &batch).Close()
+	err := db.SendBatch(ctx, &batch).Close()
+	return namePolicies(ctx, db, err)
+}
+
+// Transact is for a transaction whose later statements depend on the results of earlier ones. It commits if work
+// returns nil.
+func Transact(ctx context.Context, db *pgxpool.Pool, work func(pgx.Tx) error) error {
+	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: Begin + "; " + SeeAllRows}, work)
+	return namePolicies(ctx, db, err)
 }
 
 // Exec runs one statement and returns how many rows it affected.
