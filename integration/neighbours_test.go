@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/admin"
@@ -145,6 +146,49 @@ func TestHarmlessRemovalsAndOtherSourcesCauseNoRefill(t *testing.T) {
 	for _, r := range relays {
 		e.Zero(e.metric(r.metrics, "tailpost_refills_total"))
 	}
+}
+
+// acknowledgeAndDelete is XACKDEL with ACKED. Before Redis 8.2 it takes the same steps one by one.
+func (e *env) acknowledgeAndDelete(key, group, id string) {
+	err := e.redis.Do(e.ctx, "xackdel", key, group, "acked", "ids", 1, id).Err()
+	if !redis.HasErrorPrefix(err, "unknown command") {
+		e.NoError(err)
+		return
+	}
+	e.do("xack", key, group, id)
+	for _, g := range reply(e, e.redis.XInfoGroups(e.ctx, key)) {
+		pending := reply(e, e.redis.XPendingExt(e.ctx, &redis.XPendingExtArgs{Stream: key, Group: g.Name, Start: id, End: id, Count: 1}))
+		upToLastRead := reply(e, e.redis.XRange(e.ctx, key, id, g.LastDeliveredID))
+		if len(pending) > 0 || len(upToLastRead) == 0 {
+			return
+		}
+	}
+	e.do("xdel", key, id)
+}
+
+func TestReaderThatDeletesWhatAllHaveAcknowledgedCausesNoRefill(t *testing.T) {
+	e := newEnv(t)
+	r := e.startRelay()
+	e.declareGroup("orders", "billing")
+	var delivered []redis.XMessage
+	for range 2 {
+		e.emit("orders", 25)
+		e.until("the reader has had them", func() bool {
+			for _, entry := range e.read("orders", "billing", 25) {
+				e.acknowledgeAndDelete("orders", "billing", entry.ID)
+				delivered = append(delivered, entry)
+			}
+			return len(delivered) >= len(e.sent.ids("orders"))
+		})
+		e.untilSwept()
+	}
+	e.Zero(e.metric(r.metrics, "tailpost_removals_total"))
+	e.Empty(e.read("orders", "billing", 1))
+	e.Equal(e.sent.ids("orders"), eventIDs(delivered))
+
+	// What the relay has seen acknowledged is not held back.
+	own, _ := e.group("orders", "tailpost:"+value[string](e, `SELECT source FROM tailpost.relay`))
+	e.Equal(delivered[len(delivered)-1].ID, own.LastDeliveredID)
 }
 
 func TestRemovalsThatGoOnHoldTheStreamAndNameTheCause(t *testing.T) {

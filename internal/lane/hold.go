@@ -26,7 +26,7 @@ const (
 	Held      NewsKind = "stream held: its events wait in Postgres"
 	Flowing   NewsKind = "stream flows again"
 	Refilling NewsKind = "refilling: Redis has lost events, or a replay asks for them"
-	Removed   NewsKind = "someone else has removed entries that a group had yet to acknowledge, as XTRIM, XDEL and XADD MAXLEN do"
+	Removed   NewsKind = "someone else has removed entries that a group had yet to acknowledge, as XTRIM, XDEL, XADD MAXLEN and XACKDEL without ACKED do"
 	WentBack  NewsKind = "a group reads again what was pending: someone dropped it, as XGROUP DELCONSUMER does"
 )
 
@@ -106,7 +106,8 @@ func (t *Table) holdRemoved(l *Lane) {
 	t.enter(l, Unchecked)
 	l.retryAt = t.Now.Add(time.Second)
 	t.Hold(l, catalog.Removed, fmt.Sprintf("another program keeps removing entries that a group has yet to acknowledge, so the next refill waits until %s. "+
-		"Stop its XTRIM, XDEL or XADD MAXLEN on %q, or if the entries may be lost, run `%s`",
+		"Stop its XTRIM, XDEL or XADD MAXLEN on %q, and have any XACKDEL or XDELEX say ACKED; "+
+		"or if the entries may be lost, run `%s`",
 		l.losses.restUntil.UTC().Format(time.RFC3339), l.key, allowTrimming(l.Stream)))
 }
 

@@ -24,6 +24,8 @@ local function read_notes(key, own)
   return notes
 end
 
+local HIGHEST_ID = '18446744073709551615-18446744073709551615'
+
 local function write_note(key, own, name)
   allow_when_full(key)
   redis.call('XGROUP', 'CREATECONSUMER', key, own, name)

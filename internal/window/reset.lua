@@ -13,8 +13,8 @@ if marker == '' then
   end
   return 1
 end
--- Set at the highest id, the group never has an entry to read or to hold back.
-redis.call('XGROUP', 'CREATE', key, own, '18446744073709551615-18446744073709551615', 'MKSTREAM')
+-- The group reads nothing. It starts at the highest id, and tend.lua moves it.
+redis.call('XGROUP', 'CREATE', key, own, HIGHEST_ID, 'MKSTREAM')
 redis.call('XGROUP', 'CREATECONSUMER', key, own, marker)
 if notes.again ~= '' then write_note(key, own, 'again:' .. notes.again) end
 if notes.removed ~= '0' then write_note(key, own, 'removed:' .. notes.removed) end

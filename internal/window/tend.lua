@@ -23,7 +23,7 @@ end
 
 -- Groups. Everything below `bound` has been acknowledged by all of them.
 local names, present, bound, slowest, removed_by_peers = {}, {}, nil, '', 0
-local all_counted = true
+local all_counted, own_place = true, nil
 local function count_in(name, oldest)
   table.insert(names, name)
   present[name] = true
@@ -32,7 +32,9 @@ end
 for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
   if not reserved(flat[2]) then
     count_in(flat[2], oldest_needed(key, record(flat)))
-  elseif flat[2] ~= own then
+  elseif flat[2] == own then
+    own_place = record(flat)['last-delivered-id']
+  else
     local peer = read_notes(key, flat[2])
     removed_by_peers = removed_by_peers + peer.removed
     -- A source that makes no checks, as under on-full trim, does not count what it removes.
@@ -103,6 +105,15 @@ if length < now.length then
 end
 find_needed(key, now, bound or '0-0')
 set_note(key, own, notes, 'check', drop and '' or check_text(now))
+
+-- An entry that was acknowledged and deleted between two checks looks like one that was deleted unread.
+-- But XACKDEL ACKED and its like delete only what every group has passed, this source's own included.
+-- So that group stays behind what the next check must still find, and such a command is never a loss.
+local place = drop and HIGHEST_ID or predecessor(now.needed)
+if place ~= own_place then
+  allow_when_full(key)
+  redis.call('XGROUP', 'SETID', key, own, place)
+end
 
 -- The floor. Marks tie positions to entry ids, and being in the stream they share its fate.
 if moved and not (#marks > 0 and marks[#marks].entry == now.top) then
