@@ -51,7 +51,7 @@ func TestPauseSurvivesRestartsAndLosses(t *testing.T) {
 		e.do("del", key)
 	}
 	e.consume(consumerkit.Config{}, apply)
-	e.until("it holds the shards", func() bool { return len(e.keys("*:lease:*")) == 2 })
+	e.until("it holds the shards", func() bool { return len(e.keys("*:owners:*")) == 2 })
 	e.untilGroup("it reports", func(g *admin.Group) bool { return len(g.Members) > 0 })
 	e.Len(e.effects(), 10)
 

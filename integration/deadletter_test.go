@@ -141,7 +141,7 @@ func TestEventThatKillsTheProcessAloneIsADeadLetter(t *testing.T) {
 	e.until("the poison is a dead letter", func() bool {
 		select {
 		case <-p.Exited():
-			e.do("del", "tailpost:{orders}:lease:billing", "tailpost:{orders}:members:billing") // spares waiting for them to expire
+			e.do("del", "tailpost:{orders}:owners:billing", "tailpost:{orders}:members:billing") // spares waiting for them to expire
 			p = e.spawn(spec)
 		default:
 		}

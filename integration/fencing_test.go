@@ -5,9 +5,11 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/relay"
 )
 
@@ -32,13 +34,21 @@ func TestDeposedRelayWithdrawsNoMarker(t *testing.T) {
 		// It has given up its keys, and looks for the markers to withdraw. By now they may be a successor's.
 		if args := cmds[0].Args(); len(args) == 5 && slices.Equal(args[3:], []any{"orders:0", 1}) {
 			once.Do(func() {
-				_, _ = e.db.Exec(e.ctx, `UPDATE tailpost.relay SET holder_id = gen_random_uuid(), expires_at = 'infinity', revision = gen_random_uuid()`)
+				_, _ = e.db.Exec(e.ctx, `
+					UPDATE tailpost.relay
+					SET holder_id = gen_random_uuid(), holder_name = 'successor', expires_at = 'infinity', revision = gen_random_uuid()`)
 			})
 		}
 	}))
 	r, err := relay.New(relay.Config{DB: e.db, Redis: hooked.redis, Logger: e.log.logger()})
 	e.NoError(err)
 	e.background(r.Run)
+	e.background(func(ctx context.Context) error {
+		for pause.For(ctx, 100*time.Millisecond) {
+			_, _ = e.db.Exec(ctx, `UPDATE tailpost.relay SET expires_at = 'infinity' WHERE holder_name = 'successor'`)
+		}
+		return nil
+	})
 	e.untilRows(`tailpost.lanes WHERE shards = 2 AND NOT behind`, 2)
 
 	e.set("orders", relay.StreamSettings{Shards: 4})

@@ -81,7 +81,7 @@ func TestRunReturnsWhileAHandlerHangs(t *testing.T) {
 	e.write(hangs(1)...)
 	e.untilAt(g, 1)
 	stop()
-	e.Empty(e.keys("*:lease:*"))
+	e.Empty(e.keys("*:owners:*"))
 	e.consume(consumerkit.Config{}, e.hanging(g))
 	e.wantApplied("orders")
 }

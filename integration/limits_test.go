@@ -48,11 +48,11 @@ func (e *env) wantOutboxApplied() {
 	e.Zero(e.count(`(SELECT o.id, lag(o.id) OVER (PARTITION BY o.stream, o.key ORDER BY n) FROM effects f JOIN tailpost.outbox o ON f.event_id = o.event_id) e WHERE id < lag`), "out of order")
 }
 
-func TestRedisThatEvictsLeasesIsDrainedAllTheSame(t *testing.T) {
+func TestFullRedisEvictsNoLeaseAndIsDrained(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
 	e.tailpost("group", "create", "orders", "billing")
-	e.bulk(3000, `'k' || n % 50`, `repeat('x', tailpost.schema_version(), 1000)`)
+	e.bulk(3000, `'k' || n % 50`, `repeat('x', 1000)`)
 	stop := e.startRelay().stop
 	e.untilLength("orders", 3000)
 	stop()
@@ -61,7 +61,7 @@ func TestRedisThatEvictsLeasesIsDrainedAllTheSame(t *testing.T) {
 	e.run(consumerkit.NewBatch(e.config(consumerkit.Config{BatchSize: 50}), insertAll))
 	e.wantOutboxApplied()
 	e.untilAcknowledged("billing", "orders")
-	e.Positive(e.info("evicted_keys:"))
+	e.Zero(e.info("evicted_keys:"))
 }
 
 func TestNoCallToRedisGrowsWithWhatIsHeld(t *testing.T) {
@@ -105,7 +105,7 @@ func TestManyShardsAreTakenAndWatchedInFewRoundTrips(t *testing.T) {
 			taking.Add(1)
 		}
 	}).consume(consumerkit.Config{}, apply)
-	e.until("it holds them all", func() bool { return len(e.keys("*:lease:*")) == 256 })
+	e.until("it holds them all", func() bool { return len(e.keys("*:owners:*")) == 256 })
 	e.LessOrEqual(taking.Load(), int64(2), "round trips to take them, with one to load the script")
 	e.wantApplied("orders")
 

@@ -75,7 +75,8 @@ func TestFullShardsAreTrimmedAsTheyAreRead(t *testing.T) {
 // owners has the token of each shard's lease.
 func (e *env) owners(shards int) (tokens []string) {
 	for _, key := range wire.ShardKeys("orders", shards) {
-		token, _, _ := strings.Cut(reply(e, e.redis.Get(e.ctx, wire.GroupKey(key, "lease", "billing"))), ":")
+		lease := reply(e, e.redis.HGet(e.ctx, wire.GroupKey(key, "owners", "billing"), wire.GroupKey(key, "lease", "billing")))
+		token, _, _ := strings.Cut(lease, ":")
 		tokens = append(tokens, token)
 	}
 	return tokens

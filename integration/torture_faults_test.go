@@ -125,8 +125,14 @@ var serverFaults = []fault{
 		w.until("Redis has loaded it", func() bool { return w.redis.DBSize(w.ctx).Err() == nil })
 		w.NoError(os.Remove(filepath.Join(w.server.Dir, "dump.rdb")))
 	}),
-	{"Redis is out of memory", func(w *torture, r *rand.Rand) bool { return w.starve("noeviction", "errorstat_OOM:", r) }},
-	{"Redis evicts the leases", func(w *torture, r *rand.Rand) bool { return w.starve("volatile-lru", "evicted_keys:", r) }},
+	{"Redis is out of memory", func(w *torture, r *rand.Rand) bool { return w.starve(r) }},
+	{"Redis loses the leases", func(w *torture, _ *rand.Rand) bool {
+		leases := w.keys("*:owners:*")
+		for _, key := range leases {
+			w.do("del", key)
+		}
+		return len(leases) > 0
+	}},
 	{"someone trims or deletes entries", func(w *torture, r *rand.Rand) bool {
 		return w.logs("someone else has removed", func() {
 			w.NoError(pgx.BeginFunc(w.ctx, w.db, func(tx pgx.Tx) error { return enter(w.ctx, tx, sharedStream, "removed", "") }))
@@ -234,13 +240,12 @@ func (w *torture) crashPostgres(random *rand.Rand) {
 	w.db.Reset()
 }
 
-// starve reports whether a counter of INFO has risen.
-func (w *torture) starve(policy, counter string, random *rand.Rand) bool {
+// starve reports whether Redis has refused a write.
+func (w *torture) starve(random *rand.Rand) bool {
 	count := func() string {
-		return regexp.MustCompile(counter + `\S*`).FindString(reply(w.env, w.redis.Info(w.ctx, "all")))
+		return regexp.MustCompile(`errorstat_OOM:\S*`).FindString(reply(w.env, w.redis.Info(w.ctx, "all")))
 	}
 	before := count()
-	w.do("config", "set", "maxmemory-policy", policy)
 	w.do("config", "set", "maxmemory", pick(random, 1, w.info("used_memory:")))
 	linger(random, 4*time.Second)
 	w.do("config", "set", "maxmemory", 0)

@@ -13,11 +13,16 @@ import (
 )
 
 // The deletion comes first, which lets the rest through in a full Redis. The key has no TTL, which
-// would make it the first to be evicted.
+// would make it the first to be evicted. A deadline beyond the one that is set now was set before
+// the clock went back, and is brought forward so that a member which has died is soon dropped.
 var heartbeatScript = redisrun.NewScript(redisrun.Helpers + `
 	local now = now_ms()
 	redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', integer(now))
-	redis.call('ZADD', KEYS[1], integer(now + ARGV[2]), ARGV[1])
+	local deadline = integer(now + ARGV[2])
+	redis.call('ZADD', KEYS[1], deadline, ARGV[1])
+	for _, member in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. deadline, '+inf')) do
+	  redis.call('ZADD', KEYS[1], deadline, member)
+	end
 	local reply = redis.call('ZRANGE', KEYS[1], 0, -1)
 	table.insert(reply, 1, redis.call('GET', KEYS[2]) or '1')
 	return reply`)

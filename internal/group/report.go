@@ -71,7 +71,9 @@ var (
 		if ARGV[3] ~= '1' then return 1 end
 		local all = redis.call('HGETALL', KEYS[1])
 		for i = 1, #all, 2 do
-		  if now - all[i + 1]:match('^%d+') > 60000 then redis.call('HDEL', KEYS[1], all[i]) end
+		  local age = now - all[i + 1]:match('^%d+')
+		  -- A report from before the clock went back would count again once the clock had caught up.
+		  if age > 60000 or age < -1000 then redis.call('HDEL', KEYS[1], all[i]) end
 		end
 		return 1`)
 	// HSCAN, because the relay's ACL has no HGETALL.
@@ -134,14 +136,19 @@ func ReadReports(ctx context.Context, r *redisrun.Runner, groups []Name) (all []
 	return all
 }
 
-// dated splits a value into its document and its age.
+// dated splits a value into its document and its age. One that is dated well into the future was
+// written before the clock went back. Its age is not known, so it does not count as recent.
 func dated(now, value string) (document string, age time.Duration) {
 	millis := func(text string) time.Duration {
 		n, _ := strconv.ParseInt(text, 10, 64)
 		return time.Duration(n) * time.Millisecond
 	}
 	at, document, _ := strings.Cut(value, " ")
-	return document, max(millis(now)-millis(at), 0)
+	age = millis(now) - millis(at)
+	if age < -time.Second {
+		return document, max(-age, silentAfter)
+	}
+	return document, max(age, 0)
 }
 
 // parseReports leaves out what it cannot read.

@@ -32,6 +32,7 @@ var (
 	acquireScript = inSession(acquireLua)
 	touchScript   = inSession(touchLua)
 	releaseScript = inSession(releaseLua)
+	isTakenScript = inSession(`return rival(tonumber(ARGV[5])) and 1 or 0`)
 )
 
 func inSession(source string) *redisrun.Script {
@@ -125,7 +126,7 @@ func Acquire(ctx context.Context, r *redisrun.Runner, shards []Shard, most int) 
 func freeFirst(ctx context.Context, r *redisrun.Runner, sessions []*Session) []*Session {
 	calls := make([]redisrun.Call, len(sessions))
 	for i, s := range sessions {
-		calls[i] = redisrun.Command("exists", s.keys[1])
+		calls[i] = s.call(isTakenScript, s.Lease.Milliseconds())
 	}
 	var free, taken []*Session
 	for i, reply := range r.Run(ctx, calls) {

@@ -1,26 +1,34 @@
 -- Every script of a session takes the same keys and begins with the same arguments.
+-- Leases are the fields of the hash `owners`. It has no TTL, which would make it the first key that a
+-- full Redis evicts. `lease` names this session's field, and is passed as a key to get the namespace.
 local key, lease, tries, owners, control, unfinished = unpack(KEYS)
 local group, consumer, token, confirmed = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 
--- The lease is "TOKEN:STEPS". A full Redis may evict it, since it has a TTL, so a copy that has
--- none is kept with its deadline. Consumers of schema version 4 know only the first.
+-- A lease is "TOKEN:STEPS@DEADLINE". Returns "TOKEN:STEPS" and the deadline, or nil if it has run out.
 local function holder()
-  local held = redis.call('GET', lease)
-  if held then return held end
-  local kept, deadline = (redis.call('HGET', owners, lease) or ''):match('(.*)@(%d+)')
-  return kept and tonumber(deadline) > now_ms() and kept or nil
+  local held, deadline = (redis.call('HGET', owners, lease) or ''):match('(.*)@(%d+)')
+  if not held or tonumber(deadline) <= now_ms() then return nil end
+  return held, tonumber(deadline)
 end
 
-local function hold(steps, lease_ms)
-  local held = token .. ':' .. integer(steps)
-  redis.call('SET', lease, held, 'PX', lease_ms)
+local function write_lease(held, lease_ms)
   redis.call('HSET', owners, lease, held .. '@' .. integer(now_ms() + lease_ms))
 end
 
-local function let_go()
-  redis.call('DEL', lease)
-  redis.call('HDEL', owners, lease)
+-- Is holder for a consumer that wants the shard. A deadline that is more than a lease away was set before
+-- the clock went back. It is brought forward, so that the lease runs out unless its owner renews it.
+local function rival(lease_ms)
+  local held, deadline = holder()
+  if held and deadline > now_ms() + lease_ms then
+    allow_when_full(key)
+    write_lease(held, lease_ms)
+  end
+  return held
 end
+
+local function hold(steps, lease_ms) write_lease(token .. ':' .. integer(steps), lease_ms) end
+
+local function let_go() redis.call('HDEL', owners, lease) end
 
 -- Fewer steps than the owner has seen mean that Redis went back, and a consumer that has to be
 -- created means that it lost the stream. Either way, an id that the owner holds may by now name

@@ -7,6 +7,7 @@ local lease_ms, claim_ms, chores, claim_due = ARGV[5], tonumber(ARGV[6]), ARGV[7
 local cursor, count, budget, known_revision = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
 local idle_at = ARGV[13]
 local FIRST_ACK, OVERSHOOT, ordered = 14, 16384, claim_ms == 0
+local PENDING_PAGE = 1000
 
 local steps = check()
 if not steps then return {} end
@@ -25,20 +26,43 @@ local told = redis.call('GET', control) or ''
 local paused_at = told:match('^(%d+):true:')
 if paused_at and tonumber(paused_at) >= known_revision then count = 0 end
 
+-- Reading its empty history is how a consumer shows itself alive on 6.2 and 7.0.
+local function show_alive(name)
+  redis.call('XREADGROUP', 'GROUP', group, name, 'COUNT', 1, 'STREAMS', key, '18446744073709551615-0')
+end
+
+-- After the clock has been set back, Redis gives an idle time of 0 to whatever was last touched at a
+-- time that is now in the future. Touching it again lets it age. If it was truly just touched, nothing changes.
+local function restart_idle_times(name)
+  show_alive(name)
+  if ordered then return end -- only competitors go by the idle time of an entry
+  local from = '-'
+  repeat
+    local page = redis.call('XPENDING', key, group, from, '+', PENDING_PAGE, name)
+    for _, pending in ipairs(page) do
+      local id, idle = pending[1], pending[3]
+      -- XCLAIM would drop an entry that has been trimmed, before anyone has heard of that.
+      if idle <= 0 and #fields_of(id) > 0 then redis.call('XCLAIM', key, group, name, 0, id, 'JUSTID') end
+      from = '(' .. id
+    end
+  until #page < PENDING_PAGE
+end
+
 if chores then
-  -- Reading its empty history is how a consumer shows itself alive on 6.2 and 7.0.
-  redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', 1, 'STREAMS', key, '18446744073709551615-0')
-  -- Deleting a consumer drops its pending entries, so it must have none.
+  show_alive(consumer)
   for _, flat in ipairs(redis.call('XINFO', 'CONSUMERS', key, group)) do
     local other = record(flat)
+    -- Deleting a consumer drops its pending entries, so it must have none.
     if other.pending == 0 and other.idle > tonumber(lease_ms) then
       redis.call('XGROUP', 'DELCONSUMER', key, group, other.name)
+    elseif other.idle <= 0 and other.name ~= consumer then
+      restart_idle_times(other.name)
     end
   end
-  -- Competing consumers each have a lease of their own, whose copy a crash leaves behind.
-  local copies = ordered and {} or redis.call('HGETALL', owners)
-  for i = 1, #copies, 2 do
-    if tonumber(copies[i + 1]:match('@(%d+)')) < now_ms() then redis.call('HDEL', owners, copies[i]) end
+  -- Competing consumers each have a lease of their own, which a crash leaves behind.
+  local leases = ordered and {} or redis.call('HGETALL', owners)
+  for i = 1, #leases, 2 do
+    if tonumber(leases[i + 1]:match('@(%d+)')) < now_ms() then redis.call('HDEL', owners, leases[i]) end
   end
 end
 
