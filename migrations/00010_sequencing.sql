@@ -512,7 +512,18 @@ BEGIN
     END;
 END $$;
 
--- Every way in which the text may be stored. Look for a key or an event id with IN (SELECT tailpost.spellings(...)).
+-- The text in the spelling that reaches this connection as UTF-8, for showing it.
+CREATE FUNCTION tailpost.readable(stored text) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    IF pg_client_encoding() = 'UTF8' THEN
+        RETURN convert_from(tailpost.utf8(stored), 'UTF8');
+    END IF;
+    RETURN convert_from(tailpost.utf8(stored), 'SQL_ASCII');
+EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
+    RETURN stored;
+END $$;
+
+-- Every way in which the text may be stored. Whatever looks for a key or an event id must look for each.
 CREATE FUNCTION tailpost.spellings(given text) RETURNS SETOF text LANGUAGE plpgsql STABLE STRICT ROWS 1 AS $$
 DECLARE
     meant CONSTANT bytea := tailpost.utf8(given);

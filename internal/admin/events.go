@@ -84,7 +84,7 @@ func (a Admin) search(ctx context.Context, s Search) (found []hit, next int64, e
 	}
 	var delayed []hit
 	if s.Before == 0 && s.Until.IsZero() {
-		if delayed, err = query(ctx, `SELECT 0, event_id FROM tailpost.delayed`+searchSQL+` ORDER BY deliver_at DESC LIMIT $6`); err != nil {
+		if delayed, err = query(ctx, `SELECT 0, tailpost.readable(event_id) FROM tailpost.delayed`+searchSQL+` ORDER BY deliver_at DESC LIMIT $6`); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -94,7 +94,7 @@ func (a Admin) search(ctx context.Context, s Search) (found []hit, next int64, e
 		if next = 0; step.Newest.Before(s.Since.Add(-time.Minute)) {
 			return false, nil
 		}
-		hits, err := query(ctx, `SELECT id, event_id FROM tailpost.outbox`+searchSQL+`
+		hits, err := query(ctx, `SELECT id, tailpost.readable(event_id) FROM tailpost.outbox`+searchSQL+`
 			AND id >= $7 AND id < $8 AND created_at BETWEEN $9::timestamptz AND $10::timestamptz ORDER BY id DESC LIMIT $6::int + 1`, step.Low, step.High, s.Since, until)
 		if found = append(found, hits...); s.Progress != nil {
 			s.Progress(step.Done)

@@ -22,13 +22,16 @@ import (
 
 // Times beyond those that JSON can hold show as the last that it can.
 const traceSQL = `
-	SELECT stream, key, type, substr(payload, 1, 65536), coalesce(headers->>'correlation_id', ''), coalesce(headers->>'causation_id', ''),
+	SELECT stream, tailpost.readable(key), tailpost.readable(type), substr(payload, 1, 65536),
+	       coalesce(tailpost.readable(headers->>'correlation_id'), ''), coalesce(tailpost.readable(headers->>'causation_id'), ''),
 	       CASE WHEN id = 0 THEN least(at, '9999-12-31 00:00+00') END,
 	       CASE WHEN id > 0 THEN greatest(least(at, '9999-12-31 00:00+00'), '0001-01-02 00:00+00') END, sequenced_at, batch, id
 	FROM (SELECT o.stream, o.key, o.type, o.payload, o.headers, o.created_at AS at, l.created_at AS sequenced_at, coalesce(l.batch, 0) AS batch, o.id
-	      FROM tailpost.outbox o LEFT JOIN LATERAL ` + batchlog.BatchOf + ` l ON true WHERE o.event_id = $1
+	      FROM tailpost.outbox o LEFT JOIN LATERAL ` + batchlog.BatchOf + ` l ON true
+	      WHERE o.event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
 	      UNION ALL
-	      SELECT stream, key, type, payload, headers, deliver_at, NULL, 0, 0 FROM tailpost.delayed WHERE event_id = $1) e`
+	      SELECT stream, key, type, payload, headers, deliver_at, NULL, 0, 0 FROM tailpost.delayed
+	      WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))) e`
 
 // A tracer asks only once for what all events share.
 type tracer struct {
@@ -196,7 +199,8 @@ func (a *tracer) traceInConsumers(ctx context.Context, t *Trace) error {
 	}
 	for _, db := range a.databases() {
 		records, err := pgtx.All(ctx, db, pgx.RowToStructByPos[record],
-			`SELECT stream, group_name, processed_at, discarded FROM tailpost.inbox WHERE event_id = $1 AND $2 IN ('', stream) ORDER BY 2`, t.EventID, t.Stream)
+			`SELECT stream, group_name, processed_at, discarded FROM tailpost.inbox
+			 WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1))) AND $2 IN ('', stream) ORDER BY 2`, t.EventID, t.Stream)
 		if err != nil {
 			return err
 		}

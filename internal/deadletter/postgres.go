@@ -29,7 +29,9 @@ var causeSQL = fmt.Sprintf(`coalesce(nullif(left(regexp_replace(left(split_part(
 	2*causeLength, numbered, causeLength)
 
 // Matching is a Filter in SQL.
-var Matching = ` WHERE $1 IN ('', stream) AND $2 IN ('', group_name) AND $3 IN ('', key) AND $4 IN ('', type)
+var Matching = ` WHERE $1 IN ('', stream) AND $2 IN ('', group_name)
+	AND ($3 = '' OR key = ANY (ARRAY(SELECT tailpost.spellings($3))))
+	AND ($4 = '' OR type = ANY (ARRAY(SELECT tailpost.spellings($4))))
 	AND strpos(error, $5) > 0 AND (coalesce(cardinality($6::text[]), 0) = 0 OR event_id = ANY ($6))
 	AND died_at >= $7::timestamptz AND died_at <= coalesce($8::timestamptz, 'infinity') AND ($9 = '' OR $9 = ` + causeSQL + `)`
 
@@ -67,7 +69,8 @@ func scanRetry(row pgx.CollectableRow) (Letter, error) {
 // List implements Store.
 func (p Postgres) List(ctx context.Context, f Filter, limit int) ([]Letter, error) {
 	sql := `
-		SELECT ` + columns + `, held.events IS NOT NULL, coalesce(held.events, 0)
+		SELECT stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), entry_id, tailpost.readable(error),
+		       attempts, died_at, retry, may_be_overtaken, held.events IS NOT NULL, coalesce(held.events, 0)
 		FROM (SELECT id, ` + columns + ` FROM tailpost.dead_letters` + matchingLetters + ` ORDER BY id LIMIT $11) d
 		LEFT JOIN LATERAL (
 		    SELECT w.events FROM tailpost.waiting w

@@ -44,7 +44,8 @@ const (
 		       w.events - (w.letter IS NULL)::int AS behind
 		FROM tailpost.waiting w LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.group_name, d.stream) = (w.letter, w.group_name, w.stream)
 		WHERE coalesce(w.letter, w.event_id) IS NOT NULL) w`
-	waiterColumns = `stream, group_name, event_id, key, type, error, attempts, strikes, held, due, since, behind`
+	waiterColumns = `stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
+		attempts, strikes, held, due, since, behind`
 )
 
 // List returns up to limit waiters, those that have waited longest first.
