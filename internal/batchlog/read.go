@@ -141,6 +141,8 @@ func read(ctx context.Context, db *pgxpool.Pool, r Request, sequence bool) (chun
 		_, _ = rows.Close() // results.Close repeats the error
 	}
 	if err := results.Close(); err != nil {
+		conn.Release() // Naming a policy needs a connection, and the pool may have no other.
+		err = pgtx.NamePolicies(ctx, db, err)
 		return chunk, "", fmt.Errorf("read the log: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return b.Chunk, snapshot, nil

@@ -34,14 +34,14 @@ func Run(ctx context.Context, db *pgxpool.Pool, queue func(*pgx.Batch)) error {
 	queue(&batch)
 	batch.Queue(`COMMIT`)
 	err := db.SendBatch(ctx, &batch).Close()
-	return namePolicies(ctx, db, err)
+	return NamePolicies(ctx, db, err)
 }
 
 // Transact is for a transaction whose later statements depend on the results of earlier ones. It commits if work
 // returns nil.
 func Transact(ctx context.Context, db *pgxpool.Pool, work func(pgx.Tx) error) error {
 	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: Begin + "; " + SeeAllRows}, work)
-	return namePolicies(ctx, db, err)
+	return NamePolicies(ctx, db, err)
 }
 
 // Exec runs one statement and returns how many rows it affected.

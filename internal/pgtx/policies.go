@@ -44,8 +44,8 @@ func CheckPolicies(ctx context.Context, db *pgxpool.Pool, exempt ...string) erro
 		ErrRowSecurity, strings.Join(found, "; "))
 }
 
-// namePolicies replaces the error of a statement that row-level security stopped, since Postgres names no policy.
-func namePolicies(ctx context.Context, db *pgxpool.Pool, err error) error {
+// NamePolicies replaces the error of a statement that row-level security stopped, since Postgres names no policy.
+func NamePolicies(ctx context.Context, db *pgxpool.Pool, err error) error {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || refusal.Routine != "check_enable_rls" {
 		return err
