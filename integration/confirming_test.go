@@ -24,6 +24,17 @@ import (
 // askAtTerminal runs tailpost up to its question. Agreeing returns what the command then printed.
 func (e *env) askAtTerminal(args ...string) (question string, agree func() string) {
 	e.Helper()
+	question, finish := e.tryAtTerminal(args...)
+	return question, func() string {
+		o := finish()
+		e.Zero(o.code, o.errors)
+		return o.out + o.errors
+	}
+}
+
+// tryAtTerminal is askAtTerminal for a command that may fail.
+func (e *env) tryAtTerminal(args ...string) (question string, agree func() outcome) {
+	e.Helper()
 	keyboard, terminal, err := pty.Open()
 	e.NoError(err)
 	e.Cleanup(func() {
@@ -45,13 +56,13 @@ func (e *env) askAtTerminal(args ...string) (question string, agree func() strin
 		question += more
 		e.NoError(err, "it asked nothing: %s", question)
 	}
-	return question, func() string {
+	return question, func() outcome {
 		_, err := keyboard.WriteString("y\n")
 		e.NoError(err)
 		rest, err := io.ReadAll(stderr)
 		e.NoError(err)
-		e.NoError(cmd.Wait(), string(rest))
-		return out.String() + string(rest)
+		_ = cmd.Wait() // The exit code tells.
+		return outcome{code: cmd.ProcessState.ExitCode(), out: out.String(), errors: string(rest)}
 	}
 }
 

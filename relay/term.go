@@ -63,6 +63,7 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.
 	g.Go(func() error { r.promoteDelayed(working); return nil })
 	g.Go(func() error { r.settleIDs(working); return nil })
 	g.Go(func() error { r.cleanUp(working); return nil })
+	g.Go(func() error { r.recordPlaces(working, t.redis); return nil })
 	err = g.Wait()
 
 	if ctx.Err() != nil {

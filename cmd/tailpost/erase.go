@@ -10,13 +10,14 @@ import (
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 func eraseCommand() *cli.Command {
 	return &cli.Command{
 		Name: "erase", Usage: "remove every event of a key, wherever Tailpost keeps it",
-		Description: "An event that a group has yet to handle is never handled. Stop writing the key first, and run this against\n" +
-			"each database that feeds the streams. Exits 1 if some place was not reached; it is safe to run again.",
+		Description: "An event that a group has yet to handle is never handled. Stop writing the key first. It erases what it\n" +
+			"can reach, and exits 1 naming any source or consumer database that it cannot; it is safe to run again.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "key", Usage: "the `KEY`"},
 			&cli.StringFlag{Name: "stream", Usage: "only in the stream `NAME`"},
@@ -31,24 +32,42 @@ func erase(ctx context.Context, c *call, a admin.Admin) error {
 	if key == "" {
 		return errors.New("which key? Give --key KEY")
 	}
-	where := "every stream"
+	var scope admin.Scope
+	where := "every stream of this database"
 	if stream != "" {
+		if err := wire.CheckText("stream", stream, wire.MaxName); err != nil {
+			return err
+		}
+		scope.Streams = []string{stream}
 		where = fmt.Sprintf("stream %q", stream)
 		c.tellIfNew(ctx, a.DB, stream)
 	}
-	if !c.Bool("dry-run") {
-		if err := c.confirm(ctx, "Every event with the key %q in %s will be deleted for good, handled or not.", key, where); err != nil {
+	reach, err := a.Reach(ctx, scope)
+	if err != nil {
+		return err
+	}
+	dryRun := c.Bool("dry-run")
+	if !dryRun {
+		for _, line := range admin.Describe(reach.Gaps) {
+			c.tell("This will not reach %s.", line)
+		}
+		const question = "Every event with the key %q in %s will be deleted for good, whichever source wrote it, handled or not."
+		if err := c.confirm(ctx, question, key, where); err != nil {
 			return err
 		}
 	}
-	e, err := inSteps(c, "searching", func(progress func(float64)) (admin.Erasure, error) {
-		return a.Erase(ctx, key, stream, c.Bool("dry-run"), progress)
+
+	erasure, err := inSteps(c, "searching", func(progress func(float64)) (admin.Erasure, error) {
+		return a.Erase(ctx, key, scope, dryRun, progress)
 	})
-	if err != nil {
+	if err != nil && !dryRun {
 		return fmt.Errorf("%w. Some events may have been erased: run it again", err)
 	}
-	if err := show(c, e, func(e admin.Erasure) { render.Erasure(os.Stdout, e) }); err != nil {
+	if err != nil {
 		return err
 	}
-	return troubleIf(!e.Complete())
+	if err := show(c, erasure, func(e admin.Erasure) { render.Erasure(os.Stdout, e) }); err != nil {
+		return err
+	}
+	return troubleIf(!erasure.Complete())
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 type groupRef struct {
@@ -42,6 +41,7 @@ func groupCommand() *cli.Command {
 			},
 			{
 				Name: "drop", Usage: "stop keeping entries for a group that has been retired", ArgsUsage: "STREAM GROUP",
+				Description: "It refuses unless it is given every source of the stream and, with --purge, the group's databases.",
 				Flags: []cli.Flag{
 					&cli.BoolFlag{Name: "purge", Usage: "also delete its processed ids, dead letters and parked events, even if it has been dropped already"},
 					dryRunFlag(), yesFlag(),
@@ -90,10 +90,8 @@ func createGroup(ctx context.Context, c *call, a admin.Admin) error {
 	}
 	c.tellIfNew(ctx, a.DB, g.Stream)
 	if start != nil {
-		if _, old, err := findGroup(ctx, c, a); err == nil && old.Start.Before(*start) && old.Lag+old.Pending > 0 {
-			if err := c.confirm(ctx, "Group %q exists, and will skip those of its %d unfinished event(s) that were written earlier.", g.Group, old.Lag+old.Pending); err != nil {
-				return err
-			}
+		if err := confirmSkipping(ctx, c, a, g, *start); err != nil {
+			return err
 		}
 	}
 	if err := a.CreateGroup(ctx, g.Stream, g.Group, start); err != nil {
@@ -109,6 +107,24 @@ func createGroup(ctx context.Context, c *call, a admin.Admin) error {
 		return err
 	}
 	return tellIfIgnored(ctx, c, a)
+}
+
+// confirmSkipping asks before a new start makes a group that exists skip events.
+func confirmSkipping(ctx context.Context, c *call, a admin.Admin, ref groupRef, start time.Time) error {
+	all, err := status(ctx, c, a)
+	if err != nil {
+		return err
+	}
+	s := all.Stream(ref.Stream)
+	if s == nil || s.Group(ref.Group) == nil {
+		return nil
+	}
+	g := s.Group(ref.Group)
+	unfinished := g.Lag + g.Pending + s.Backlog
+	if unfinished == 0 || !g.Start.Before(start) {
+		return nil
+	}
+	return c.confirm(ctx, "Group %q exists, and will skip those of its %d unfinished event(s) that were written earlier.", g.Name, unfinished)
 }
 
 func pauseGroup(ctx context.Context, c *call, a admin.Admin, paused bool) error {
@@ -154,36 +170,40 @@ func findGroup(ctx context.Context, c *call, a admin.Admin) (*admin.Stream, *adm
 }
 
 func dropGroup(ctx context.Context, c *call, a admin.Admin) error {
-	ref, purge := groupRef{c.Args().Get(0), c.Args().Get(1)}, c.Bool("purge")
-	if err := cmp.Or(wire.CheckStream(ref.Stream), wire.CheckGroup(ref.Group)); err != nil {
-		return err
-	}
-	var loss string
-	if s, g, err := findGroup(ctx, c, a); err == nil {
-		loss = fmt.Sprintf("Group %q will never get the %d event(s) that it has yet to acknowledge.", g.Name, g.Lag+g.Pending+s.Backlog)
-		if g.Consumers > 0 {
-			c.tell("%d consumer(s) were running in the last 30 seconds. One that still is will create the group again.", g.Consumers)
-		}
-	} else if !purge {
-		return err
-	}
-	if purge {
-		loss = strings.TrimSpace(loss + " Its processed ids, dead letters and parked events will be deleted, so under this name it would apply events again.")
-	}
-	if c.Bool("dry-run") {
-		return show(c, ref, func(groupRef) { c.say("Nothing was done. Without --dry-run: %s", loss) })
-	}
-	err := c.confirm(ctx, "%s", loss)
-	if err == nil {
-		err = a.DropGroup(ctx, ref.Stream, ref.Group)
-	}
-	if err == nil && purge {
-		var purged int64
-		purged, err = slowly(c, "deleting", func() (int64, error) { return a.PurgeGroup(ctx, ref.Stream, ref.Group) })
-		c.tell("Deleted %d id(s), dead letter(s) and parked event(s).", purged)
-	}
+	plan, err := slowly(c, "counting", func() (admin.GroupDrop, error) {
+		return a.PlanGroupDrop(ctx, c.Args().Get(0), c.Args().Get(1), c.Bool("purge"))
+	})
 	if err != nil {
 		return err
 	}
-	return show(c, ref, func(g groupRef) { c.say("Dropped group %q of stream %q.", g.Group, g.Stream) })
+	if plan.Consumers > 0 {
+		c.tell("%d consumer(s) were running in the last 30 seconds. One that still is will create the group again.", plan.Consumers)
+	}
+	loss := describeGroupDrop(plan)
+	plan.DryRun = c.Bool("dry-run")
+	if plan.DryRun {
+		return show(c, plan, func(admin.GroupDrop) { c.say("Nothing was done. Without --dry-run: %s", loss) })
+	}
+
+	if err := c.confirm(ctx, "%s", loss); err != nil {
+		return err
+	}
+	if err := c.doInSteps("dropping", func(func(float64)) error { return a.DropGroup(ctx, plan) }); err != nil {
+		return fmt.Errorf("%w. Run it again to finish", err)
+	}
+	return show(c, plan, func(d admin.GroupDrop) { c.say("Dropped group %q of stream %q.", d.Group, d.Stream) })
+}
+
+func describeGroupDrop(plan admin.GroupDrop) string {
+	loss := fmt.Sprintf("Group %q will never get the %d event(s) that it has yet to acknowledge, nor later ones.",
+		plan.Group, plan.Unacknowledged)
+	if plan.Purge {
+		loss += fmt.Sprintf(" Its %d processed id(s), dead letter(s) and parked event(s) will be deleted, "+
+			"so under this name it would apply events again.", plan.Stored)
+	}
+	for _, database := range plan.Forgotten {
+		loss += fmt.Sprintf(" What it has stored in database %s stays there, and no command will ask for that database on its account: "+
+			"to delete it, add --purge and --consumer-database-url.", database)
+	}
+	return loss
 }

@@ -15,7 +15,8 @@ func replayCommand() *cli.Command {
 	return &cli.Command{
 		Name: "replay", Usage: "send a stream's retained events again", ArgsUsage: "STREAM",
 		Description: "A replay always runs up to the present, so that each key's events stay in order. To rebuild a\n" +
-			"projection or feed a new consumer, name a new --group, and start its consumers afterwards.",
+			"projection or feed a new consumer, name a new --group, and start its consumers afterwards.\n" +
+			"It refuses unless it is given every source of the stream, and they have retained all that is asked for.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "since", Usage: "start from this `TIME`, like 2h or '2026-03-01 14:30' (default: the oldest event in Postgres)"},
 			&cli.StringFlag{Name: "group", Usage: "create the group `NAME` at the first replayed event"},

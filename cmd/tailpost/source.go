@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/internal/batchlog"
+	"github.com/tailpost/tailpost/internal/shell"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -26,29 +28,14 @@ func sourceCommand() *cli.Command {
 			},
 			{
 				Name: "renew", Usage: "give a copy of a database an identity of its own", Flags: []cli.Flag{yesFlag()},
-				Action: operate(0, 0, func(ctx context.Context, c *call, a admin.Admin) error {
-					if err := c.confirm(ctx, "This database will become a new source. Its relay will send every event above each stream's floor again."); err != nil {
-						return err
-					}
-					source, err := a.RenewSource(ctx)
-					if err != nil {
-						return err
-					}
-					return show(c, sourceRef{source}, func(s sourceRef) { c.say("This database is now source %s.", s.Source) })
-				}),
+				Action: operate(0, 0, renewSource),
 			},
 			{
-				Name: "retire", Usage: "forget another database that used to feed the same streams", ArgsUsage: "SOURCE_ID", Flags: []cli.Flag{yesFlag()},
-				Action: operate(1, 1, func(ctx context.Context, c *call, a admin.Admin) error {
-					source := c.Args().First()
-					if err := c.confirm(ctx, "Source %q will be forgotten. If its relay runs again, it will send its events again.", source); err != nil {
-						return err
-					}
-					if err := a.RetireSource(ctx, source); err != nil {
-						return err
-					}
-					return show(c, sourceRef{source}, func(s sourceRef) { c.say("Retired source %s.", s.Source) })
-				}),
+				Name: "retire", Usage: "forget another database that used to feed the same streams, or to serve their groups",
+				ArgsUsage:   "SOURCE_ID",
+				Description: "Exits 1, naming them, if it was not given other databases that may remember it; it is safe to run again.",
+				Flags:       []cli.Flag{dryRunFlag(), yesFlag()},
+				Action:      operate(1, 1, retireSource),
 			},
 			{
 				Name: "rescan", Usage: "publish outbox rows that were copied in from another database",
@@ -61,6 +48,55 @@ func sourceCommand() *cli.Command {
 			},
 		},
 	}
+}
+
+func renewSource(ctx context.Context, c *call, a admin.Admin) error {
+	old, err := a.SourceID(ctx)
+	if err != nil {
+		return err
+	}
+	const question = "This database will become a new source. Its relay will send every event above each stream's floor again."
+	if err := c.confirm(ctx, question); err != nil {
+		return err
+	}
+	source, err := a.RenewSource(ctx)
+	if err != nil {
+		return err
+	}
+	return show(c, sourceRef{source}, func(s sourceRef) {
+		c.say("This database is now source %s, and takes %s for another. If that one is gone or has another Redis, run `%s`.",
+			s.Source, old, shell.Line("tailpost source retire", old))
+	})
+}
+
+func retireSource(ctx context.Context, c *call, a admin.Admin) error {
+	plan, err := a.PlanRetirement(ctx, c.Args().First())
+	if err != nil {
+		return err
+	}
+	plan.DryRun = c.Bool("dry-run")
+	what := fmt.Sprintf("%q, a source of %d stream(s) and the database of %d group(s)", plan.Source, len(plan.Streams), plan.Groups)
+	var result string
+	switch {
+	case len(plan.Streams) == 0 && plan.Groups == 0:
+		result = fmt.Sprintf("Nothing here knows of %q: it has been retired already, or the id is mistyped.", plan.Source)
+	case plan.DryRun:
+		result = fmt.Sprintf("This would forget %s.", what)
+	default:
+		const question = "This forgets %s. No command will ask for it again, so what it has stored stays there. " +
+			"If its relay runs again, it will send its events again."
+		if err := c.confirm(ctx, question, what); err != nil {
+			return err
+		}
+		if err := a.Retire(ctx, plan); err != nil {
+			return fmt.Errorf("%w. Run it again to finish", err)
+		}
+		result = fmt.Sprintf("Retired source %s.", plan.Source)
+	}
+	if err := show(c, plan, func(admin.Retirement) { c.say("%s", result) }); err != nil {
+		return err
+	}
+	return c.tellGaps(plan.Gaps)
 }
 
 type namespaceRef struct {

@@ -95,4 +95,10 @@ func inSteps[T any](c *call, doing string, work func(progress func(float64)) (T,
 	return work(func(done float64) { share.Store(fmt.Sprintf(", %.0f%%", 100*done)) })
 }
 
+// doInSteps is inSteps for work that has no result.
+func (c *call) doInSteps(doing string, work func(progress func(float64)) error) error {
+	_, err := inSteps(c, doing, func(progress func(float64)) (struct{}, error) { return struct{}{}, work(progress) })
+	return err
+}
+
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

@@ -50,13 +50,24 @@ func (a Admin) Letters() (stores []deadletter.Store) {
 	return append(stores, deadletter.Redis{Redis: a.Redis})
 }
 
-// keys returns the Redis keys that a stream's consumers read.
-func (a Admin) keys(ctx context.Context, stream string) ([]string, error) {
-	layout := window.Layouts(ctx, a.Redis, []string{stream})[0]
+// shardKeys returns the Redis keys that a stream's consumers read.
+func shardKeys(ctx context.Context, r *redisrun.Runner, stream string) ([]string, error) {
+	layout := window.Layouts(ctx, r, []string{stream})[0]
 	if layout.Err != nil {
 		return nil, fmt.Errorf("read the shard count from Redis: %w", layout.Err)
 	}
 	return wire.ShardKeys(stream, layout.Shards()), nil
+}
+
+func (a Admin) keys(ctx context.Context, stream string) ([]string, error) {
+	return shardKeys(ctx, a.Redis, stream)
+}
+
+// SourceID returns this database's id as a source.
+func (a Admin) SourceID(ctx context.Context) (string, error) { return sourceID(ctx, a.DB) }
+
+func sourceID(ctx context.Context, db *pgxpool.Pool) (string, error) {
+	return pgtx.One(ctx, db, pgx.RowTo[string], `SELECT source FROM tailpost.relay`)
 }
 
 func lanesOf(state catalog.State, stream string) []catalog.Lane {

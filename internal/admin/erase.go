@@ -9,12 +9,11 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/batchlog"
 	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/deadletter"
 	"github.com/tailpost/tailpost/internal/group"
-	"github.com/tailpost/tailpost/internal/inbox"
 	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/window"
@@ -48,11 +47,11 @@ var outOfReach = []string{
 	"Redis's snapshots and append-only files", "logs and traces, which may have ids and errors", "whatever consumers have made of the events",
 }
 
+// An eraser finds a key's events in each place and, unless it is a dry run, deletes what it has found.
 type eraser struct {
-	Admin
 	Erasure
-	stream string
-	status Status
+	redis *redisrun.Runner
+	reach Reach
 }
 
 func (e *eraser) report(name string, events int64, err error) {
@@ -63,167 +62,197 @@ func (e *eraser) report(name string, events int64, err error) {
 	e.Places = append(e.Places, p)
 }
 
-// Erase removes a key's events, from one stream or else from all. Each step keeps the next one's
-// events from coming back: the rows go first, so that no refill or replay can send them; then whatever a
-// relay has read is fenced off; then the consumers' inboxes learn the ids, so that none parks or buries
-// them later; and only then do the copies go. It can be run again.
-func (a Admin) Erase(ctx context.Context, key, stream string, dryRun bool, progress func(float64)) (_ Erasure, err error) {
-	if err := cmp.Or(wire.CheckText("key", key, wire.MaxKey), wire.CheckText("stream", stream, wire.MaxName)); err != nil {
+// Erase removes a key's events from the scope's streams. Each step keeps the next one's events from coming back: the
+// rows go first, so that no refill or replay can send them; then whatever a relay has read is fenced off; then the
+// consumers' inboxes learn the ids, so that none parks or buries them later; and only then do the copies go.
+//
+// It erases what it can reach, and names the rest. It can be run again.
+func (a Admin) Erase(ctx context.Context, key string, scope Scope, dryRun bool, progress func(float64)) (Erasure, error) {
+	if err := wire.CheckText("key", key, wire.MaxKey); err != nil {
 		return Erasure{}, err
 	}
-	e := &eraser{Admin: a, Erasure: Erasure{Key: key, DryRun: dryRun, OutOfReach: outOfReach}, stream: stream}
-	if err := e.eraseRows(ctx, progress); err != nil {
+	e := &eraser{Erasure: Erasure{Key: key, DryRun: dryRun, OutOfReach: slices.Clone(outOfReach)}, redis: a.Redis}
+	if err := e.eraseFromSource(ctx, a.DB, "", scope.Streams, progress); err != nil {
 		return e.Erasure, err
 	}
-	if !dryRun {
-		if err := e.fence(ctx); err != nil {
-			e.report("events that a relay has read, and may yet append", 0, err)
+	// Only now is it certain that the key's events go to no further stream.
+	var err error
+	e.reach, err = a.Reach(ctx, scope)
+	if err != nil {
+		return e.Erasure, err
+	}
+	for _, s := range e.reach.sources[1:] {
+		if err := e.eraseFromSource(ctx, s.db, " of source "+s.identity, e.reach.streams, progress); err != nil {
+			return e.Erasure, fmt.Errorf("database %q: %w", s.name(), err)
 		}
 	}
-	if e.status, err = a.Status(ctx); err != nil {
-		return e.Erasure, err
-	}
-	streams := slices.DeleteFunc(slices.Clone(e.status.Streams), func(s *Stream) bool { return stream != "" && s.Name != stream })
-	homes := e.findHomes(ctx, streams)
-	entries, err := e.eraseEntries(ctx, streams, homes, func(s *Stream) ([]string, error) { return a.keys(ctx, s.Name) })
+
+	entries, err := e.eraseEntries(ctx)
 	e.report("streams", entries, err)
 	e.eraseStored(ctx)
-	entries, err = e.eraseEntries(ctx, streams, nil, func(s *Stream) ([]string, error) { return []string{wire.DeadStream(s.Name)}, nil })
-	e.report("copies of dead letters in STREAM:dlq", entries, err)
+	copies, err := e.eraseCopies(ctx)
+	e.report("copies of dead letters in STREAM:dlq", copies, err)
+	if err := e.reviseReports(ctx); err != nil {
+		e.report("consumers' reports in Redis", 0, err)
+	}
+	for _, gap := range e.reach.Gaps {
+		e.report(gap.Place(), 0, errors.New(gap.Cure()))
+	}
 	return e.Erasure, nil
 }
 
-func (e *eraser) eraseRows(ctx context.Context, progress func(float64)) error {
-	erase := func(ctx context.Context, from string, more ...any) (int64, error) {
-		verb := `DELETE`
-		if e.DryRun {
-			verb = `SELECT`
-		}
-		return pgtx.Exec(ctx, e.DB, verb+` FROM `+from+` key = $1 AND $2 IN ('', stream)`, append([]any{e.Key, e.stream}, more...)...)
+// eraseFromSource erases the rows of the streams or, if that is nil, of all. whose ends the names of its places.
+func (e *eraser) eraseFromSource(ctx context.Context, db *pgxpool.Pool, whose string, streams []string, progress func(float64)) error {
+	verb := `DELETE`
+	if e.DryRun {
+		verb = `SELECT`
 	}
-	// First, because they move to the outbox.
-	delayed, err := erase(ctx, `tailpost.delayed WHERE`)
+	const matching = ` WHERE key = $1 AND ($2::text[] IS NULL OR stream = ANY ($2))`
+
+	// These go first, because they move to the outbox.
+	delayed, err := pgtx.Exec(ctx, db, verb+` FROM tailpost.delayed`+matching, e.Key, streams)
 	if err != nil {
 		return err
 	}
-	e.report("delayed events", delayed, nil)
+	e.report("delayed events"+whose, delayed, nil)
 
 	var events int64
-	err = batchlog.Walk(ctx, e.DB, math.MaxInt64, searchStep, func(ctx context.Context, step batchlog.Step) (bool, error) {
-		rows, err := erase(ctx, `tailpost.outbox WHERE id >= $3 AND id < $4 AND`, step.Low, step.High)
+	inStep := verb + ` FROM tailpost.outbox` + matching + ` AND id >= $3 AND id < $4`
+	err = batchlog.Walk(ctx, db, math.MaxInt64, searchStep, func(ctx context.Context, step batchlog.Step) (bool, error) {
+		rows, err := pgtx.Exec(ctx, db, inStep, e.Key, streams, step.Low, step.High)
 		events += rows
 		progress(step.Done)
 		return true, err
 	})
-	e.report("the outbox", events, err)
-	return err
+	e.report("the outbox"+whose, events, err)
+	if err != nil || e.DryRun {
+		return err
+	}
+
+	if err := e.fence(ctx, db, streams); err != nil {
+		e.report("events that a relay"+whose+" has read, and may yet append", 0, err)
+	}
+	return nil
 }
 
 // fence covers every stream in scope: an earlier run may have deleted the rows, and got no further.
-func (e *eraser) fence(ctx context.Context) error {
+func (e *eraser) fence(ctx context.Context, db *pgxpool.Pool, streams []string) error {
+	source, err := sourceID(ctx, db)
+	if err != nil {
+		return err
+	}
 	var unreached error
-	err := catalog.Amend(ctx, e.DB, func(tx pgx.Tx) error {
-		source, eras, err := catalog.Eras(ctx, tx, e.stream)
+	err = catalog.Amend(ctx, db, func(tx pgx.Tx) error {
+		eras, err := catalog.Eras(ctx, tx, streams)
 		if err != nil {
 			return err
 		}
 		// Markers that have moved stay so, and would count as none unless their era is committed.
 		var moved []string
-		moved, unreached = window.New(e.Redis, source).Fence(ctx, eras, batchlog.End)
+		moved, unreached = window.New(e.redis, source).Fence(ctx, eras, batchlog.End)
 		return catalog.NextEra(ctx, tx, moved)
 	})
 	return cmp.Or(err, unreached)
 }
 
-// findHomes returns the database of each group that has one within reach, and reports those that have another.
-func (e *eraser) findHomes(ctx context.Context, streams []*Stream) map[group.Name]inbox.Operator {
-	var names []group.Name
-	for _, s := range streams {
-		for _, g := range s.Groups {
-			names = append(names, group.Name{Stream: s.Name, Group: g.Name})
-		}
+// redisDown spares each stream a wait for a Redis that is known not to answer.
+func (e *eraser) redisDown() error {
+	if err := e.reach.seen.Err; err != nil && redisrun.Unreachable(err) {
+		return err
 	}
-	homes, byIdentity := map[group.Name]inbox.Operator{}, map[string]inbox.Operator{}
-	for _, o := range e.parking() {
-		// One that fails here fails later too, and is reported then.
-		identity, _ := o.Identity(ctx)
-		residents, _ := o.Residents(ctx, names)
-		byIdentity[identity] = o
-		for _, name := range residents {
-			homes[name] = o
-		}
-	}
-	for i, said := range group.ReadReports(ctx, e.Redis, names) {
-		if said.Census == nil || said.Census.Database == "" {
-			continue
-		} else if o, ok := byIdentity[said.Census.Database]; ok {
-			homes[names[i]] = o
-		} else {
-			e.report(fmt.Sprintf("the database of group %q of stream %q", names[i].Group, names[i].Stream), 0, errors.New("give its URL with --consumer-database-url"))
-		}
-	}
-	return homes
+	return nil
 }
 
-func (e *eraser) eraseEntries(ctx context.Context, streams []*Stream, homes map[group.Name]inbox.Operator, keysOf func(*Stream) ([]string, error)) (entries int64, err error) {
-	if e.status.surveyErr != nil && redisrun.Unreachable(e.status.surveyErr) {
-		return 0, e.status.surveyErr
+// eraseEntries goes on after a failure, and returns the first.
+func (e *eraser) eraseEntries(ctx context.Context) (int64, error) {
+	if err := e.redisDown(); err != nil {
+		return 0, err
 	}
-	for _, s := range streams {
-		keys, failed := keysOf(s)
+	groups := e.reach.groupsByStream()
+	var total int64
+	var failure error
+	for _, stream := range e.reach.streams {
+		keys, err := shardKeys(ctx, e.redis, stream)
+		failure = cmp.Or(failure, err)
 		for _, key := range keys {
-			scanning := window.ScanAll(ctx, e.Redis, key, window.Match{Field: "key", Value: e.Key}, func(found []window.Found) error {
-				if entries += int64(len(found)); e.DryRun {
-					return nil
-				}
-				failed = cmp.Or(failed, e.forestall(ctx, s, homes, found))
-				_, err := window.New(e.Redis, e.status.Source).Delete(ctx, key, "", found)
-				return err
+			entries, err := e.eraseFromKey(ctx, key, func(found []window.Found) error {
+				return errors.Join(e.forestall(ctx, stream, found), e.forgetTries(ctx, key, groups[stream], found))
 			})
-			if unanswered(window.Survey{Err: scanning}) {
-				failed = cmp.Or(failed, fmt.Errorf("key %q: %w", key, scanning))
-			}
+			total += entries
+			failure = cmp.Or(failure, err)
 		}
-		err = cmp.Or(err, failed)
 	}
-	return entries, err
+	return total, failure
 }
 
-func (e *eraser) forestall(ctx context.Context, s *Stream, homes map[group.Name]inbox.Operator, found []window.Found) (err error) {
+func (e *eraser) eraseCopies(ctx context.Context) (int64, error) {
+	if err := e.redisDown(); err != nil {
+		return 0, err
+	}
+	var total int64
+	var failure error
+	for _, stream := range e.reach.streams {
+		copies, err := e.eraseFromKey(ctx, wire.DeadStream(stream), func([]window.Found) error { return nil })
+		total += copies
+		failure = cmp.Or(failure, err)
+	}
+	return total, failure
+}
+
+// eraseFromKey calls prepare before it deletes entries. If that fails they stay, since only they tell another run
+// what is left to do.
+func (e *eraser) eraseFromKey(ctx context.Context, key string, prepare func([]window.Found) error) (int64, error) {
+	var entries int64
+	err := window.ScanAll(ctx, e.redis, key, window.Match{Field: "key", Value: e.Key}, func(found []window.Found) error {
+		entries += int64(len(found))
+		if e.DryRun {
+			return nil
+		}
+		if err := prepare(found); err != nil {
+			return err
+		}
+		_, err := window.New(e.redis, e.reach.sources[0].identity).Delete(ctx, key, "", found)
+		return err
+	})
+	if unanswered(window.Survey{Err: err}) {
+		return entries, fmt.Errorf("key %q: %w", key, err)
+	}
+	return entries, nil
+}
+
+// forestall tells each group's databases to skip the entries' events.
+func (e *eraser) forestall(ctx context.Context, stream string, found []window.Found) error {
 	var ids []string
 	for _, entry := range found {
-		if wire.CheckText("", entry.EventID, wire.MaxName) == nil && entry.EventID != "" {
+		if entry.EventID != "" && wire.CheckText("event id", entry.EventID, wire.MaxName) == nil {
 			ids = append(ids, entry.EventID)
 		}
 	}
-	for _, g := range s.Groups {
-		if o, ok := homes[group.Name{Stream: s.Name, Group: g.Name}]; ok {
-			err = cmp.Or(err, o.Forestall(ctx, s.Name, g.Name, ids))
+	for _, place := range e.reach.places {
+		if place.Stream != stream || place.IsSource() {
+			continue
+		}
+		for _, d := range e.reach.databases {
+			if d.identity != place.Database {
+				continue
+			}
+			if err := d.operator().Forestall(ctx, stream, place.Group, ids); err != nil {
+				return fmt.Errorf("database %q: %w", d.name(), err)
+			}
 		}
 	}
-	return err
+	return nil
 }
 
-// eraseStored takes the parked events first, or they would go on once their dead letter has gone.
-func (e *eraser) eraseStored(ctx context.Context) {
-	filter := deadletter.Filter{Key: e.Key, Stream: e.stream}
-	letters := func(store deadletter.Store) (int64, error) {
-		if !e.DryRun {
-			return store.Discard(ctx, filter)
-		}
-		found, err := store.List(ctx, filter, math.MaxInt32)
-		return int64(len(found)), err
+func (e *eraser) forgetTries(ctx context.Context, key string, groups []string, found []window.Found) error {
+	ids := make([]wire.EntryID, len(found))
+	for i, entry := range found {
+		ids[i] = entry.ID
 	}
-	for _, o := range e.parking() {
-		erase, database := o.EraseParked, o.DB.Config().ConnConfig.Database
-		if e.DryRun {
-			erase = o.CountParked
+	for _, name := range groups {
+		if err := group.ForgetTries(ctx, e.redis, key, name, ids); err != nil {
+			return err
 		}
-		n, err := erase(ctx, e.Key, e.stream)
-		e.report(fmt.Sprintf("parked events in database %q", database), n, err)
-		n, err = letters(deadletter.Postgres{DB: o.DB})
-		e.report(fmt.Sprintf("dead letters in database %q", database), n, err)
 	}
-	n, err := letters(deadletter.Redis{Redis: e.Redis})
-	e.report("dead letters in Redis", n, err)
+	return nil
 }

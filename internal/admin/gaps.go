@@ -20,6 +20,9 @@ type Gap struct {
 	Census *group.Census
 	// Err says why a server is silent.
 	Err error
+
+	// isSource means that a silent database was given as a source.
+	isSource bool
 }
 
 // A GapKind says what is out of reach.
@@ -113,12 +116,16 @@ func Refuse(gaps []Gap) error {
 	return errors.New("nothing was done, because this cannot reach " + strings.Join(Describe(gaps), "; nor "))
 }
 
-func gapsBut(gaps []Gap, kinds ...GapKind) []Gap {
-	return slices.DeleteFunc(slices.Clone(gaps), func(gap Gap) bool { return slices.Contains(kinds, gap.Kind) })
+// StoreGaps returns the gaps that may hide dead letters, parked events or processed ids.
+func (r Reach) StoreGaps() []Gap {
+	return slices.DeleteFunc(slices.Clone(r.Gaps), func(gap Gap) bool { return gap.Kind == MissingSource })
 }
 
-// StoreGaps returns the gaps that may hide dead letters, parked events or processed ids.
-func (r Reach) StoreGaps() []Gap { return gapsBut(r.Gaps, MissingSource) }
+// sourceGaps returns the gaps that may hide a source.
+func (r Reach) sourceGaps() []Gap {
+	return slices.DeleteFunc(slices.Clone(r.Gaps), func(gap Gap) bool { return !gap.mayHideSource() })
+}
 
-// SourceGaps returns the gaps that may hide a source.
-func (r Reach) SourceGaps() []Gap { return gapsBut(r.Gaps, MissingDatabase, UnplacedGroup) }
+func (g Gap) mayHideSource() bool {
+	return g.Kind == MissingSource || g.Kind == SilentRedis || g.isSource
+}

@@ -114,13 +114,14 @@ func identify(ctx context.Context, db *pgxpool.Pool) (instance, error) {
 func (r *Reach) connect(ctx context.Context, a Admin) error {
 	isConnected := map[instance]bool{}
 	for i, db := range a.databases() {
+		isSource := i <= len(a.Sources)
 		found, err := identify(ctx, db)
 		d := database{db: db, identity: found.Identity}
 		if err != nil && db == a.DB {
 			return err
 		}
 		if err != nil {
-			r.Gaps = append(r.Gaps, Gap{Kind: SilentDatabase, Database: d.name(), Err: err})
+			r.Gaps = append(r.Gaps, Gap{Kind: SilentDatabase, Database: d.name(), Err: err, isSource: isSource})
 			continue
 		}
 		if isConnected[found] {
@@ -128,7 +129,7 @@ func (r *Reach) connect(ctx context.Context, a Admin) error {
 		}
 		isConnected[found] = true
 		r.databases = append(r.databases, d)
-		if i <= len(a.Sources) {
+		if isSource {
 			if err := r.addSource(ctx, d); err != nil {
 				return err
 			}
@@ -171,6 +172,20 @@ func (r Reach) hasSource(id string) bool {
 
 func (r Reach) hasDatabase(identity string) bool {
 	return slices.ContainsFunc(r.databases, func(d database) bool { return d.identity == identity })
+}
+
+func (r Reach) hasStream(name string) bool {
+	_, found := slices.BinarySearch(r.streams, name)
+	return found
+}
+
+// groupsByStream returns the groups that Postgres or Redis knows. It is empty if Redis does not answer.
+func (r Reach) groupsByStream() map[string][]string {
+	groups := map[string][]string{}
+	for _, g := range r.seen.Groups {
+		groups[g.Stream] = append(groups[g.Stream], g.Group)
+	}
+	return groups
 }
 
 // loadRecords returns the streams in scope, with the groups that any source knows. What another source feeds alone

@@ -10,7 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/group"
+	"github.com/tailpost/tailpost/internal/places"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -27,120 +28,188 @@ type Replay struct {
 	// NewGroup, if named, starts with the first of them.
 	NewGroup string `json:"new_group"`
 
-	start wire.Position
+	// reach has only the sources that feed the stream, and starts has a position for each.
+	reach  Reach
+	starts []wire.Position
 }
 
-// A batch that clean-up has swept keeps only its leftovers, and consumers remember those above the floor.
-const replaySQL = `
-	SELECT (array_agg(batch ORDER BY batch))[1], (array_agg(token ORDER BY batch))[1], min(created_at), sum(events)::bigint
-	FROM (SELECT l.batch, l.token, l.created_at,
-	             CASE WHEN l.batch > r.swept THEN l.counts[array_position(l.streams, $1)]
-	                  ELSE (SELECT sum(upper(i) - lower(i)) FROM tailpost.leftovers x, unnest(x.ids) i 
-	                        WHERE x.stream = $1 AND x.batch = l.batch AND l.batch >= (SELECT batch FROM tailpost.floors WHERE stream = $1))
-	             END AS events
-	      FROM tailpost.log l, tailpost.relay r WHERE l.created_at >= $2 AND $1 = ANY (l.streams)) retained
-	WHERE events > 0 HAVING count(*) > 0`
-
-// PlanReplay says what a replay would send, and changes nothing.
+// PlanReplay says what a replay would send, and changes nothing. It refuses one that would send only a part of what
+// is asked for: because a source is out of reach, or has cleaned some of it up.
 func (a Admin) PlanReplay(ctx context.Context, stream string, since time.Time, newGroup string) (Replay, error) {
-	r := Replay{Stream: stream, NewGroup: newGroup, Groups: []string{}}
-	lanes, err := a.replayable(ctx, stream)
-	if err != nil {
-		return r, err
+	if err := wire.CheckStream(stream); err != nil {
+		return Replay{}, err
 	}
-	for _, survey := range window.Surveys(ctx, a.Redis, wire.ShardKeys(stream, len(lanes)), 1) {
+	reach, err := a.Reach(ctx, Scope{Streams: []string{stream}})
+	if err != nil {
+		return Replay{}, err
+	}
+	if err := Refuse(reach.sourceGaps()); err != nil {
+		return Replay{}, err
+	}
+	r := Replay{Stream: stream, NewGroup: newGroup, reach: reach}
+	shards, err := r.keepFeedingSources(ctx)
+	if err != nil {
+		return Replay{}, err
+	}
+	r.Groups, err = a.groupsOn(ctx, wire.ShardKeys(stream, shards))
+	if err != nil {
+		return Replay{}, err
+	}
+	if err := r.checkNewGroup(ctx); err != nil {
+		return Replay{}, err
+	}
+	// With neither, all that is asked for is whatever has been retained.
+	if !since.IsZero() || newGroup != "" {
+		if err := r.checkRetained(ctx, since); err != nil {
+			return Replay{}, err
+		}
+	}
+
+	for _, s := range r.reach.sources {
+		part, err := retainedSince(ctx, s.db, stream, since)
+		if err != nil {
+			return Replay{}, fmt.Errorf("database %q: %w", s.name(), err)
+		}
+		r.starts = append(r.starts, part.start)
+		r.Events += part.events
+		if part.events > 0 && (r.From.IsZero() || part.from.Before(r.From)) {
+			r.From = part.from
+		}
+	}
+	return r, nil
+}
+
+// keepFeedingSources leaves out the other sources that have never had the stream, and returns its shard count.
+func (r *Replay) keepFeedingSources(ctx context.Context) (int, error) {
+	var feeding []source
+	shards := 0
+	for i, s := range r.reach.sources {
+		state, err := catalog.Load(ctx, s.db)
+		if err != nil {
+			return 0, err
+		}
+		lanes := lanesOf(state, r.Stream)
+		if len(lanes) == 0 && i == 0 {
+			return 0, fmt.Errorf("no relay has recorded a stream %q yet: see `tailpost stream list`", r.Stream)
+		}
+		if len(lanes) == 0 {
+			continue
+		}
+		if i == 0 {
+			shards = lanes[0].Shards
+		}
+		if shards == 0 || lanes[0].Shards != shards || state.Settings.Of(r.Stream).Keys() != shards {
+			return 0, fmt.Errorf("in database %q, stream %q only publishes, or is changing its shard count: see `tailpost status`",
+				s.name(), r.Stream)
+		}
+		feeding = append(feeding, s)
+	}
+	r.reach.sources = feeding
+	return shards, nil
+}
+
+func (a Admin) groupsOn(ctx context.Context, keys []string) ([]string, error) {
+	groups := []string{}
+	for _, survey := range window.Surveys(ctx, a.Redis, keys, 1) {
 		if survey.Err != nil {
-			return r, survey.Err
+			return nil, survey.Err
 		}
 		for _, g := range survey.Groups {
-			r.Groups = append(r.Groups, g.Name)
+			groups = append(groups, g.Name)
 		}
 	}
-	slices.Sort(r.Groups)
-	r.Groups = slices.Compact(r.Groups)
-	if err := a.checkNewGroup(ctx, r); err != nil {
-		return r, err
-	}
-
-	_, err = pgtx.One(ctx, a.DB, func(row pgx.CollectableRow) (struct{}, error) {
-		return struct{}{}, row.Scan(&r.start.Batch, &r.start.Token, &r.From, &r.Events)
-	}, replaySQL, stream, since)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return r, nil
-	} else if err != nil {
-		return r, err
-	}
-	published, err := pgtx.One(ctx, a.DB, pgx.RowTo[int64], publishedSQL, stream, r.start.Batch)
-	r.Events -= published
-	return r, err
+	slices.Sort(groups)
+	return slices.Compact(groups), nil
 }
 
-// Events that were written while the stream only published never enter it.
-const publishedSQL = `
-	SELECT count(*) FROM tailpost.settings s, unnest(earlier_modes, earlier_ids) WITH ORDINALITY e (mode, last_id, n), LATERAL (
-	    SELECT FROM tailpost.outbox o WHERE o.stream = s.stream AND o.id <= e.last_id
-	      AND o.id > greatest(s.earlier_ids[n - 1], (SELECT lower(ids) - 1 FROM tailpost.log WHERE batch = $2)) OFFSET 0) o
-	WHERE s.stream = $1 AND e.mode = 'pubsub'`
-
-// checkNewGroup also refuses the name of a group that was dropped, whose processed ids outlive it.
-func (a Admin) checkNewGroup(ctx context.Context, r Replay) error {
+// checkNewGroup also refuses the name of a group that Redis has lost or that was dropped, whose processed ids outlive it.
+func (r Replay) checkNewGroup(ctx context.Context) error {
 	if r.NewGroup == "" {
 		return nil
 	}
 	if err := wire.CheckGroup(r.NewGroup); err != nil {
 		return err
 	}
-	used := slices.Contains(r.Groups, r.NewGroup)
-	for _, db := range a.databases() {
-		found, err := pgtx.One(ctx, db, pgx.RowTo[bool], `SELECT EXISTS (SELECT FROM tailpost.inbox WHERE group_name = $1 AND stream = $2)`, r.NewGroup, r.Stream)
+	used := slices.Contains(r.Groups, r.NewGroup) || slices.Contains(r.reach.groupsByStream()[r.Stream], r.NewGroup)
+	for _, d := range r.reach.databases {
+		residents, err := d.operator().Residents(ctx, []group.Name{{Stream: r.Stream, Group: r.NewGroup}})
 		if err != nil {
-			return err
+			return fmt.Errorf("database %q: %w", d.name(), err)
 		}
-		used = used || found
+		used = used || len(residents) > 0
 	}
 	if used {
-		return fmt.Errorf("group %q exists or did, and would skip what it has applied: name a new group, and start its consumers afterwards", r.NewGroup)
+		return fmt.Errorf("group %q exists or did, and would skip what it has applied: "+
+			"name a new group, and start its consumers afterwards", r.NewGroup)
 	}
 	return nil
 }
 
-func (a Admin) replayable(ctx context.Context, stream string) ([]catalog.Lane, error) {
-	state, err := catalog.Load(ctx, a.DB)
-	if err != nil {
-		return nil, err
+func (r Replay) checkRetained(ctx context.Context, since time.Time) error {
+	var oldest time.Time
+	for _, s := range r.reach.sources {
+		whole, err := wholeSince(ctx, s.db, r.Stream)
+		if err != nil {
+			return fmt.Errorf("database %q: %w", s.name(), err)
+		}
+		if whole.After(oldest) {
+			oldest = whole
+		}
 	}
-	switch lanes := lanesOf(state, stream); {
-	case len(lanes) == 0:
-		return nil, fmt.Errorf("no relay has recorded a stream %q yet: see `tailpost stream list`", stream)
-	case lanes[0].Shards == 0 || lanes[0].Shards != state.Settings.Of(stream).Keys():
-		return nil, fmt.Errorf("stream %q only publishes, or is changing its shard count: see `tailpost status`", stream)
-	default:
-		return lanes, nil
+	if !since.Before(oldest) {
+		return nil
 	}
+	return fmt.Errorf("nothing was done, because stream %q is retained only from %[2]s on, and earlier events may have been cleaned up. "+
+		"To replay what is left, give --since %[2]s. To rebuild from further back, write the events again from your tables: "+
+		"see the backfill in docs/producing.md", r.Stream, oldest.UTC().Format(time.RFC3339Nano))
 }
 
-// Replay starts a planned replay, which the relay then carries out.
+// Replay starts a planned replay, which the relays then carry out. They are all held until every marker has gone
+// back and the new group exists, so that it gets no source's later events before the earlier ones.
 func (a Admin) Replay(ctx context.Context, r Replay) error {
-	return catalog.Amend(ctx, a.DB, func(tx pgx.Tx) error {
-		var source string
-		err := tx.QueryRow(ctx, `
-			SELECT source FROM tailpost.relay, tailpost.lanes, tailpost.log
-			WHERE stream = $1 AND shards > 0 AND batch = $2 AND token = $3 LIMIT 1`, r.Stream, r.start.Batch, r.start.Token).Scan(&source)
-		if errors.Is(err, pgx.ErrNoRows) {
-			return errors.New("the stream has changed, or its first events have been cleaned up, since the count: run the command again")
-		} else if err != nil {
-			return err
-		}
-		era, err := catalog.Replay(ctx, tx, r.Stream, r.start)
-		if err != nil {
-			return err
-		}
-		if r.NewGroup != "" {
-			if err := catalog.AddGroup(ctx, tx, r.Stream, r.NewGroup); err != nil {
+	return r.reach.amend(ctx, func(amending []pgx.Tx) error {
+		eras := make([]wire.Era, len(amending))
+		for i, tx := range amending {
+			var err error
+			eras[i], err = r.lowerFloors(ctx, tx, r.starts[i])
+			if err != nil {
 				return err
 			}
 		}
-		// Before the commit, so that the relay cannot raise the floor again in between.
-		return window.New(a.Redis, source).Rewind(ctx, wire.ShardKeys(r.Stream, era.Shards), r.start, era, r.NewGroup)
+		for i, s := range r.reach.sources {
+			newGroup := ""
+			if i == len(r.reach.sources)-1 {
+				newGroup = r.NewGroup
+			}
+			// Before the commit, so that the relay cannot raise the floor again in between.
+			keys := wire.ShardKeys(r.Stream, eras[i].Shards)
+			if err := window.New(a.Redis, s.identity).Rewind(ctx, keys, r.starts[i], eras[i], newGroup); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
+}
+
+// lowerFloors records the replay in one source, and returns the stream's new era there.
+func (r Replay) lowerFloors(ctx context.Context, amending pgx.Tx, start wire.Position) (wire.Era, error) {
+	var unchanged bool
+	err := amending.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM tailpost.lanes WHERE stream = $1 AND shards > 0)
+		   AND EXISTS (SELECT FROM tailpost.log WHERE batch = $2 AND token = $3)`, r.Stream, start.Batch, start.Token).Scan(&unchanged)
+	if err != nil {
+		return wire.Era{}, err
+	}
+	if !unchanged {
+		return wire.Era{}, errors.New("the stream has changed, or its first events have been cleaned up, since the count: run the command again")
+	}
+	if r.NewGroup != "" {
+		if err := catalog.AddGroup(ctx, amending, r.Stream, r.NewGroup); err != nil {
+			return wire.Era{}, err
+		}
+		if err := places.AddGroup(ctx, amending, r.Stream, r.NewGroup); err != nil {
+			return wire.Era{}, err
+		}
+	}
+	return catalog.Replay(ctx, amending, r.Stream, start)
 }

@@ -3,13 +3,10 @@ package admin
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/pgtx"
-	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -40,35 +37,4 @@ func (a Admin) SetNamespace(ctx context.Context, namespace wire.Namespace) error
 		_, err = tx.Exec(ctx, `UPDATE tailpost.relay SET namespace = $1`, string(namespace))
 		return err
 	})
-}
-
-// RetireSource removes the traces of another database that used to feed this one's streams. Until
-// then it holds up changes of their shard count, and the pruning of consumers' ids.
-func (a Admin) RetireSource(ctx context.Context, source string) error {
-	state, err := catalog.Load(ctx, a.DB)
-	if err != nil {
-		return err
-	}
-	if source == state.Source {
-		return fmt.Errorf("%s is this database's own id: run the command against one that stays", source)
-	}
-	var streams []string
-	for _, lane := range state.Lanes {
-		streams = append(streams, lane.Stream)
-	}
-	for _, stream := range slices.Compact(streams) {
-		keys, err := a.keys(ctx, stream)
-		if err != nil {
-			return err
-		}
-		if err := window.DestroyGroup(ctx, a.Redis, keys, wire.Reserved+source); err != nil {
-			return err
-		}
-	}
-	for _, db := range a.databases() {
-		if _, err := pgtx.Exec(ctx, db, `DELETE FROM tailpost.horizons WHERE source = $1`, source); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tailpost/tailpost/internal/batchlog"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/group"
+	"github.com/tailpost/tailpost/internal/places"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -62,7 +63,7 @@ func (a Admin) Status(ctx context.Context) (status Status, err error) {
 	if err != nil {
 		return status, fmt.Errorf("count the backlog: %w", err)
 	}
-	r.addControls()
+	r.addControls(ctx, redisUp && status.surveyErr == nil)
 	status.storedErr = r.addStored(ctx, redisUp && status.surveyErr == nil)
 
 	status.Source, status.Redis = r.state.Source, append([]redisrun.Node{}, status.Redis...)
@@ -156,15 +157,40 @@ func (g *Group) addConsumers(found []window.Consumer) {
 	g.Consumers = len(g.consumers)
 }
 
-func (r report) addControls() {
+// addControls shows the later of the controls in Postgres and in Redis, where another source may have put one.
+func (r report) addControls(ctx context.Context, redisUp bool) {
+	var inRedis map[group.Name]wire.Control
+	if redisUp {
+		// If this fails, the relay's copy in Postgres has to serve.
+		inRedis, _ = places.Controls(ctx, r.Redis, r.sharedGroups())
+	}
 	for _, s := range r.streams {
 		for _, g := range s.Groups {
 			control := r.state.Controls[s.Name][g.Name]
-			if g.Paused = control.Paused; !control.Start.IsZero() {
+			if other := inRedis[group.Name{Stream: s.Name, Group: g.Name}]; other.Revision > control.Revision {
+				control = other
+			}
+			g.Paused = control.Paused
+			if !control.Start.IsZero() {
 				g.Start = control.Start.UTC()
 			}
 		}
 	}
+}
+
+// sharedGroups returns the groups of the streams that another source feeds.
+func (r report) sharedGroups() []places.Group {
+	var groups []places.Group
+	for _, s := range r.streams {
+		if !slices.ContainsFunc(s.Sources, func(id string) bool { return id != r.state.Source }) {
+			continue
+		}
+		keys := wire.ShardKeys(s.Name, s.Shards)
+		for _, g := range s.Groups {
+			groups = append(groups, places.Group{Name: group.Name{Stream: s.Name, Group: g.Name}, Keys: keys})
+		}
+	}
+	return groups
 }
 
 // addBlockers names, for each stream that is full, the entry that a running group has had longest.

@@ -54,17 +54,19 @@ func Replay(ctx context.Context, amending pgx.Tx, stream string, from wire.Posit
 	return era, err
 }
 
-// Eras returns the source, and the era of one stream or else of all, if they have keys.
-func Eras(ctx context.Context, amending pgx.Tx, stream string) (source string, eras map[string]wire.Era, err error) {
+// Eras returns the era of each of the streams that has keys. Nil stands for all streams.
+func Eras(ctx context.Context, amending pgx.Tx, streams []string) (map[string]wire.Era, error) {
 	rows, _ := amending.Query(ctx, `
-		SELECT source, stream, shards, replays FROM tailpost.relay, tailpost.lanes WHERE shard = 0 AND shards > 0 AND $1 IN ('', stream)`, stream)
+		SELECT stream, shards, replays FROM tailpost.lanes
+		WHERE shard = 0 AND shards > 0 AND ($1::text[] IS NULL OR stream IN (SELECT unnest($1::text[])))`, streams)
+	var stream string
 	var era wire.Era
-	eras = map[string]wire.Era{}
-	_, err = pgx.ForEachRow(rows, []any{&source, &stream, &era.Shards, &era.Replays}, func() error {
+	eras := map[string]wire.Era{}
+	_, err := pgx.ForEachRow(rows, []any{&stream, &era.Shards, &era.Replays}, func() error {
 		eras[stream] = era
 		return nil
 	})
-	return source, eras, err
+	return eras, err
 }
 
 // NextEra makes the streams' markers of the present era count as none.

@@ -92,17 +92,21 @@ func LoadPage(ctx context.Context, db *pgxpool.Pool, after string, limit int) (R
 
 func (r *Record) scanSource(row pgx.Row) error { return row.Scan(&r.Source, &r.Revision) }
 
-// Save adds the places that the record lacks. They must have been seen after the record was loaded: if an operator
-// has had any place forgotten since, it adds none.
+// Save adds the places that the record lacks of its streams. They must have been seen after the record was loaded: if
+// an operator has had any place forgotten since, it adds none.
 func Save(ctx context.Context, db *pgxpool.Pool, record Record, seen []Place) error {
 	recorded := map[Place]bool{}
 	for _, place := range record.Places {
 		recorded[place] = true
 	}
+	isKnown := map[string]bool{}
+	for _, stream := range record.Streams {
+		isKnown[stream.Name] = true
+	}
 	var streams, groups, databases []string
 	for _, place := range seen {
 		isOwn := place.IsSource() && place.Database == record.Source
-		if recorded[place] || isOwn {
+		if recorded[place] || isOwn || !isKnown[place.Stream] {
 			continue
 		}
 		streams = append(streams, place.Stream)
