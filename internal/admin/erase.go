@@ -107,7 +107,7 @@ func (e *eraser) eraseFromSource(ctx context.Context, db *pgxpool.Pool, whose st
 	if e.DryRun {
 		verb = `SELECT`
 	}
-	const matching = ` WHERE key = $1 AND ($2::text[] IS NULL OR stream = ANY ($2))`
+	const matching = ` WHERE key = ANY (ARRAY(SELECT tailpost.spellings($1))) AND ($2::text[] IS NULL OR stream = ANY ($2))`
 
 	// These go first, because they move to the outbox.
 	delayed, err := pgtx.Exec(ctx, db, verb+` FROM tailpost.delayed`+matching, e.Key, streams)

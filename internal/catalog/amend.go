@@ -6,13 +6,14 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // Amend lets an operator change the lanes. It holds the catalog while change runs, and leaves it
 // under a new revision, so the working relay saves nothing over the change and loads it afresh.
 func Amend(ctx context.Context, db *pgxpool.Pool, change func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	return pgtx.Transact(ctx, db, func(tx pgx.Tx) error {
 		// Clean-up's lock comes first, as it does for clean-up, and keeps rows from going meanwhile.
 		if _, err := tx.Exec(ctx, `
 			SET LOCAL idle_in_transaction_session_timeout = '10s';

@@ -27,7 +27,7 @@ type ParkedKey struct {
 func (o Operator) ParkedKeys(ctx context.Context, key string) ([]ParkedKey, error) {
 	return pgtx.All(ctx, o.DB, pgx.RowToStructByPos[ParkedKey], `
 		SELECT w.id, w.stream, (SELECT count(*) FROM tailpost.parked WHERE key_id = w.id)
-		FROM tailpost.waiting w WHERE w.key = $1`, key)
+		FROM tailpost.waiting w WHERE w.key = ANY (ARRAY(SELECT tailpost.spellings($1)))`, key)
 }
 
 // EraseParked deletes the events in those queues. Their ids count as given up.
