@@ -31,7 +31,8 @@ import (
 // Config configures a Relay. DB and Redis are required; elsewhere zero means the default.
 type Config struct {
 	// DB is the database whose outbox to relay. The relay uses up to six connections at a time,
-	// needs room for two, and leaves no settings on them.
+	// needs room for two, and leaves no settings on them. If Postgres allows fewer than the pool
+	// does, the relay shares those that it has.
 	DB    *pgxpool.Pool
 	Redis redis.UniversalClient
 	// Retention is how long an event stays in Postgres at least. One that a group has yet to

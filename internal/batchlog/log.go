@@ -15,7 +15,9 @@ import (
 
 // Snapshot changes whenever a transaction ends. Asking costs far less than sequencing nothing.
 func Snapshot(ctx context.Context, db *pgxpool.Pool) (snapshot string, err error) {
-	err = db.QueryRow(ctx, `SELECT pg_current_snapshot()::text`).Scan(&snapshot)
+	err = pgtx.WithConn(ctx, db, func(conn *pgxpool.Conn) error {
+		return conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text`).Scan(&snapshot)
+	})
 	return snapshot, err
 }
 

@@ -102,7 +102,7 @@ func SequenceAndRead(ctx context.Context, db *pgxpool.Pool, r Request) (Chunk, s
 func read(ctx context.Context, db *pgxpool.Pool, r Request, sequence bool) (chunk Chunk, snapshot string, err error) {
 	ctx, heard, stop := watch(ctx, db, r.Patience, sequence)
 	defer stop()
-	conn, err := db.Acquire(ctx)
+	conn, err := pgtx.Acquire(ctx, db)
 	if err != nil {
 		return chunk, "", err
 	}

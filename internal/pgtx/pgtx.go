@@ -33,14 +33,16 @@ func Run(ctx context.Context, db *pgxpool.Pool, queue func(*pgx.Batch)) error {
 	batch.Queue(SeeAllRows)
 	queue(&batch)
 	batch.Queue(`COMMIT`)
-	err := db.SendBatch(ctx, &batch).Close()
+	err := WithConn(ctx, db, func(conn *pgxpool.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
 	return NamePolicies(ctx, db, err)
 }
 
 // Transact is for a transaction whose later statements depend on the results of earlier ones. It commits if work
 // returns nil.
 func Transact(ctx context.Context, db *pgxpool.Pool, work func(pgx.Tx) error) error {
-	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: Begin + "; " + SeeAllRows}, work)
+	err := WithConn(ctx, db, func(conn *pgxpool.Conn) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: Begin + "; " + SeeAllRows}, work)
+	})
 	return NamePolicies(ctx, db, err)
 }
 

@@ -32,8 +32,12 @@ const policiesSQL = `
 // CheckPolicies returns an error that names the policies, if row-level security applies to the pool's role on any of
 // Tailpost's tables but those that are exempt.
 func CheckPolicies(ctx context.Context, db *pgxpool.Pool, exempt ...string) error {
-	rows, _ := db.Query(ctx, policiesSQL, exempt) // CollectRows returns the error
-	found, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	var found []string
+	err := WithConn(ctx, db, func(conn *pgxpool.Conn) (err error) {
+		rows, _ := conn.Query(ctx, policiesSQL, exempt) // CollectRows returns the error
+		found, err = pgx.CollectRows(rows, pgx.RowTo[string])
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("look for row-level security: %w", err)
 	}
