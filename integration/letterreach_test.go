@@ -30,10 +30,14 @@ func TestLetterCommandsNameTheDatabaseThatTheyCannotReach(t *testing.T) {
 	}
 	e.Equal([]string{"a"}, e.listed("--consumer-database-url", billing.dbURL))
 
-	// What is within reach is still shown and mended, beside a database that is down.
+	// What is within reach is still shown and mended, beside a database or a Redis that is down.
 	e.consume(consumerkit.Config{Group: "mail"}, failWithType)
 	e.untilLetters(1)
 	e.Contains(e.tailpost("dlq", "list", "--group", "mail"), "holds its key")
+	noRedis := e.withRedis("redis://"+e.freeAddress()).try("dlq", "list", "--group", "mail")
+	e.Equal(1, noRedis.code, noRedis.errors)
+	e.Contains(noRedis.out, "holds its key")
+	e.Contains(noRedis.errors, "Not reached: Redis")
 	partly := e.try("dlq", "retry", "--all", "--consumer-database-url", "postgres://"+e.freeAddress()+"/down")
 	e.Equal(1, partly.code, partly.errors)
 	e.Contains(partly.out, "1 dead letter(s) will be retried")

@@ -29,6 +29,9 @@ type Admin struct {
 	Consumers []*pgxpool.Pool
 	// Sources are other databases that feed the same streams. Consumers may use them too.
 	Sources []*pgxpool.Pool
+
+	// redisIsSilent leaves Redis out of the places that can hold dead letters.
+	redisIsSilent bool
 }
 
 // InNamespace returns an Admin whose Redis is in the database's namespace, as all but Status and Doctor need.
@@ -46,6 +49,9 @@ func (a Admin) databases() []*pgxpool.Pool {
 func (a Admin) Letters() (stores []deadletter.Store) {
 	for _, db := range a.databases() {
 		stores = append(stores, deadletter.Postgres{DB: db})
+	}
+	if a.redisIsSilent {
+		return stores
 	}
 	return append(stores, deadletter.Redis{Redis: a.Redis})
 }

@@ -81,9 +81,10 @@ func (a Admin) Reach(ctx context.Context, scope Scope) (Reach, error) {
 	return r, nil
 }
 
-// Within returns an Admin that has only the databases which answered, each once.
+// Within returns an Admin that has only the stores which answered, each once.
 func (a Admin) Within(r Reach) Admin {
 	a.Sources, a.Consumers = nil, nil
+	a.redisIsSilent = r.seen.Err != nil
 	for _, s := range r.sources[1:] {
 		a.Sources = append(a.Sources, s.db)
 	}
