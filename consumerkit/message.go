@@ -48,6 +48,6 @@ func RetryAfter(delay time.Duration, err error) error { return handler.RetryAfte
 
 // Unavailable marks an error as that of something which the handler needs, and which is down. The
 // event uses no attempt and keeps its place. Once several keys have said so, the consumer probes with
-// one event at a time until one succeeds. Unavailable(RetryAfter(d, err)) sets the wait.
+// one event at a time until one succeeds. Unavailable(RetryAfter(d, err)) makes every key wait for d.
 // Unavailable(nil) is nil.
 func Unavailable(err error) error { return handler.Unavailable(err) }

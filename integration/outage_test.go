@@ -74,7 +74,7 @@ func TestOutageWaitsAsLongAsTheHandlerAsks(t *testing.T) {
 	e.untilGroup("the outage has been reported for a while", func(g *admin.Group) bool {
 		return !g.Outage.Since.IsZero() && time.Since(g.Outage.Since) > time.Second
 	})
-	e.EqualValues(3, calls.Load())
+	e.EqualValues(1, calls.Load())
 }
 
 func TestBrokenTenantIsParkedAndStopsNoOther(t *testing.T) {

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/group"
@@ -17,6 +18,8 @@ type check struct {
 	// revision is that of the control in the store.
 	revision int64
 	census   group.Census
+	// sharedWait is the end of the last wait of which it has told the other replicas.
+	sharedWait time.Time
 }
 
 // obey keeps the latest control that it has seen, so that one's absence never means resume.
@@ -35,12 +38,16 @@ func (l *loop) obey(st *stream, control wire.Control) {
 
 func (l *loop) checkStore(st *stream) {
 	unsaved := st.control.Revision > st.check.revision && !st.checking.Ongoing()
-	if st.check.running || !unsaved && !l.due(st.check.next) {
+	ownWait := l.scheduler.Condition(st.index).WaitUntil
+	unshared := ownWait.After(st.check.sharedWait)
+	if st.check.running || !unsaved && !unshared && !l.due(st.check.next) {
 		return
 	}
 	st.check.running = true
+	st.check.sharedWait = ownWait
 	r := checked{stream: st, began: l.now, control: st.control}
 	l.start(func() result {
+		r.wait = l.shareWait(st, ownWait)
 		if r.control, r.err = st.Store.Control(l.running, r.control); r.err != nil {
 			return r
 		}
@@ -52,6 +59,17 @@ func (l *loop) checkStore(st *stream) {
 	})
 }
 
+// shareWait returns the end of the longest wait that any replica has been asked for, or zero if Redis does not say.
+func (l *loop) shareWait(st *stream, own time.Time) time.Time {
+	ctx, cancel := context.WithTimeout(l.running, time.Second)
+	defer cancel()
+	left, err := group.ShareWait(ctx, l.Redis, group.Name{Stream: st.Stream, Group: l.Group}, time.Until(own))
+	if err != nil || left == 0 {
+		return time.Time{} // after an error, the member's report fails too, and says so
+	}
+	return time.Now().Add(left)
+}
+
 type checked struct {
 	stream   *stream
 	began    time.Time
@@ -59,6 +77,7 @@ type checked struct {
 	control  wire.Control
 	census   group.Census
 	cost     time.Duration
+	wait     time.Time
 	err      error
 }
 
@@ -67,6 +86,9 @@ func (r checked) arrive(l *loop) {
 	l.observe(st.checking, r.err)
 	// The group as a whole spends at most a twentieth of a connection on counting.
 	c.running, c.next = false, l.now.Add(min(max(20*r.cost*time.Duration(st.roster.Members), reportPeriod), time.Minute))
+	if !r.wait.IsZero() {
+		l.tell(schedule.Told{Stream: st.index, Until: r.wait})
+	}
 	if r.answered {
 		c.answered, c.revision = r.began, r.control.Revision
 		l.obey(st, r.control)

@@ -60,10 +60,15 @@ func (s *Scheduler) strike(l *line, p *past, o Outcome) {
 	out := &l.stream.outage
 	// A key that stays unavailable while others succeed says nothing about the service.
 	lone := p.tries.Strikes > 0 && (p.place == Parked || out.successes > p.successes)
+	if !lone || out.open() {
+		s.keepWait(l.stream, o)
+	}
 	if !lone && !out.open() && !slices.Contains(out.witnesses, l) {
-		if out.witnesses = append(out.witnesses, l); len(out.witnesses) >= outageKeys {
-			out.since, out.probes, out.probeAt = s.now, 1, s.now.Add(s.probeWait(1, o))
-			out.struckTurn = out.struckTurn && !o.Asked // one long wait is enough for the other tenants
+		out.witnesses = append(out.witnesses, l)
+		if len(out.witnesses) >= outageKeys {
+			out.since = s.now
+			out.probes = 1
+			out.probeAt = s.now.Add(s.probeWait(1, o))
 		}
 	}
 	if out.open() {
@@ -90,6 +95,7 @@ func (s *Scheduler) watchOutage(j *job, outcomes []Outcome) {
 	if j.probe {
 		out.probing = false
 	}
+	s.keepBatchWait(st, outcomes)
 	if slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind == Done }) {
 		wasOpen := out.open()
 		*out = outage{successes: out.successes + 1, probing: out.probing, struckTurn: out.struckTurn}

@@ -125,6 +125,9 @@ func (s *Scheduler) nextLine(plan *Plan, st *stream) (*line, int) {
 	switch {
 	case st.paused:
 		return nil, 0
+	case s.now.Before(st.wait.end()):
+		plan.wakeAt(st.wait.end())
+		return nil, 0
 	case st.outage.open():
 		return s.nextProbe(plan, st), 1
 	case st.struck.first() != nil && (st.outage.struckTurn || st.ready.first() == nil):

@@ -91,6 +91,8 @@ func (p *player) play(words []string) {
 		p.s.Step(p.now, Paused{Paused: words[0] == "pause"})
 	case "close", "lose":
 		p.s.Step(p.now, Closing{Source: 1, Lost: words[0] == "lose"})
+	case "told":
+		p.s.Step(p.now, Told{Until: p.now.Add(p.duration(args[0]))})
 	case "permit":
 		p.s.Step(p.now, Permitted{p.number(args[0]), p.now.Add(p.duration(args[1]))})
 	default:

@@ -55,6 +55,7 @@ type stream struct {
 	events, bytes int
 	paused        bool
 	outage        outage
+	wait          wait
 	parking       parking
 	sharing       sharing
 }
@@ -77,7 +78,12 @@ func (s *Scheduler) Step(now time.Time, input Input) {
 // Condition says what keeps the stream from flowing.
 func (s *Scheduler) Condition(stream int) Condition {
 	st := s.streams[stream]
-	return Condition{Unavailable: st.outage.since, Error: st.outage.err, ParkingFull: s.parkingFull(st)}
+	c := Condition{Unavailable: st.outage.since, Error: st.outage.err, WaitUntil: st.wait.until, ParkingFull: s.parkingFull(st)}
+	if !st.outage.open() && s.now.Before(st.wait.until) {
+		c.Unavailable = st.wait.since
+		c.Error = st.wait.err
+	}
+	return c
 }
 
 func (in Opened) apply(s *Scheduler) {

@@ -226,6 +226,8 @@ type Condition struct {
 	// Unavailable, unless zero, is when the handlers' outage began. Error is the last that they gave.
 	Unavailable time.Time
 	Error       string
+	// WaitUntil is the end of the last wait that a service asked of this replica.
+	WaitUntil time.Time
 	// ParkingFull means that the group has parked all that it may, and reads no more.
 	ParkingFull bool
 }
