@@ -59,7 +59,8 @@ func emit(ctx context.Context, c *call) error {
 	result, err := slowly(c, "writing", func() (result emitted, err error) {
 		err = pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 			if c.NArg() < 2 {
-				result.Events, err = jsonl.Write(ctx, tx, os.Stdin, event)
+				options := jsonl.Options{Defaults: event, CheckStream: streamChecker(ctx, tx)}
+				result.Events, err = jsonl.Write(ctx, tx, os.Stdin, options)
 				return err
 			}
 			if event.ID == "" {

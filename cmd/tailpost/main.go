@@ -31,9 +31,22 @@ func main() {
 	case errors.Is(err, errTrouble):
 		os.Exit(1)
 	case err != nil:
-		fmt.Fprintln(os.Stderr, "tailpost:", render.Lines(err.Error()))
+		fmt.Fprintln(os.Stderr, "tailpost:", render.Lines(withShortLines(err.Error())))
 		os.Exit(2)
 	}
+}
+
+// withShortLines cuts the middle out of a line that repeats a huge value. Its end says what to do.
+func withShortLines(text string) string {
+	const kept = 400
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		runes := []rune(line)
+		if len(runes) > 5*kept {
+			lines[i] = string(runes[:kept]) + " … " + string(runes[len(runes)-kept:])
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 func root() *cli.Command {
@@ -98,6 +111,8 @@ func complete(cmd *cli.Command, prefix string) {
 			}
 			return cli.ShowSubcommandHelp(cmd)
 		}
+	} else {
+		cmd.Action = checkingNames(cmd.Action)
 	}
 	for _, sub := range cmd.Commands {
 		if sub.Name == "relay" { // the one that is deployed gets the short names

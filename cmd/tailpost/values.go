@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/tailpost/tailpost/cmd/tailpost/internal/jsonl"
 )
 
 // flagValue parses a flag, and returns nil if it has no value.
@@ -36,10 +34,13 @@ func flagOr[T any](c *call, name string, parse func(string) (T, error), otherwis
 var (
 	days      = regexp.MustCompile(`^(\d{1,4}(?:\.\d+)?)d`)
 	thousands = regexp.MustCompile(`^\d{1,3}([,_]\d{3})+$`)
+	// The dashboard writes "5 min" and "3 days".
+	longUnits = strings.NewReplacer(" ", "", "days", "d", "day", "d", "min", "m")
 )
 
 func parseDuration(text string) (time.Duration, error) {
-	text = days.ReplaceAllStringFunc(strings.ToLower(strings.ReplaceAll(text, " ", "")), func(part string) string {
+	text = longUnits.Replace(strings.ToLower(text))
+	text = days.ReplaceAllStringFunc(text, func(part string) string {
 		n, _ := strconv.ParseFloat(strings.TrimSuffix(part, "d"), 64)
 		return strconv.FormatFloat(n*24, 'f', -1, 64) + "h"
 	})
@@ -62,23 +63,3 @@ func parseCount(text string) (int64, error) {
 }
 
 func parseWord(text string) (string, error) { return strings.ToLower(text), nil }
-
-// parseMoment reads a date and time, local unless it has a zone, or a distance from now in the
-// given direction.
-func parseMoment(direction int64) func(string) (time.Time, error) {
-	return func(text string) (time.Time, error) {
-		if d, err := parseDuration(text); err == nil {
-			return time.Now().Add(time.Duration(direction * int64(d))), nil
-		}
-		if t, ok := jsonl.ZonedTime(text); ok {
-			return t, nil
-		}
-		text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
-		for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-			if t, err := time.ParseInLocation(layout, text, time.Local); err == nil {
-				return t, nil
-			}
-		}
-		return time.Time{}, errors.New("write a time like 2h, 2026-03-01, '2026-03-01 14:30' or 2026-03-01T14:30:00Z")
-	}
-}

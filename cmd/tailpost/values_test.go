@@ -22,6 +22,7 @@ func wantParsed[T any](t *testing.T, parse func(string) (T, error), good map[str
 func TestDurations(t *testing.T) {
 	wantParsed(t, parseDuration, map[string]time.Duration{
 		"0": 0, "90s": 90 * time.Second, "1h 30m": 90 * time.Minute, "7D": 168 * time.Hour, "1.5d": 36 * time.Hour, "1d2h": 26 * time.Hour,
+		"5 min": 5 * time.Minute, "3 days": 72 * time.Hour,
 	}, "60", "-1h", "week", "999999d")
 }
 

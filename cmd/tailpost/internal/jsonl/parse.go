@@ -82,9 +82,12 @@ func Parse(data []byte, defaults outbox.Event) (outbox.Event, error) {
 	return event, event.Validate()
 }
 
+var zoneSpellings = strings.NewReplacer(" ", "", "UTC", "Z", "GMT", "Z")
+
 // ZonedTime reads a date and time with its zone, as programs and people write one.
 func ZonedTime(text string) (time.Time, bool) {
-	text = strings.ReplaceAll(strings.Replace(strings.ToUpper(text), " ", "T", 1), " ", "")
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	text = zoneSpellings.Replace(text)
 	for _, clock := range []string{"15:04:05", "15:04"} {
 		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
 			if t, err := time.Parse("2006-01-02T"+clock+zone, text); err == nil {
@@ -96,15 +99,26 @@ func ZonedTime(text string) (time.Time, bool) {
 }
 
 // A pair of surrogates, one alone, or any other escape.
-var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
+var escapes = regexp.MustCompile(`(?i)^(?:\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.)`)
 
 func halfCharacter(data []byte) []byte {
-	for _, escape := range escapes.FindAllSubmatch(data, -1) {
-		if escape[1] != nil {
-			return escape[1]
+	const longestEscape = len(`\ud83d\ude00`)
+	for {
+		start := bytes.IndexByte(data, '\\')
+		if start < 0 {
+			return nil
 		}
+		data = data[start:]
+		length := 2
+		if bytes.HasPrefix(data, []byte(`\ud`)) || bytes.HasPrefix(data, []byte(`\uD`)) {
+			escape := escapes.FindSubmatch(data[:min(len(data), longestEscape)])
+			if escape[1] != nil {
+				return escape[1]
+			}
+			length = len(escape[0])
+		}
+		data = data[min(len(data), length):]
 	}
-	return nil
 }
 
 func decode(data []byte) (l line, err error) {
@@ -121,7 +135,7 @@ func decode(data []byte) (l line, err error) {
 		return l, fmt.Errorf("%.20q follows the object: %s", data[decoder.InputOffset():], shape)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return l, fmt.Errorf("%s cannot be a JSON %s: use a string, or for headers an object of strings", wrong.Field, wrong.Value)
+		return l, fmt.Errorf("%.60s cannot be a JSON %.60s: use a string, or for headers an object of strings", wrong.Field, wrong.Value)
 	}
 	switch {
 	case err == nil:
@@ -129,7 +143,7 @@ func decode(data []byte) (l line, err error) {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return l, errors.New("the object does not end on this line: " + shape)
 	case strings.Contains(err.Error(), "unknown field"):
-		return l, fmt.Errorf("%s: use stream, key, type, event_id, headers, deliver_at, and put your own fields inside payload",
+		return l, fmt.Errorf("%.80s: use stream, key, type, event_id, headers, deliver_at, and put your own fields inside payload",
 			strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return l, fmt.Errorf("%w: %s", err, shape)

@@ -1,7 +1,6 @@
 package jsonl
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -9,20 +8,26 @@ import (
 	"io"
 
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/tailpost/tailpost/outbox"
 )
 
 const (
-	maxLine     = 64 << 20
 	maxProblems = 20
 	// The input is written in pieces, so that it may be larger than memory.
 	pieceEvents, pieceBytes = 1000, 8 << 20
 )
 
+// Options say how lines become events.
+type Options struct {
+	// Defaults fill in what a line leaves out.
+	Defaults outbox.Event
+	// CheckStream says why a line may not name this stream, or returns nil.
+	CheckStream func(name string) error
+}
+
 type writer struct {
+	Options
 	tx       pgx.Tx
 	lineOf   map[string]int // by event id
 	piece    []outbox.Event
@@ -32,27 +37,32 @@ type writer struct {
 
 // Write writes the input's events to tx, and counts them. After an error, which lists the faulty
 // lines, tx must be rolled back.
-func Write(ctx context.Context, tx pgx.Tx, input io.Reader, defaults outbox.Event) (events int, err error) {
-	w := writer{tx: tx, lineOf: map[string]int{}}
-	lines := bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, maxLine)
-	number := 0
-	for len(w.problems) < maxProblems && lines.Scan() {
-		number++
-		if data := bytes.TrimSpace(lines.Bytes()); len(data) > 0 {
+func Write(ctx context.Context, tx pgx.Tx, input io.Reader, options Options) (events int, err error) {
+	ctx, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	w := writer{Options: options, tx: tx, lineOf: map[string]int{}}
+	lines := newLineReader(ctx, input)
+	for number := 1; len(w.problems) < maxProblems; number++ {
+		line, err := lines.next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if errors.Is(err, errTooLong) {
+			w.refuse(number, err)
+			break
+		}
+		if err != nil {
+			return 0, fmt.Errorf("no event was written: read the input: %w", err)
+		}
+		if data := bytes.TrimSpace(line); len(data) > 0 {
 			events++
-			w.add(number, data, defaults)
+			w.add(number, data)
 		}
 		if len(w.piece) >= pieceEvents || w.bytes >= pieceBytes {
 			if err := w.flush(ctx); err != nil {
 				return 0, err
 			}
 		}
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		w.refuse(number+1, errors.New("longer than 64 MiB: write one event on each line, with a payload of at most 8 MiB"))
-	} else if lines.Err() != nil {
-		return 0, fmt.Errorf("read the input: %w", lines.Err())
 	}
 	if err := w.flush(ctx); err != nil {
 		return 0, err
@@ -69,8 +79,11 @@ func (w *writer) refuse(number int, err error) {
 	}
 }
 
-func (w *writer) add(number int, data []byte, defaults outbox.Event) {
-	event, err := Parse(data, defaults)
+func (w *writer) add(number int, data []byte) {
+	event, err := Parse(data, w.Defaults)
+	if err == nil {
+		err = w.CheckStream(event.Stream)
+	}
 	if first := w.lineOf[event.ID]; err == nil && first > 0 {
 		err = fmt.Errorf("event id %q is also on line %d: give each event its own", event.ID, first)
 	}
