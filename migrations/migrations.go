@@ -5,16 +5,12 @@
 package migrations
 
 import (
-	"bytes"
 	"context"
 	"embed"
 	"fmt"
 	"io/fs"
-	"testing/fstest"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
-	"github.com/pressly/goose/v3"
 
 	"github.com/tailpost/tailpost/internal/schema"
 )
@@ -26,16 +22,12 @@ var files embed.FS
 // have no down sections, so each is also a plain SQL script.
 func FS() fs.FS { return files }
 
-// The lock lasts for a transaction, because a pooler does not keep a session's.
-const lock = `
-BEGIN ISOLATION LEVEL READ COMMITTED;
-SET LOCAL statement_timeout = 0;
-SET LOCAL lock_timeout = 0;
-SET LOCAL idle_in_transaction_session_timeout = 0;
-SELECT pg_advisory_xact_lock(1952541036, 0)`
-
 // Up applies the migrations that the database lacks. Any number of processes may call it at
 // once, and on an up-to-date database it writes nothing.
+//
+// If another session, such as that of pg_dump, has locked a table, Up does not queue behind it, because
+// the relay would then queue behind Up. It names that session in slog's default logger, and tries
+// again when the session's transaction has ended. After an hour of that it returns an error.
 func Up(ctx context.Context, db *pgxpool.Pool) error {
 	if err := up(ctx, db); err != nil {
 		return fmt.Errorf("migrations: %w", err)
@@ -43,8 +35,18 @@ func Up(ctx context.Context, db *pgxpool.Pool) error {
 	return nil
 }
 
+// lockSQL lets one process migrate at a time. The lock lasts for a transaction, because a pooler
+// does not keep a session's.
+const lockSQL = `
+	BEGIN ISOLATION LEVEL READ COMMITTED;
+	SET LOCAL statement_timeout = 0;
+	SET LOCAL lock_timeout = 0;
+	SET LOCAL idle_in_transaction_session_timeout = 0;
+	SELECT pg_advisory_xact_lock(1952541036, 0)`
+
 func up(ctx context.Context, db *pgxpool.Pool) error {
-	if version, err := schema.Version(ctx, db); err != nil || version >= schema.Latest {
+	version, err := schema.Version(ctx, db)
+	if err != nil || version >= schema.Latest {
 		return err
 	}
 
@@ -53,53 +55,10 @@ func up(ctx context.Context, db *pgxpool.Pool) error {
 		return err
 	}
 	// Taken out of the pool, which may have room for one connection only.
-	holder := pooled.Hijack()
-	defer holder.Close(context.WithoutCancel(ctx))
-	if _, err := holder.Exec(ctx, lock); err != nil {
+	lockHolder := pooled.Hijack()
+	defer lockHolder.Close(context.WithoutCancel(ctx))
+	if _, err := lockHolder.Exec(ctx, lockSQL); err != nil {
 		return err
 	}
-
-	version, err := schema.Version(ctx, db)
-	if err != nil || version >= schema.Latest {
-		return err
-	}
-	return applyAfter(ctx, db, version)
-}
-
-// applyAfter goes by the schema's own version, since another tool may have applied the earlier files.
-// It records those too, so that the goose command can take over.
-func applyAfter(ctx context.Context, db *pgxpool.Pool, version int) error {
-	// goose needs the schema for its version table before the first migration runs.
-	if _, err := db.Exec(ctx, createSchema); err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(db), withoutCreateSchema(),
-		goose.WithTableName("tailpost.goose_version"), goose.WithDisableGlobalRegistry(true))
-	if err != nil {
-		return err
-	}
-	defer provider.Close()
-	if _, err := provider.GetDBVersion(ctx); err != nil { // which makes the table
-		return err
-	}
-	if _, err := db.Exec(ctx, `
-		INSERT INTO tailpost.goose_version (version_id, is_applied)
-		SELECT v, true FROM generate_series(1, $1::int) v WHERE v NOT IN (SELECT version_id FROM tailpost.goose_version) ORDER BY v`, version); err != nil {
-		return err
-	}
-	_, err = provider.Up(ctx)
-	return err
-}
-
-// IF NOT EXISTS needs CREATE on the database even if the schema does exist, and its owner may lack that.
-const createSchema = `DO $$ BEGIN IF to_regnamespace('tailpost') IS NULL THEN CREATE SCHEMA tailpost; END IF; END $$`
-
-func withoutCreateSchema() fs.FS {
-	edited := fstest.MapFS{}
-	entries, _ := files.ReadDir(".") // they are embedded
-	for _, entry := range entries {
-		text, _ := files.ReadFile(entry.Name())
-		edited[entry.Name()] = &fstest.MapFile{Data: bytes.Replace(text, []byte("CREATE SCHEMA IF NOT EXISTS tailpost;"), nil, 1)}
-	}
-	return edited
+	return retryWhileBlocked(ctx, lockHolder, func() error { return applyMissing(ctx, db) })
 }

@@ -102,7 +102,7 @@ const (
 )
 
 // Run relays until ctx ends, and then returns nil. It rides out outages of either server. It
-// returns an error only if, when it starts, the schema is missing or too old.
+// returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
 func (r *Relay) Run(ctx context.Context) error {
 	defer r.setTrouble(errors.New("stopped"))
 	r.subject.Stopped.Store(false)
@@ -112,7 +112,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	var started, standing bool
 	for wait := time.Duration(0); pause.For(ctx, wait); {
 		taken, err := r.bid(ctx, lease)
-		if errors.Is(err, schema.ErrOutdated) && !started {
+		if schema.Unsuitable(err) && !started {
 			return fmt.Errorf("relay: %w", err)
 		}
 		started = started || err == nil

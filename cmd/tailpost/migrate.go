@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -51,6 +52,7 @@ func migrate(ctx context.Context, c *call, apply bool) error {
 	if err != nil {
 		return err
 	}
+	slog.SetDefault(c.log) // where the migration names a session that blocks it
 	version, err := slowly(c, "waiting for Postgres", func() (int, error) {
 		if apply {
 			if err := migrations.Up(ctx, db); err != nil {

@@ -16,6 +16,14 @@ const Latest = 12
 // ErrOutdated means that the schema is missing or older than this program.
 var ErrOutdated = errors.New("run `tailpost migrate up` or migrations.Up")
 
+// ErrProgramOutdated means that a migration has stopped programs as old as this one.
+var ErrProgramOutdated = errors.New("upgrade this program")
+
+// Unsuitable reports whether an error of Check is about the schema, and not about reaching it.
+func Unsuitable(err error) bool {
+	return errors.Is(err, ErrOutdated) || errors.Is(err, ErrProgramOutdated)
+}
+
 // Version returns the number of the last migration applied, by any tool: 0 if none was.
 func Version(ctx context.Context, db *pgxpool.Pool) (int, error) {
 	const undefinedSchema, undefinedFunction = "3F000", "42883"
@@ -27,15 +35,31 @@ func Version(ctx context.Context, db *pgxpool.Pool) (int, error) {
 	return version, err
 }
 
-// Check accepts a newer schema too, so that a migration can run ahead of a rolling deploy.
+// Check fails unless this program can use the database. It accepts a newer schema, so that a migration
+// can run ahead of a rolling deploy, unless that schema names a later program as the oldest that may use it.
 func Check(ctx context.Context, db *pgxpool.Pool) error {
-	switch version, err := Version(ctx, db); {
+	version, err := Version(ctx, db)
+	switch {
 	case err != nil:
 		return fmt.Errorf("read the schema version from Postgres: %w", err)
 	case version == 0:
 		return fmt.Errorf("this database has no tailpost schema: %w", ErrOutdated)
 	case version < Latest:
 		return fmt.Errorf("the tailpost schema is at version %d, need %d: %w", version, Latest, ErrOutdated)
+	case version > Latest:
+		return checkProgram(ctx, db)
+	}
+	return nil
+}
+
+func checkProgram(ctx context.Context, db *pgxpool.Pool) error {
+	var oldest int
+	if err := db.QueryRow(ctx, `SELECT tailpost.oldest_program()`).Scan(&oldest); err != nil {
+		return fmt.Errorf("read the schema version from Postgres: %w", err)
+	}
+	if Latest < oldest {
+		return fmt.Errorf("this program was built for schema version %d, and the database needs %d or later: %w",
+			Latest, oldest, ErrProgramOutdated)
 	}
 	return nil
 }
