@@ -33,6 +33,7 @@ type Config struct {
 	// order holds within a stream.
 	Streams []string
 	// Namespace is that of the producer's database, if `tailpost source namespace` has given it one.
+	// NoNamespace says that it has none. Default: the namespace of DB, if that has one.
 	Namespace string
 
 	// MaxAttempts is how many failures make an event a dead letter. An outage of Postgres or
@@ -88,6 +89,16 @@ type Config struct {
 	TracerProvider trace.TracerProvider
 }
 
+// NoNamespace is the Namespace for a consumer whose own database has a namespace, while its producer's has none.
+const NoNamespace = "(none)"
+
+func namespaceOf(given string) wire.Namespace {
+	if given == NoNamespace {
+		return ""
+	}
+	return wire.Namespace(given)
+}
+
 func (c Config) check() error {
 	if c.Redis == nil {
 		return errors.New("the Redis client is nil: set Config.Redis")
@@ -95,7 +106,7 @@ func (c Config) check() error {
 	return cmp.Or(
 		c.checkStreams(),
 		wire.CheckGroup(c.Group),
-		wire.Namespace(c.Namespace).Check(),
+		namespaceOf(c.Namespace).Check(),
 		inRange("MaxAttempts", c.MaxAttempts, 1, 1<<30),
 		inRange("Concurrency", c.Concurrency, 1, 10_000),
 		inRange("RateLimit", c.RateLimit, 0.001, 1e9),

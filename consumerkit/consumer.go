@@ -54,11 +54,13 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 	}
 	cfg = cfg.withDefaults()
 	r := &replica.Replica{
-		Group: cfg.Group, Name: cfg.Name, Redis: redisrun.New(cfg.Redis).In(wire.Namespace(cfg.Namespace)), DB: cfg.DB, SQL: s.sql, Handler: s.Handler,
+		Group: cfg.Group, Name: cfg.Name, Redis: redisrun.New(cfg.Redis), DB: cfg.DB, SQL: s.sql, Handler: s.Handler,
 		Log:     cfg.Logger.With("stream", strings.Join(cfg.streams(), ","), "group", cfg.Group),
 		Workers: cfg.Concurrency, Batch: max(cfg.EventsPerTx, 1), MaxAttempts: cfg.MaxAttempts, Backoff: cfg.backoff, Rate: cfg.RateLimit, SkipDeadLetters: cfg.SkipDeadLetters,
 		HandlerTimeout: cfg.HandlerTimeout, ShutdownTimeout: cfg.ShutdownTimeout, Remember: cfg.Remember,
 	}
+	r.Namespace = namespaceOf(cfg.Namespace)
+	r.UseDatabasesNamespace = cfg.Namespace == "" && cfg.DB != nil
 	if s.Batch != nil {
 		r.Batch = cfg.BatchSize
 	}
@@ -83,7 +85,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 
 // Run consumes until ctx ends. Then it gives running handlers ShutdownTimeout to finish, acknowledges
 // their events, hands its shards over and returns nil. It rides out outages of either server. It
-// returns an error only if, when it starts, the schema is missing or too old.
+// returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
 func (c *Consumer) Run(ctx context.Context) error {
 	if err := c.replica.Run(ctx); err != nil {
 		return fmt.Errorf("consumerkit: %w", err)

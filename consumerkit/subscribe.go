@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -21,6 +23,9 @@ type Subscription struct {
 	Channels []string
 	// Patterns are as for PSUBSCRIBE, such as "cache.*".
 	Patterns []string
+	// Namespace is that of the producer's database, if `tailpost source namespace` has given it one.
+	// Channels, Patterns and the channel that the handler is told leave it out.
+	Namespace string
 	// OnGap is called each time the subscription has begun, the first time too: whatever was
 	// published while it was down is lost. A cache should empty itself here.
 	OnGap func(ctx context.Context)
@@ -39,6 +44,9 @@ func Subscribe(ctx context.Context, s Subscription, handle func(ctx context.Cont
 	case handle == nil:
 		return errors.New("consumerkit: the handler is nil")
 	}
+	if err := namespaceOf(s.Namespace).Check(); err != nil {
+		return fmt.Errorf("consumerkit: %w", err)
+	}
 	outage := &pause.Outage{Log: cmp.Or(s.Logger, slog.Default()), What: "subscribe"}
 	for wait := time.Duration(0); pause.For(ctx, wait); {
 		if err := s.listen(ctx, outage, handle); ctx.Err() == nil {
@@ -54,12 +62,12 @@ func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle f
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if len(s.Channels) > 0 {
-		if err := conn.Subscribe(ctx, s.Channels...); err != nil {
+		if err := conn.Subscribe(ctx, s.inNamespace(s.Channels)...); err != nil {
 			return err
 		}
 	}
 	if len(s.Patterns) > 0 {
-		if err := conn.PSubscribe(ctx, s.Patterns...); err != nil {
+		if err := conn.PSubscribe(ctx, s.inNamespace(s.Patterns)...); err != nil {
 			return err
 		}
 	}
@@ -77,7 +85,7 @@ func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle f
 		}
 		switch m := received.(type) {
 		case *redis.Message:
-			handle(ctx, m.Channel, []byte(m.Payload))
+			handle(ctx, strings.TrimPrefix(m.Channel, s.prefix()), []byte(m.Payload))
 		case *redis.Subscription:
 			if m.Count == wanted {
 				if outage.Over(); s.OnGap != nil {
@@ -86,6 +94,17 @@ func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle f
 			}
 		}
 	}
+}
+
+// prefix starts the name of each channel in Redis. It has nothing that a pattern would take for a wildcard.
+func (s Subscription) prefix() string { return namespaceOf(s.Namespace).Key("") }
+
+func (s Subscription) inNamespace(names []string) []string {
+	prefixed := make([]string, len(names))
+	for i, name := range names {
+		prefixed[i] = s.prefix() + name
+	}
+	return prefixed
 }
 
 func distinct(names []string) int { return len(slices.Compact(slices.Sorted(slices.Values(names)))) }

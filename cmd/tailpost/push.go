@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/execute"
 	"github.com/tailpost/tailpost/internal/push"
+	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -37,7 +39,7 @@ func pushCommand() *cli.Command {
 			&cli.StringFlag{Name: "timeout", Value: "30s", Usage: "give each request this `TIME`"},
 			&cli.StringFlag{Name: "max-attempts", Value: "5", Usage: "make a dead letter after `N` failures"},
 			&cli.StringFlag{Name: "rate-limit", Usage: "start at most `N` requests a second, over all replicas"},
-			&cli.StringFlag{Name: "namespace", Usage: "the `NAME` that the outbox's database has as its namespace, if any"},
+			&cli.StringFlag{Name: "namespace", HideDefault: true, Usage: "read from the namespace `NAME`, or from '(none)' (default: that of the database)"},
 			&cli.BoolFlag{Name: "skip-dead-letters", Usage: "let a key's later events go ahead of its dead letter"},
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7679", Usage: "serve /healthz, /readyz and /metrics on `HOST:PORT`; or off"},
 		},
@@ -84,6 +86,11 @@ func runPush(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
+	if cfg.Namespace == "" && len(c.consumerURLs()) > 0 && c.String("database-url") != "" {
+		if cfg.Namespace, err = outboxNamespace(ctx, c); err != nil {
+			return fmt.Errorf("read the namespace of --database-url: %w. Give --namespace, or leave --database-url out", err)
+		}
+	}
 	if cfg.Redis, err = c.redis(); err != nil {
 		return err
 	}
@@ -97,4 +104,16 @@ func runPush(ctx context.Context, c *call) error {
 		return err
 	}
 	return c.serve(ctx, web.Site{Ready: consumer.Ready, Metrics: registry}, consumer.Run)
+}
+
+// outboxNamespace is for a push that keeps its ids in another database, which need not have the namespace.
+func outboxNamespace(ctx context.Context, c *call) (string, error) {
+	db, err := c.database(ctx)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	namespace, err := schema.Namespace(ctx, db)
+	return string(namespace), err
 }

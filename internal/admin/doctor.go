@@ -45,7 +45,7 @@ func (a Admin) Doctor(ctx context.Context) []Finding {
 		found = append(found, Finding{"redis", Warning, "its version, memory, eviction policy and persistence are unknown: " + status.nodesErr.Error(),
 			"Allow this user INFO, or check those with the service's own tools"})
 	}
-	found = slices.Concat(found, status.Problems, status.Notes, []Finding{a.checkMissed(ctx)})
+	found = slices.Concat(found, status.Problems, status.Notes, a.checkPubSub(status), []Finding{a.checkMissed(ctx)})
 	for _, pass := range []Finding{
 		{"relay", OK, status.Relay + " is working", ""},
 		{"held_streams", OK, "none", ""}, {"abandoned_groups", OK, "none", ""}, {"dead_letters", OK, "none", ""}, {"parked", OK, "none", ""},

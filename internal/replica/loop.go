@@ -8,6 +8,7 @@ import (
 	"github.com/tailpost/tailpost/internal/group"
 	"github.com/tailpost/tailpost/internal/handler"
 	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/schedule"
 	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -17,6 +18,8 @@ import (
 type loop struct {
 	*Replica
 	tuning.Values
+	// Redis is the replica's, in the namespace of this run.
+	Redis     *redisrun.Runner
 	scheduler *schedule.Scheduler
 	guard     *handler.Guard
 	member    group.Member

@@ -21,7 +21,6 @@ import (
 	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/schedule"
-	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -35,6 +34,9 @@ type Replica struct {
 	// Streams are sorted by name.
 	Streams []Stream
 	Redis   *redisrun.Runner
+	// Namespace is the one to consume from, unless UseDatabasesNamespace says to ask DB.
+	Namespace             wire.Namespace
+	UseDatabasesNamespace bool
 	// DB is nil for a consumer that has none. SQL means that its handler takes an *sql.Tx.
 	DB  *pgxpool.Pool
 	SQL bool
@@ -70,57 +72,60 @@ func (r *Replica) Ready() error {
 	return nil
 }
 
-// Run consumes until ctx ends. It fails only if the schema is missing or too old.
+// Run consumes until ctx ends. It fails only if the schema does not suit this program.
 func (r *Replica) Run(ctx context.Context) error {
 	defer r.trouble.Store(nil)
-	if err := r.awaitSchema(ctx); err != nil || ctx.Err() != nil {
-		return err
+	for ctx.Err() == nil {
+		namespace, err := r.awaitDatabase(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		r.consume(ctx, namespace)
 	}
+	return nil
+}
+
+// consume works in one namespace, until ctx ends or the database is given another.
+func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if r.UseDatabasesNamespace {
+		chores.Go(func() {
+			r.awaitOtherNamespace(ctx, namespace)
+			stop()
+		})
+	}
+
 	var view *sql.DB
 	if r.SQL {
 		view = inbox.OpenSQL(r.DB)
 		defer func() { go view.Close() }() // it would wait for a handler that was abandoned
 	}
-	l := r.newLoop(ctx, view)
-	var chores sync.WaitGroup
-	defer chores.Wait()
+	l := r.newLoop(ctx, r.Redis.In(namespace), view)
 	for _, st := range l.streams {
 		chores.Go(func() {
-			awaitWriter(ctx, r.Redis, group.Name{Stream: st.Stream, Group: r.Group}, l.Lease, st.Telemetry.Log)
+			awaitWriter(ctx, l.Redis, group.Name{Stream: st.Stream, Group: r.Group}, l.Lease, st.Telemetry.Log)
 		})
 		if store, ok := st.Store.(*inbox.Postgres); ok {
-			chores.Go(func() { prune(ctx, r.Redis, store, st.Telemetry.Log) })
+			chores.Go(func() { prune(ctx, l.Redis, store, st.Telemetry.Log) })
 		}
 	}
 	l.run()
-	return nil
-}
-
-func (r *Replica) awaitSchema(ctx context.Context) error {
-	outage := r.outage("reach Postgres")
-	for wait := time.Duration(0); r.DB != nil && pause.For(ctx, wait); {
-		bounded, cancel := context.WithTimeout(ctx, tuning.From(ctx).Statement)
-		err := schema.Check(bounded, r.DB)
-		cancel()
-		if err == nil || errors.Is(err, schema.ErrOutdated) {
-			return err
-		}
-		if ctx.Err() == nil {
-			wait = outage.Failed(err)
-			r.trouble.Store(new(outage.String()))
-		}
-	}
-	return nil
 }
 
 func (r *Replica) outage(what string) *pause.Outage { return &pause.Outage{Log: r.Log, What: what} }
 
-func (r *Replica) newLoop(ctx context.Context, view *sql.DB) *loop {
+func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, view *sql.DB) *loop {
 	values := tuning.From(ctx)
 	l := &loop{
-		Replica: r, Values: values, running: ctx, guard: &handler.Guard{Grace: values.Grace},
+		Replica: r, Values: values, Redis: redis, running: ctx, guard: &handler.Guard{Grace: values.Grace},
 		results: make(chan result, 64), bySource: map[schedule.Source]*tenure{}, jobs: map[int]*job{},
-		member:  group.Member{Redis: r.Redis, Group: r.Group, ID: group.NewID(), Lease: values.Lease},
+		member:  group.Member{Redis: redis, Group: r.Group, ID: group.NewID(), Lease: values.Lease},
 		sharing: sharing{outage: r.outage("reach the stream in Redis")},
 		reading: reading{width: leastWidth, outage: r.outage("read from Redis")},
 		health:  health{aside: starting, applying: r.outage("apply events"), reporting: r.outage("report to Redis")},
@@ -139,7 +144,7 @@ func (r *Replica) newLoop(ctx context.Context, view *sql.DB) *loop {
 			Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: values.Statement, Remember: r.Remember,
 			SkipDeadLetters: r.SkipDeadLetters, Unordered: r.ClaimAfter > 0,
 		}
-		var store inbox.Store = inbox.Redis{Scope: scope, Redis: r.Redis}
+		var store inbox.Store = inbox.Redis{Scope: scope, Redis: redis}
 		if r.DB != nil {
 			store = inbox.NewPostgres(scope, r.DB, view)
 		}
@@ -148,7 +153,7 @@ func (r *Replica) newLoop(ctx context.Context, view *sql.DB) *loop {
 			index: i, look: true,
 			Executor: &execute.Executor{
 				Scope: scope, Handler: r.Handler, Foreign: r.Foreign,
-				Store: store, Redis: r.Redis, Guard: l.guard, Telemetry: s.Telemetry,
+				Store: store, Redis: redis, Guard: l.guard, Telemetry: s.Telemetry,
 			},
 			taking:   &pause.Outage{Log: s.Telemetry.Log, What: "take a shard in Redis"},
 			loading:  &pause.Outage{Log: s.Telemetry.Log, What: "load parked events and retries"},
