@@ -130,3 +130,11 @@ func TestLocalRedisOverTLS(t *testing.T) {
 	e.spawnRelay("a", "--redis-url", secure, "--redis-ca-file", certFile)
 	e.wantStream("orders")
 }
+
+func (e *env) wantNothingDenied() {
+	e.Helper()
+	e.NotContains(e.log.String(), "denied")
+	for _, denied := range reply(e, e.redis.ACLLog(e.ctx, 10)) {
+		e.Regexp("^client", denied.Object, "only go-redis's greeting is denied, which it can do without")
+	}
+}
