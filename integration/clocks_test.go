@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc64"
+	"net/url"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +17,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/group"
+	"github.com/tailpost/tailpost/internal/inbox"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/relay"
@@ -160,4 +162,24 @@ func TestParkedKeysRunAfterPostgresClockGoesBack(t *testing.T) {
 	e.untilEffects(2)
 	e.Equal([]string{"d1", "d2"}, e.effects())
 	e.Equal(1, e.count(`tailpost.waiting_keys WHERE due - now() BETWEEN '23:50' AND '24:00'`), "the other key keeps its wait")
+}
+
+func TestParkedKeySaysWhenItRunsThoughPostgresClockIsBehind(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	var d defect
+	stop := e.consume(consumerkit.Config{Backoff: backoff(30 * time.Minute)}, d.handle)
+	e.account("k", "first")
+	e.untilParked(1)
+	stop()
+
+	// To sessions that put this schema first, the clock has been an hour behind all along.
+	e.exec(`CREATE SCHEMA behind;
+		CREATE FUNCTION behind.clock_timestamp() RETURNS timestamptz RETURN pg_catalog.clock_timestamp() - interval '1 hour';
+		UPDATE tailpost.waiting_keys SET due = due - interval '1 hour'`)
+	behind := e.withDatabase(e.editURL(e.dbURL, func(u *url.URL) { u.RawQuery += "&search_path=behind,pg_catalog" }))
+	waiters, err := inbox.Operator{DB: behind.db}.Ahead(e.ctx, "first")
+	e.NoError(err)
+	e.False(waiters[0].Due())
+	e.WithinDuration(time.Now().Add(30*time.Minute), *waiters[0].NextTry, patience)
 }

@@ -45,18 +45,33 @@ const (
 		FROM tailpost.waiting w LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.group_name, d.stream) = (w.letter, w.group_name, w.stream)
 		WHERE coalesce(w.letter, w.event_id) IS NOT NULL) w`
 	waiterColumns = `stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
-		attempts, strikes, held, due, since, behind`
+		attempts, strikes, held, due, since, behind, clock_timestamp()`
 )
+
+// scanWaiter gives NextTry by this machine's clock, which may be far from that of Postgres.
+func scanWaiter(row pgx.CollectableRow) (Waiter, error) {
+	scanned, err := pgx.RowToStructByPos[struct {
+		Waiter
+		PostgresNow time.Time
+	}](row)
+	if err != nil || scanned.NextTry == nil {
+		return scanned.Waiter, err
+	}
+	difference := time.Since(scanned.PostgresNow).Truncate(time.Second)
+	nextTry := scanned.NextTry.Add(difference)
+	scanned.NextTry = &nextTry
+	return scanned.Waiter, nil
+}
 
 // List returns up to limit waiters, those that have waited longest first.
 func (o Operator) List(ctx context.Context, f deadletter.Filter, limit int) ([]Waiter, error) {
-	return pgtx.All(ctx, o.DB, pgx.RowToStructByPos[Waiter],
+	return pgtx.All(ctx, o.DB, scanWaiter,
 		`SELECT `+waiterColumns+` FROM `+waiters+deadletter.Matching+` ORDER BY since LIMIT $10`, append(f.Args(), limit)...)
 }
 
 // Ahead returns, for each group that has parked the event, the head of its key. That may be itself.
 func (o Operator) Ahead(ctx context.Context, eventID string) ([]Waiter, error) {
-	return pgtx.All(ctx, o.DB, pgx.RowToStructByPos[Waiter],
+	return pgtx.All(ctx, o.DB, scanWaiter,
 		`SELECT `+waiterColumns+` FROM `+waiters+` WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`, eventID)
 }
 
