@@ -32,8 +32,8 @@ type past struct {
 	notBefore time.Time
 	// most, unless zero, is the largest job that the event may be part of.
 	most int
-	// excused counts the conflicts and lost connections since the last failure.
-	excused int
+	// conflicts and disconnects count what it has been excused for since the last failure.
+	conflicts, disconnects int
 
 	// troubled is when it first failed or found a service unavailable, in this process.
 	troubled time.Time

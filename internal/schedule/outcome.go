@@ -7,11 +7,17 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// How often in a row an event is excused, and how long it steps aside each time.
+// How often in one attempt an event is excused for each cause.
 const (
-	conflicts, afterConflict   = 50, 20 * time.Millisecond
-	disconnects, afterLostConn = 3, 100 * time.Millisecond
-	afterBusy                  = time.Second
+	maxConflicts   = 50
+	maxDisconnects = 3
+)
+
+// How long an event that is excused steps aside.
+const (
+	afterConflict = 20 * time.Millisecond
+	afterLostConn = 100 * time.Millisecond
+	afterBusy     = time.Second
 )
 
 // Finishes reports whether nothing is left to do for the event.
@@ -133,11 +139,14 @@ func (s *Scheduler) blame(l *line, p *past, o Outcome) {
 	switch {
 	case o.Kind == Busy:
 		p.notBefore = s.now.Add(afterBusy)
-	case o.Kind == Conflict && p.excused < conflicts:
+	case o.Kind == Conflict && p.conflicts < maxConflicts:
+		p.conflicts++
 		// The waits differ, or rivals would meet again.
-		p.excused, p.notBefore = p.excused+1, s.now.Add(afterConflict+time.Duration(s.lastJob%8)*time.Millisecond)
-	case o.Kind == Disconnected && p.excused < disconnects:
-		p.excused, p.notBefore = p.excused+1, s.now.Add(afterLostConn)
+		jitter := time.Duration(s.lastJob%8) * time.Millisecond
+		p.notBefore = s.now.Add(afterConflict + jitter)
+	case o.Kind == Disconnected && p.disconnects < maxDisconnects:
+		p.disconnects++
+		p.notBefore = s.now.Add(afterLostConn)
 	case o.Kind == Unavailable:
 		s.strike(l, p, o)
 	default:
@@ -147,7 +156,9 @@ func (s *Scheduler) blame(l *line, p *past, o Outcome) {
 
 func (s *Scheduler) fail(p *past, o Outcome) {
 	tries := wire.Tries{Failures: p.tries.Failures + 1, Error: o.Error, Due: s.now}
-	p.excused, p.notBefore = 0, time.Time{}
+	p.conflicts = 0
+	p.disconnects = 0
+	p.notBefore = time.Time{}
 	if o.Kind == Permanent || tries.Failures >= s.policy.MaxAttempts || p.place == Dead {
 		p.giveUp(tries)
 		return
