@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/handler"
 	"github.com/tailpost/tailpost/internal/localstack"
 	"github.com/tailpost/tailpost/migrations"
 )
@@ -31,10 +31,23 @@ func DB(tb testing.TB) *pgxpool.Pool {
 
 // Tx returns a transaction that is rolled back when the test ends. It is in the very database that
 // TAILPOST_TEST_DATABASE_URL names, so it sees the tables that you have there.
+//
+// Deliver uses a savepoint in it. In place of the commit it checks deferred constraints, runs deferred
+// triggers, and undoes the handler's settings. Only with DB does each delivery have its own now() and locks.
 func Tx(tb testing.TB) pgx.Tx {
 	tb.Helper()
-	tx, release := begin(tb, migrated(tb, connect(tb)))
-	tb.Cleanup(release)
+	view := handler.OpenSQL(migrated(tb, connect(tb)))
+	conn, err := view.Conn(tb.Context())
+	must(tb, "connect", err)
+	raw := handler.Beneath(conn)
+	raw.PgConn().CustomData()[sqlView] = conn
+	tx, err := raw.Begin(tb.Context())
+	must(tb, "begin", err)
+	tb.Cleanup(func() {
+		_ = tx.Rollback(context.Background())
+		_ = conn.Close()
+		_ = view.Close()
+	})
 	return tx
 }
 
@@ -70,22 +83,6 @@ func migrated(tb testing.TB, db *pgxpool.Pool) *pgxpool.Pool {
 
 // sqlView is where a connection keeps its *sql.Conn, since pgx cannot make one of a transaction.
 const sqlView = "consumertest.sql"
-
-func begin(tb testing.TB, db *pgxpool.Pool) (tx pgx.Tx, release func()) {
-	tb.Helper()
-	view := inbox.OpenSQL(db)
-	conn, err := view.Conn(tb.Context())
-	must(tb, "connect", err)
-	raw := inbox.Beneath(conn)
-	raw.PgConn().CustomData()[sqlView] = conn
-	tx, err = raw.Begin(tb.Context())
-	must(tb, "begin", err)
-	return tx, func() {
-		_ = tx.Rollback(context.Background())
-		delete(raw.PgConn().CustomData(), sqlView)
-		_, _ = conn.Close(), view.Close()
-	}
-}
 
 func must(tb testing.TB, doing string, err error) {
 	tb.Helper()

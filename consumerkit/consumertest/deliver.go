@@ -15,15 +15,12 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/handler"
-	"github.com/tailpost/tailpost/internal/inbox"
 	"github.com/tailpost/tailpost/internal/lineage"
 	"github.com/tailpost/tailpost/internal/schedule"
 	"github.com/tailpost/tailpost/outbox"
-	"github.com/tailpost/tailpost/outbox/outboxtest"
 )
 
 // An Outcome is what the kit would do with the event.
@@ -76,7 +73,9 @@ func Deliver[H anyHandler](tb testing.TB, db database, handle H, messages ...con
 	messages = slices.Clone(messages)
 	for i := range messages {
 		m := &messages[i]
-		m.ID, m.Attempt, m.CreatedAt = cmp.Or(m.ID, outbox.NewID()), cmp.Or(m.Attempt, 1), cmp.Or(m.CreatedAt, time.Now().UTC())
+		m.ID = cmp.Or(m.ID, outbox.NewID())
+		m.Attempt = cmp.Or(m.Attempt, 1)
+		m.CreatedAt = cmp.Or(m.CreatedAt, time.Now().UTC())
 	}
 	ctx := tb.Context()
 	if !isBatch {
@@ -85,7 +84,20 @@ func Deliver[H anyHandler](tb testing.TB, db database, handle H, messages ...con
 	if f, ok := as[redisOnly](handle); ok {
 		return judge(ctx, tb, func(ctx context.Context) error { return f(ctx, messages[0]) })
 	}
-	return transact(ctx, tb, db, func(ctx context.Context, tx inbox.Tx) error { return call(ctx, handle, tx, messages) })
+	if first, ok := as[twoSteps[pgx.Tx]](handle); ok {
+		return inTwoSteps(ctx, tb, db, first, messages[0], withPgx)
+	}
+	if first, ok := as[twoSteps[*sql.Tx]](handle); ok {
+		return inTwoSteps(ctx, tb, db, first, messages[0], withSQL)
+	}
+	if f, ok := as[inTx[*sql.Tx]](handle); ok {
+		return transact(ctx, tb, db, withSQL(func(ctx context.Context, tx *sql.Tx) error { return f(ctx, tx, messages[0]) }))
+	}
+	if f, ok := as[inTx[pgx.Tx]](handle); ok {
+		return transact(ctx, tb, db, withPgx(func(ctx context.Context, tx pgx.Tx) error { return f(ctx, tx, messages[0]) }))
+	}
+	f, _ := as[batch](handle)
+	return transact(ctx, tb, db, withPgx(func(ctx context.Context, tx pgx.Tx) error { return f(ctx, tx, messages) }))
 }
 
 // as also converts a named type, such as consumerkit.Handler.
@@ -96,85 +108,76 @@ func as[F, H any](handle H) (f F, ok bool) {
 	return f, false
 }
 
-func call[H anyHandler](ctx context.Context, handle H, tx inbox.Tx, messages []message) error {
-	if f, ok := as[batch](handle); ok {
-		return f(ctx, tx.Pgx, messages)
-	}
-	if called, err := callWith(ctx, handle, tx.Pgx, messages[0]); called {
-		return err
-	}
-	if tx.SQL == nil {
-		return errors.New("consumertest: a database/sql handler needs a pool, or a transaction from Tx")
-	}
-	_, err := callWith(ctx, handle, tx.SQL, messages[0])
-	return err
+func withPgx(f func(context.Context, pgx.Tx) error) step {
+	return func(ctx context.Context, tx handler.Tx) error { return f(ctx, tx.Pgx) }
 }
 
-func callWith[H anyHandler, Tx any](ctx context.Context, handle H, tx Tx, m message) (called bool, err error) {
-	if f, ok := as[inTx[Tx]](handle); ok {
-		return true, f(ctx, tx, m)
+func withSQL(f func(context.Context, *sql.Tx) error) step {
+	return func(ctx context.Context, tx handler.Tx) error {
+		if tx.SQL == nil {
+			return errors.New("consumertest: a database/sql handler needs a pool, or a transaction from Tx")
+		}
+		return f(ctx, tx.SQL)
 	}
-	first, ok := as[twoSteps[Tx]](handle)
-	if !ok {
-		return false, nil
-	}
-	record, err := first(ctx, m)
-	if err == nil && record != nil {
-		err = record(ctx, tx)
-	}
-	return true, err
 }
 
-func transact(ctx context.Context, tb testing.TB, db database, f func(context.Context, inbox.Tx) error) Result {
+// inTwoSteps runs the first step with no transaction open, and with a context that ends before the second.
+func inTwoSteps[Tx any](
+	ctx context.Context, tb testing.TB, db database, first twoSteps[Tx], m message,
+	asStep func(func(context.Context, Tx) error) step,
+) Result {
 	tb.Helper()
-	var tx pgx.Tx
-	var err error
-	if pool, ok := db.(*pgxpool.Pool); ok {
-		var release func()
-		tx, release = begin(tb, pool)
-		defer release()
-	} else if db == nil {
-		tb.Fatal("consumertest: this handler needs a database: pass one from DB or Tx")
-	} else {
-		tx, err = db.Begin(ctx)
-		must(tb, "begin", err)
-		defer tx.Rollback(ctx) //nolint:errcheck // it has usually been committed
-	}
-
-	earlier := outboxtest.Events(tb, tx)
-	view, _ := tx.Conn().PgConn().CustomData()[sqlView].(*sql.Conn)
-	loan, err := inbox.Lend(ctx, tx, view)
-	must(tb, "begin", err)
+	var record func(context.Context, Tx) error
 	result := judge(ctx, tb, func(ctx context.Context) (err error) {
-		defer func() { err = cmp.Or(err, loan.Reclaim()) }()
-		return f(ctx, loan.Tx)
+		record, err = first(ctx, m)
+		return err
 	})
 	if result.Outcome != Applied {
 		return result
 	}
-	written := outboxtest.Events(tb, tx)
-	if result = judge(ctx, tb, tx.Commit); result.Outcome == Applied {
-		result.Events = slices.DeleteFunc(written, func(e outbox.Event) bool {
-			return slices.ContainsFunc(earlier, func(old outbox.Event) bool { return old.ID == e.ID })
-		})
+	if record == nil {
+		record = func(context.Context, Tx) error { return nil }
 	}
-	return result
+	return transact(ctx, tb, db, asStep(record))
 }
 
+// judge makes a call that needs no transaction.
 func judge(ctx context.Context, tb testing.TB, f func(context.Context) error) Result {
 	tb.Helper()
-	var err error
+	var c call
+	called := c.make(ctx, f)
+	return c.result(tb, called)
+}
+
+// A call keeps the error that the user's code returned, of which the kit keeps only the text.
+type call struct{ err error }
+
+func (c *call) make(ctx context.Context, f func(context.Context) error) handler.Result {
+	const defaultHandlerTimeout = 30 * time.Second
 	guard := handler.Guard{Grace: time.Second}
-	r := guard.Call(ctx, 30*time.Second, func(ctx context.Context) error {
-		err = f(ctx)
-		return err
+	return guard.Call(ctx, defaultHandlerTimeout, func(ctx context.Context) error {
+		c.err = f(ctx)
+		return c.err
 	})
-	if r.Abandoned {
-		tb.Fatal("consumertest: " + r.Error)
+}
+
+func (c *call) result(tb testing.TB, called handler.Result) Result {
+	tb.Helper()
+	if called.Abandoned {
+		tb.Fatal("consumertest: " + called.Error)
 	}
-	if err == nil && r.Kind != schedule.Done {
-		err = errors.New(r.Error)
+	result := Result{Outcome: Retry, Err: c.err, Delay: called.Delay}
+	switch called.Kind {
+	case schedule.Done:
+		return Result{Outcome: Applied}
+	case schedule.Permanent:
+		result.Outcome = Permanent
+	case schedule.Unavailable:
+		result.Outcome = Unavailable
+	default:
 	}
-	outcomes := map[schedule.Kind]Outcome{schedule.Done: Applied, schedule.Permanent: Permanent, schedule.Unavailable: Unavailable}
-	return Result{Outcome: cmp.Or(outcomes[r.Kind], Retry), Err: err, Delay: r.Delay}
+	if result.Err == nil {
+		result.Err = errors.New(called.Error)
+	}
+	return result
 }

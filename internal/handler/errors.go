@@ -1,5 +1,9 @@
 // Package handler calls the user's code, and says what came of it. Whatever that code does, the
 // call returns in bounded time with a plain value.
+//
+// It also lends that code its transaction, on terms that the code cannot break: it cannot end the
+// transaction, use it after the call, or leave a setting to anyone else. Every trick on the internals
+// of pgx and database/sql is in this package, and contract_test.go checks what each one relies on.
 package handler
 
 import (

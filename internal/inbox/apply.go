@@ -4,94 +4,107 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/handler"
 	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/schedule"
 )
 
-// See tailpost.refuse_commit.
-const (
-	guardSQL   = `DECLARE tailpost_guard NO SCROLL CURSOR WITH HOLD FOR SELECT tailpost.refuse_commit()`
-	unguardSQL = `CLOSE tailpost_guard;`
-)
+// aloneFor is how many events get a transaction each after a call has altered its transaction.
+// To try sharing again sooner would waste many calls, if the handler does that only now and then.
+const aloneFor = 1000
 
 // Apply implements Store.
 func (p *Postgres) Apply(ctx context.Context, items []Item, work Work) []schedule.Outcome {
-	if p.gate.Acquire(ctx, 1) != nil {
+	if err := p.pool.Enter(ctx); err != nil {
 		return all(items, schedule.Outcome{})
 	}
-	defer p.gate.Release(1)
-	l, found, err := p.begin(ctx, items[:claimedAtOnce(items, work)])
-	if err != nil {
-		return all(items, Interrupted(err))
+	defer p.pool.Leave()
+	if work.Each && p.alone.Load() > 0 {
+		return p.applyApart(ctx, items, work)
 	}
-	c := p.call(ctx, l, items, found, work)
-	outcome, doubted := p.end(ctx, l, items, c)
-	if doubted {
-		outcome = p.inquire(ctx, items[:c.end], c.found, outcome)
-	}
-
-	// If a call failed, those before it are not to blame. If the commit did, any may be.
-	from, outcomes := 0, all(items, schedule.Outcome{})
-	if c.last.Kind != schedule.Done && outcome.Kind != schedule.Done {
-		from = c.first
-	}
-	for i, kind := range c.found[:c.end] {
-		switch {
-		case kind == schedule.NotRun && i >= from:
-			outcomes[i] = outcome
-		case outcome.Kind == schedule.Done || kind == schedule.Waits:
-			outcomes[i].Kind = kind
-		case !c.made:
-			outcomes[i] = schedule.Outcome{Kind: schedule.Outage, Error: outcome.Error}
-		} // else it has to come again: only a commit proves that a known id is durable
+	outcomes, mustBeAlone := p.applyOnce(ctx, items, work)
+	if mustBeAlone {
+		return p.applyApart(ctx, items, work)
 	}
 	return outcomes
 }
 
+// applyApart gives each item a transaction of its own, until one is left unfinished or the time is up.
+func (p *Postgres) applyApart(ctx context.Context, items []Item, work Work) []schedule.Outcome {
+	outcomes := all(items, schedule.Outcome{})
+	began := time.Now()
+	for i := range items {
+		p.alone.Add(-1)
+		one, _ := p.applyOnce(ctx, items[i:i+1], work)
+		outcomes[i] = one[0]
+		if !outcomes[i].Kind.Finishes() || time.Since(began) > sharedFor || ctx.Err() != nil {
+			break
+		}
+	}
+	return outcomes
+}
+
+// applyOnce runs one transaction. If a call alters one that it shares, all of it is rolled back, since not
+// even the earlier calls' deferred triggers may see that. There are no outcomes then, and mustBeAlone is true.
+func (p *Postgres) applyOnce(ctx context.Context, items []Item, work Work) (_ []schedule.Outcome, mustBeAlone bool) {
+	use := handler.OneCall
+	if work.Each && len(items) > 1 {
+		use = handler.ManyCalls
+	}
+	tx, found, err := p.begin(ctx, use, items[:claimedAtOnce(items, work)])
+	if err != nil {
+		return all(items, Interrupted(err)), false
+	}
+	c := p.call(ctx, tx, items, found, work)
+	if tx.IsAltered() {
+		p.alone.Store(aloneFor)
+	}
+	if use == handler.ManyCalls && tx.IsAltered() && !c.last.Abandoned {
+		ending, cancel := context.WithTimeout(ctx, p.Statement)
+		defer cancel()
+		tx.RollBack(ending)
+		tx.Release()
+		return nil, true
+	}
+	outcome, doubted := p.end(ctx, tx, items, c)
+	if doubted {
+		outcome = p.inquire(ctx, items[:c.end], c.found, outcome)
+	}
+	return c.outcomes(items, outcome), false
+}
+
 // begin claims the items in a new transaction, in one round trip.
-func (p *Postgres) begin(ctx context.Context, items []Item) (l link, found []schedule.Kind, err error) {
+func (p *Postgres) begin(ctx context.Context, use handler.Use, items []Item) (*handler.Transaction, []schedule.Kind, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.Statement)
 	defer cancel()
-	if p.sql != nil {
-		l, err = borrowSQL(ctx, p.sql)
-	} else {
-		l, err = borrowPgx(ctx, p.db)
-	}
+	var verdicts string
+	claim := p.claim(items)
+	tx, err := p.pool.Begin(ctx, use, func(batch *pgx.Batch) {
+		batch.Queue(claim.sql, claim.args...).QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
+	})
 	if err != nil {
 		return nil, nil, p.explain(err)
 	}
-	var begin pgx.Batch
-	var verdicts string
-	claim := p.claim(items)
-	begin.Queue(`BEGIN`)
-	begin.Queue(claim.sql, claim.args...).QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
-	begin.Queue(guardSQL)
-	if err := l.conn().SendBatch(ctx, &begin).Close(); err != nil {
-		rollBack(ctx, l.conn())
-		l.release()
-		return nil, nil, p.explain(err)
-	}
-	return l, kinds(verdicts, schedule.NotRun), nil
+	return tx, kinds(verdicts, schedule.NotRun), nil
 }
 
-// end commits or rolls back, and returns the link. Its outcome is doubted if the connection was
+// end commits or rolls back, and returns the connection. Its outcome is doubted if the connection was
 // lost or the commit is unproven: it then stands only if Postgres is up, and lacks the events.
-func (p *Postgres) end(ctx context.Context, l link, items []Item, c calls) (_ schedule.Outcome, doubted bool) {
-	result, outcome := c.last, c.last.Outcome
-	if result.TimedOut && outcome.Kind != schedule.Done {
+func (p *Postgres) end(ctx context.Context, tx *handler.Transaction, items []Item, c calls) (_ schedule.Outcome, doubted bool) {
+	outcome := c.last.Outcome
+	timedOut := c.last.TimedOut
+	if timedOut && outcome.Kind != schedule.Done {
 		outcome.Error += p.exhausted()
 	}
-	if result.Abandoned {
-		sever(ctx, l.conn().PgConn())
-		l.abandon()
+	if c.last.Abandoned {
+		tx.Abandon(ctx)
 		return outcome, false
 	}
-	defer l.release()
+	defer tx.Release()
 
 	// Work that is finished is committed even during a shutdown.
 	ending, stop := pause.Outlive(ctx, p.Statement)
@@ -103,24 +116,26 @@ func (p *Postgres) end(ctx context.Context, l link, items []Item, c calls) (_ sc
 	ending, cancel := context.WithTimeout(ending, limit)
 	defer cancel()
 	if outcome.Kind == schedule.Done {
-		err := p.giveBack(ending, l, items, c)
+		err := p.giveBack(ending, tx, items, c)
 		if err == nil {
-			err = commit(ending, l.conn().PgConn(), unguardSQL)
+			err = tx.Commit(ending)
 		}
 		if err == nil {
 			return outcome, false
 		}
-		outcome, doubted = handler.Judge(explainCommit(err)), errors.Is(err, errUnproven)
-		result.TimedOut = ending.Err() != nil
+		outcome = handler.Judge(err)
+		doubted = errors.Is(err, handler.ErrUnproven)
+		timedOut = ending.Err() != nil
+	}
+	tx.RollBack(ending)
+	if !tx.IsLost() && !doubted {
+		return outcome, false
 	}
 	// A handler that is too slow loses its connection too, which is then its own fault.
-	if lost := !rollBack(ending, l.conn()); lost || doubted {
-		if outcome.Kind == schedule.Failed && !result.TimedOut {
-			outcome.Kind = schedule.Disconnected
-		}
-		return outcome, true
+	if outcome.Kind == schedule.Failed && !timedOut {
+		outcome.Kind = schedule.Disconnected
 	}
-	return outcome, false
+	return outcome, true
 }
 
 // inquire asks Postgres what became of a transaction whose outcome is doubted.
@@ -138,12 +153,4 @@ func (p *Postgres) inquire(ctx context.Context, items []Item, claimed []schedule
 		}
 	}
 	return schedule.Outcome{Kind: schedule.Done}
-}
-
-func explainCommit(err error) error {
-	const noCursor = "34000"
-	if pgtx.SQLState(err) == noCursor {
-		return errEnded
-	}
-	return fmt.Errorf("commit: %w", err)
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/tailpost/tailpost/internal/handler"
 	"github.com/tailpost/tailpost/internal/schedule"
 )
@@ -32,76 +30,83 @@ func claimedAtOnce(items []Item, work Work) int {
 	return len(items)
 }
 
-// call does the work: all at once or, with Each, until a call fails or the time is up.
-func (p *Postgres) call(ctx context.Context, l link, items []Item, found []schedule.Kind, work Work) calls {
+// call does the work: all at once or, with Each, until a call fails or alters the transaction, or the time is up.
+func (p *Postgres) call(ctx context.Context, tx *handler.Transaction, items []Item, found []schedule.Kind, work Work) calls {
 	c := calls{found: found, last: handler.Result{Outcome: schedule.Outcome{Kind: schedule.Done}}}
-	for began := time.Now(); c.end < len(items) && c.last.Kind == schedule.Done; {
+	began := time.Now()
+	for c.end < len(items) && c.last.Kind == schedule.Done && !tx.IsAltered() {
 		if c.made && (time.Since(began) > sharedFor || ctx.Err() != nil) {
 			break
 		}
-		if c.first, c.end = c.end, len(items); work.Each {
+		c.first = c.end
+		c.end = len(items)
+		if work.Each {
 			c.end = c.first + 1
 		}
-		if err := p.claimUpTo(ctx, l, items, &c); err != nil {
+		if err := p.claimUpTo(ctx, tx, items, &c); err != nil {
 			c.last.Outcome = Interrupted(err)
 			break
 		}
-		var fresh []int
-		for i := c.first; i < c.end; i++ {
-			if c.found[i] == schedule.NotRun {
-				fresh = append(fresh, i)
-			}
+		fresh := c.fresh()
+		if len(fresh) == 0 {
+			continue
 		}
-		if len(fresh) > 0 {
-			c.made, c.last = true, lend(ctx, l, func(tx Tx) handler.Result { return work.Call(tx, fresh) })
+		result, err := tx.Lend(ctx, func(lent handler.Tx) handler.Result { return work.Call(Tx(lent), fresh) })
+		if err != nil {
+			result.Outcome = Interrupted(err)
 		}
+		c.made = true
+		c.last = result
 	}
 	return c
 }
 
-func (p *Postgres) claimUpTo(ctx context.Context, l link, items []Item, c *calls) error {
+// fresh returns the indexes of the new items from first up to end.
+func (c calls) fresh() (indexes []int) {
+	for i := c.first; i < c.end; i++ {
+		if c.found[i] == schedule.NotRun {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}
+
+// outcomes says what the outcome of the transaction means for each item.
+func (c calls) outcomes(items []Item, outcome schedule.Outcome) []schedule.Outcome {
+	// If a call failed, those before it are not to blame. If the commit did, any may be.
+	firstBlamed := 0
+	if c.last.Kind != schedule.Done && outcome.Kind != schedule.Done {
+		firstBlamed = c.first
+	}
+	outcomes := all(items, schedule.Outcome{})
+	for i, kind := range c.found[:c.end] {
+		switch {
+		case kind == schedule.NotRun && i >= firstBlamed:
+			outcomes[i] = outcome
+		case outcome.Kind == schedule.Done || kind == schedule.Waits:
+			outcomes[i].Kind = kind
+		case !c.made:
+			outcomes[i] = schedule.Outcome{Kind: schedule.Outage, Error: outcome.Error}
+		} // else it has to come again: only a commit proves that a known id is durable
+	}
+	return outcomes
+}
+
+func (p *Postgres) claimUpTo(ctx context.Context, tx *handler.Transaction, items []Item, c *calls) error {
 	if len(c.found) >= c.end {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.Statement)
 	defer cancel()
-	claim, verdicts := p.claim(items[len(c.found):c.end]), "n"
-	err := l.conn().QueryRow(ctx, claim.sql, claim.args...).Scan(&verdicts)
+	claim := p.claim(items[len(c.found):c.end])
+	verdicts := "n"
+	err := tx.Conn().QueryRow(ctx, claim.sql, claim.args...).Scan(&verdicts)
 	c.found = append(c.found, kinds(verdicts, schedule.NotRun)...)
 	return p.explain(err)
 }
 
-// lend makes one call, and checks that it has left the transaction fit for the next.
-func lend(ctx context.Context, l link, call func(Tx) handler.Result) handler.Result {
-	tx, err := l.lend(ctx)
-	if err != nil {
-		return handler.Result{Outcome: Interrupted(err)}
-	}
-	result := call(tx)
-	if result.Abandoned {
-		return result
-	}
-	if ended := l.reclaim(); result.Kind == schedule.Done {
-		result.Outcome = handler.Judge(misuse(l.conn().PgConn(), ended))
-	}
-	return result
-}
-
-// misuse says why a transaction cannot go on after a handler that has returned nil.
-func misuse(conn *pgconn.PgConn, ended bool) error {
-	switch {
-	case conn.IsBusy():
-		return errRowsOpen
-	case ended || conn.TxStatus() == 'I':
-		return errEnded
-	case conn.TxStatus() == 'E' || conn.IsClosed():
-		return errAborted
-	}
-	return nil
-}
-
 // giveBack deletes the ids that were claimed for calls which were not made.
-func (p *Postgres) giveBack(ctx context.Context, l link, items []Item, c calls) error {
+func (p *Postgres) giveBack(ctx context.Context, tx *handler.Transaction, items []Item, c calls) error {
 	var ids []string
 	for i := c.end; i < len(c.found); i++ {
 		if c.found[i] == schedule.NotRun {
@@ -111,6 +116,6 @@ func (p *Postgres) giveBack(ctx context.Context, l link, items []Item, c calls) 
 	if len(ids) == 0 {
 		return nil
 	}
-	_, err := l.conn().Exec(ctx, `SELECT tailpost.give_back($1, $2, $3::text[])`, p.Group, p.Stream, ids)
+	_, err := tx.Conn().Exec(ctx, `SELECT tailpost.give_back($1, $2, $3::text[])`, p.Group, p.Stream, ids)
 	return err
 }

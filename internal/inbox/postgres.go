@@ -7,12 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/semaphore"
 
+	"github.com/tailpost/tailpost/internal/handler"
 	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/internal/pgtx"
 	"github.com/tailpost/tailpost/internal/schedule"
@@ -23,17 +24,17 @@ import (
 // Postgres records each id in the handler's own transaction, so the two commit together or not at all.
 type Postgres struct {
 	Scope
-	db *pgxpool.Pool
-	// sql, unless nil, is where handlers' transactions come from.
-	sql    *sql.DB
-	gate   *semaphore.Weighted
+	db   *pgxpool.Pool
+	pool *handler.Pool
+	// alone is how many more events must have a transaction each, although EventsPerTx lets them share.
+	alone  atomic.Int64
 	cursor cursor
 	pruned pruned
 }
 
-// NewPostgres returns a store whose handlers get an *sql.Tx if given a view from OpenSQL, else a pgx.Tx.
+// NewPostgres returns a store whose handlers get an *sql.Tx if given a view from handler.OpenSQL, else a pgx.Tx.
 func NewPostgres(scope Scope, db *pgxpool.Pool, view *sql.DB) *Postgres {
-	return &Postgres{Scope: scope, db: db, sql: view, gate: gateOf(db)}
+	return &Postgres{Scope: scope, db: db, pool: handler.NewPool(db, view)}
 }
 
 // A statement's parameters are of the types that work in each of pgx's query modes.
@@ -136,9 +137,10 @@ func (p *Postgres) transact(ctx context.Context, s statement) (verdicts string, 
 		schema.Latest)
 	begin.Queue(s.sql, s.args...).QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	if err = conn.SendBatch(ctx, &begin).Close(); err == nil && (!s.trial || !strings.Contains(verdicts, "n")) {
-		err = commit(ctx, conn.Conn().PgConn(), "")
+		err = handler.Commit(ctx, conn.Conn())
 	}
-	if rollBack(ctx, conn.Conn()); err != nil {
+	handler.RollBack(ctx, conn.Conn())
+	if err != nil {
 		return "", p.explain(err)
 	}
 	return verdicts, nil

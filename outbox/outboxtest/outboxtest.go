@@ -9,28 +9,20 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tailpost/tailpost/internal/written"
 	"github.com/tailpost/tailpost/outbox"
 )
-
-const written = `
-	SELECT coalesce(json_agg(json_build_object(
-	    'ID', event_id, 'Stream', stream, 'Key', key, 'Type', type, 'Headers', headers,
-	    'Payload', encode(payload, 'base64'), 'DeliverAt', deliver_at) ORDER BY deliver_at NULLS FIRST, id), '[]')::text
-	FROM (SELECT id, txid, event_id, stream, key, type, headers, payload, NULL AS deliver_at FROM tailpost.outbox
-	      UNION ALL
-	      SELECT id, txid, event_id, stream, key, type, headers, payload, deliver_at FROM tailpost.delayed) event
-	WHERE txid = (SELECT pg_current_xact_id_if_assigned())`
 
 // Events returns what tx has written so far, in order, with delayed events last.
 func Events(tb testing.TB, tx pgx.Tx) []outbox.Event {
 	tb.Helper()
-	return decode(tb, tx.QueryRow(tb.Context(), written))
+	return decode(tb, tx.QueryRow(tb.Context(), written.SQL, nil))
 }
 
 // EventsSQL is Events for database/sql.
 func EventsSQL(tb testing.TB, tx *sql.Tx) []outbox.Event {
 	tb.Helper()
-	return decode(tb, tx.QueryRowContext(tb.Context(), written))
+	return decode(tb, tx.QueryRowContext(tb.Context(), written.SQL, nil))
 }
 
 func decode(tb testing.TB, row pgx.Row) (events []outbox.Event) {

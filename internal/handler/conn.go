@@ -1,0 +1,128 @@
+package handler
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// Tx.Conn has to return a *pgx.Conn, which is a struct and cannot be wrapped. This file holds a handler
+// that takes it to the terms of the loan all the same. No other handler pays for that.
+
+// standIn moves the connection to a new pgx.Conn for the rest of the call, so that recallConn can
+// close the one that the handler has seen.
+func (l *loan) standIn() *pgx.Conn {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isOver {
+		return closedConn()
+	}
+	if l.home == nil {
+		l.home = l.conn
+		l.conn = new(*l.home)
+	}
+	return l.conn
+}
+
+// watchedConn returns the stand-in, and has pgx report each message that goes over it.
+func (l *loan) watchedConn() *pgx.Conn {
+	conn := l.standIn()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.isOver && !l.isWatched {
+		l.isWatched = true
+		l.reach = max(l.reach, reachesTransaction) // the text of a cached statement is not sent again
+		watch := watcher{loan: l, socket: conn.PgConn().Conn()}
+		conn.PgConn().Frontend().Trace(watch, pgproto3.TracerOptions{SuppressTimestamps: true})
+	}
+	return conn
+}
+
+// recallConn undoes both, once the call is over.
+func (l *loan) recallConn() {
+	if l.isWatched {
+		l.conn.PgConn().Frontend().Untrace()
+	}
+	if l.home != nil {
+		*l.home = *l.conn
+		*l.conn = *closedConn()
+	}
+}
+
+// A watcher reads pgx's trace, which has a line for each message before it is sent or acted on.
+// It cannot refuse a message, so it closes the socket.
+type watcher struct {
+	loan   *loan
+	socket net.Conn
+}
+
+func (w watcher) Write(line []byte) (int, error) {
+	found := reachesNothing
+	switch {
+	case bytes.HasPrefix(line, []byte("F\tQuery\t")):
+		found = reachOf(lastQuoted(line, `"`), w.loan.known)
+	case bytes.HasPrefix(line, []byte("F\tParse\t")):
+		found = reachOf(lastQuoted(line, `" "`), w.loan.known)
+	case bytes.HasPrefix(line, []byte("B\tReadyForQuery\t")) && bytes.HasSuffix(line, []byte(" I\n")):
+		found = endsTransaction
+	}
+
+	w.loan.mu.Lock()
+	defer w.loan.mu.Unlock()
+	if found == endsTransaction || w.loan.askedRollback && line[0] == 'F' {
+		w.loan.triedToEnd = true
+		_ = w.socket.Close()
+	} else {
+		w.loan.reach = max(w.loan.reach, found)
+	}
+	return len(line), nil
+}
+
+// lastQuoted returns the SQL in a line of the trace: what stands between the opening and the last quote.
+func lastQuoted(line []byte, opening string) string {
+	_, rest, _ := bytes.Cut(line, []byte(opening))
+	return string(rest[:max(bytes.LastIndexByte(rest, '"'), 0)])
+}
+
+// closedConn returns a connection on which every statement fails. pgx makes a Conn only by connecting,
+// so this one has connected to a greeting in memory.
+func closedConn() *pgx.Conn {
+	ctx := context.Background()
+	conn, err := pgx.ConnectConfig(ctx, greetingConfig())
+	if err != nil {
+		panic("tailpost: pgx no longer accepts the greeting in memory: " + err.Error())
+	}
+	_ = conn.Close(ctx)
+	return conn
+}
+
+var greetingConfig = sync.OnceValue(func() *pgx.ConnConfig {
+	// Each of these would otherwise be taken from the environment, and could make the connection fail.
+	cfg, err := pgx.ParseConfig("host=127.0.0.1 user=none password=none sslmode=disable sslnegotiation=postgres " +
+		"target_session_attrs=any channel_binding=disable min_protocol_version=3.0 max_protocol_version=3.0 " +
+		"sslcertmode=disable connect_timeout=0 require_auth='' statement_cache_capacity=1 description_cache_capacity=1")
+	if err != nil {
+		panic("tailpost: pgx no longer accepts the settings of the greeting in memory: " + err.Error())
+	}
+	cfg.DialFunc = func(context.Context, string, string) (net.Conn, error) {
+		client, server := net.Pipe()
+		go greet(server)
+		return client, nil
+	}
+	return cfg
+})
+
+func greet(client net.Conn) {
+	defer client.Close()
+	backend := pgproto3.NewBackend(client, client)
+	_, _ = backend.ReceiveStartupMessage()
+	backend.Send(&pgproto3.AuthenticationOk{})
+	backend.Send(&pgproto3.ReadyForQuery{TxStatus: statusIdle})
+	_ = backend.Flush()
+	_, _ = io.Copy(io.Discard, client)
+}

@@ -1,0 +1,158 @@
+package handler
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A Nested is a Transaction within a test's own. It is a savepoint, whose Commit does by hand what the end
+// of a transaction would: it checks the deferred constraints, and undoes what the handler has set.
+type Nested struct {
+	lent Transaction
+	// settings has the values from before the call.
+	settings map[string]string
+	// temporary has the ids of the temporary tables from before the call.
+	temporary string
+}
+
+// Nest begins a Nested on a connection that is in a transaction. The view may be nil.
+func Nest(ctx context.Context, conn *pgx.Conn, view *sql.Conn) (*Nested, error) {
+	// What the test itself has deferred must not be taken for the handler's.
+	if _, err := conn.Exec(ctx, runDeferredSQL+";"+deferAgainSQL); err != nil {
+		return nil, err
+	}
+	all, err := listFunctions(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	n := &Nested{settings: map[string]string{}}
+	n.lent = Transaction{conn: conn, view: view, known: judgeFunctions("", all), beforeChange: n.noteCustomSettings}
+
+	var custom []string
+	for _, f := range all {
+		custom = append(custom, customSetting.FindAllString(f.Body, -1)...)
+	}
+	rows, _ := conn.Query(ctx, `SELECT name FROM pg_catalog.pg_settings WHERE context IN ('user', 'superuser')`)
+	builtIn, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, err
+	}
+	if err := n.note(ctx, conn, slices.Concat(builtIn, custom, []string{"session_authorization", "role"})); err != nil {
+		return nil, err
+	}
+	if err := conn.QueryRow(ctx, `SELECT ARRAY(`+temporaryTablesSQL+`)::text`).Scan(&n.temporary); err != nil {
+		return nil, err
+	}
+	_, err = conn.Exec(ctx, `SAVEPOINT tailpost_nested;`+guardSQL)
+	return n, err
+}
+
+// Lend is Transaction.Lend.
+func (n *Nested) Lend(ctx context.Context, call func(Tx) Result) (Result, error) {
+	return n.lent.Lend(ctx, call)
+}
+
+// customSetting matches whatever may be the name of a setting like app.tenant. Postgres lists none of those.
+var customSetting = regexp.MustCompile(`[\pL_][\pL\d_$]*(\.[\pL_][\pL\d_$]*)+`)
+
+func (n *Nested) noteCustomSettings(ctx context.Context, conn *pgx.Conn, sql string, args []any) {
+	names := customSetting.FindAllString(strings.ReplaceAll(sql, `"`, ""), -1)
+	for _, arg := range args {
+		if text, ok := arg.(string); ok {
+			names = append(names, customSetting.FindAllString(text, -1)...)
+		}
+	}
+	_ = n.note(ctx, conn, names) // the handler's statement is about to meet the same error
+}
+
+// note keeps the values of those settings that have none kept yet.
+func (n *Nested) note(ctx context.Context, conn *pgx.Conn, names []string) error {
+	rows, _ := conn.Query(ctx, `
+		SELECT lower(name), coalesce(pg_catalog.current_setting(name, true), '') FROM unnest($1::text[]) name`, names)
+	var name, value string
+	_, err := pgx.ForEachRow(rows, []any{&name, &value}, func() error {
+		if _, ok := n.settings[name]; !ok {
+			n.settings[name] = value
+		}
+		return nil
+	})
+	return err
+}
+
+const (
+	runDeferredSQL = `SET CONSTRAINTS ALL IMMEDIATE`
+	// deferAgainSQL gives each constraint the mode with which a transaction begins.
+	deferAgainSQL = `DO $$
+		DECLARE
+		    name text;
+		BEGIN
+		    SET CONSTRAINTS ALL DEFERRED;
+		    FOR name IN SELECT format('%s.%I', connamespace::regnamespace, conname) FROM pg_catalog.pg_constraint
+		                WHERE condeferrable AND NOT condeferred AND has_schema_privilege(connamespace, 'USAGE')
+		                  AND NOT pg_is_other_temp_schema(connamespace) LOOP
+		        EXECUTE 'SET CONSTRAINTS ' || name || ' IMMEDIATE';
+		    END LOOP;
+		END $$`
+	temporaryTablesSQL = `SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = pg_my_temp_schema() AND relkind = 'r'`
+	restoreSQL         = `
+		SELECT pg_catalog.set_config(name, value, true) FROM unnest($1::text[], $2::text[]) setting (name, value)
+		WHERE coalesce(pg_catalog.current_setting(name, true), '') <> value`
+)
+
+// Commit fails where Transaction.Commit would.
+func (n *Nested) Commit(ctx context.Context) error {
+	conn := n.lent.conn
+	if _, err := conn.Exec(ctx, unguardSQL+runDeferredSQL+`; RELEASE tailpost_nested`); err != nil {
+		return explainCommit(err)
+	}
+	// Who the user is comes first, because it decides what else may be read and set.
+	groups := [][]string{{"session_authorization"}, {"role"}, slices.Collect(maps.Keys(n.settings))}
+	for _, names := range groups {
+		values := make([]string, len(names))
+		for i, name := range names {
+			values[i] = n.settings[name]
+		}
+		if _, err := conn.Exec(ctx, restoreSQL, names, values); err != nil {
+			return fmt.Errorf("restore the test's settings: %w", err)
+		}
+	}
+	if err := n.dropTemporaryTables(ctx); err != nil {
+		return err
+	}
+	_, err := conn.Exec(ctx, deferAgainSQL)
+	return err
+}
+
+// dropTemporaryTables drops those that the call has made. Either the commit would, or the next event
+// could get another connection.
+func (n *Nested) dropTemporaryTables(ctx context.Context) error {
+	var names string
+	err := n.lent.conn.QueryRow(ctx, `
+		SELECT coalesce(string_agg(oid::regclass::text, ', '), '') FROM (`+temporaryTablesSQL+`) temporary
+		WHERE oid <> ALL ($1::text::oid[])`, n.temporary).Scan(&names)
+	if err != nil || names == "" {
+		return err
+	}
+	_, err = n.lent.conn.Exec(ctx, `DROP TABLE `+names+` CASCADE`)
+	return err
+}
+
+// RollBack undoes the call, and leaves the test's transaction as it was.
+func (n *Nested) RollBack(ctx context.Context) {
+	_, _ = n.lent.conn.Exec(ctx, `ROLLBACK TO tailpost_nested; RELEASE tailpost_nested`)
+}
+
+// Abandon is for a call that was abandoned. The test's transaction is lost.
+func (n *Nested) Abandon(ctx context.Context) {
+	sever(ctx, n.lent.conn.PgConn())
+	if n.lent.abandoned != nil {
+		_ = n.lent.abandoned.Rollback() // or the view could never be closed
+	}
+}
