@@ -13,13 +13,18 @@ import (
 // A Handler applies one event. What it writes to tx happens once for each event and group; what
 // it does elsewhere happens at least once. The kit commits if it returns nil, and rolls back if
 // it returns an error or panics. It must return when ctx ends.
+//
+// It must not end tx itself. If it calls Commit, sends COMMIT or ROLLBACK, or sends any statement after
+// calling Rollback, its attempt fails and nothing is written. `defer tx.Rollback(ctx)` is harmless.
+// The role and settings that it sets end with the transaction, and tx is closed once it has returned.
 type Handler func(ctx context.Context, tx pgx.Tx, m Message) error
 
 // A BatchHandler applies several events in one transaction. Those of one key are in order. If it
 // fails, the kit tries smaller batches until it has the event at fault alone.
 type BatchHandler func(ctx context.Context, tx pgx.Tx, batch []Message) error
 
-// An SQLHandler is a Handler for database/sql, and so for sqlx and GORM.
+// An SQLHandler is a Handler for database/sql, and so for sqlx and GORM. Its attempt fails if it calls
+// Commit or Rollback, even deferred.
 type SQLHandler func(ctx context.Context, tx *sql.Tx, m Message) error
 
 // A RedisOnlyHandler applies one event without Postgres. See NewRedisOnly.
