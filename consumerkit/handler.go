@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/execute"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/handler"
 )
 
 // A Handler applies one event. What it writes to tx happens once for each event and group; what
@@ -48,7 +48,7 @@ func NewSQL(cfg Config, handle SQLHandler) (*Consumer, error) {
 // NewBatch returns a consumer that applies up to BatchSize events in a transaction. It never
 // waits for a batch to fill.
 func NewBatch(cfg Config, handle BatchHandler) (*Consumer, error) {
-	all := func(ctx context.Context, tx inbox.Tx, deliveries []execute.Delivery) error {
+	all := func(ctx context.Context, tx handler.Tx, deliveries []execute.Delivery) error {
 		batch := make([]Message, len(deliveries))
 		for i, d := range deliveries {
 			batch[i] = messageOf(d)
@@ -82,21 +82,21 @@ func NewRedisOnly(cfg Config, handle RedisOnlyHandler) (*Consumer, error) {
 	return newConsumer(cfg, shape{Handler: execute.Handler{First: first}, given: handle != nil, redisOnly: true})
 }
 
-func pgxTx(tx inbox.Tx) pgx.Tx  { return tx.Pgx }
-func sqlTx(tx inbox.Tx) *sql.Tx { return tx.SQL }
+func pgxTx(tx handler.Tx) pgx.Tx  { return tx.Pgx }
+func sqlTx(tx handler.Tx) *sql.Tx { return tx.SQL }
 
-func oneStep[Tx any](handle func(context.Context, Tx, Message) error, view func(inbox.Tx) Tx) execute.Handler {
-	return execute.Handler{One: func(ctx context.Context, tx inbox.Tx, d execute.Delivery) error {
+func oneStep[Tx any](handle func(context.Context, Tx, Message) error, view func(handler.Tx) Tx) execute.Handler {
+	return execute.Handler{One: func(ctx context.Context, tx handler.Tx, d execute.Delivery) error {
 		return handle(ctx, view(tx), messageOf(d))
 	}}
 }
 
-func twoSteps[Tx any](handle TwoStepHandler[Tx], view func(inbox.Tx) Tx) execute.Handler {
+func twoSteps[Tx any](handle TwoStepHandler[Tx], view func(handler.Tx) Tx) execute.Handler {
 	return execute.Handler{First: func(ctx context.Context, d execute.Delivery) (execute.Record, error) {
 		record, err := handle(ctx, messageOf(d))
 		if record == nil {
 			return nil, err
 		}
-		return func(ctx context.Context, tx inbox.Tx) error { return record(ctx, view(tx)) }, err
+		return func(ctx context.Context, tx handler.Tx) error { return record(ctx, view(tx)) }, err
 	}}
 }

@@ -24,14 +24,14 @@ type Delivery struct {
 // A Handler is the user's, in one of three shapes.
 type Handler struct {
 	// One and Batch run in the transaction that records the ids.
-	One   func(context.Context, inbox.Tx, Delivery) error
-	Batch func(context.Context, inbox.Tx, []Delivery) error
+	One   func(context.Context, handler.Tx, Delivery) error
+	Batch func(context.Context, handler.Tx, []Delivery) error
 	// First runs before that transaction, and may leave something to do in it.
 	First func(context.Context, Delivery) (Record, error)
 }
 
 // A Record is the second step of a Handler that has a First.
-type Record func(context.Context, inbox.Tx) error
+type Record func(context.Context, handler.Tx) error
 
 func (r *run) handle(ctx context.Context) ([]schedule.Outcome, error) {
 	var marked []int
@@ -79,7 +79,7 @@ func (r *run) handle(ctx context.Context) ([]schedule.Outcome, error) {
 type caller func([]Delivery, func(context.Context) error) handler.Result
 
 func (r *run) oneStep(ctx context.Context, call caller) []schedule.Outcome {
-	return r.Store.Apply(ctx, r.items, inbox.Work{Each: r.Handler.One != nil, Call: func(tx inbox.Tx, fresh []int) handler.Result {
+	return r.Store.Apply(ctx, r.items, inbox.Work{Each: r.Handler.One != nil, Call: func(tx handler.Tx, fresh []int) handler.Result {
 		batch := r.deliveries(fresh)
 		return call(batch, func(ctx context.Context) error {
 			if r.Handler.Batch != nil {
@@ -109,7 +109,7 @@ func (r *run) twoSteps(ctx context.Context, call caller) []schedule.Outcome {
 	if record == nil {
 		return []schedule.Outcome{r.together(recording, &r.records, r.record)}
 	}
-	return r.Store.Apply(recording, r.items, inbox.Work{Call: func(tx inbox.Tx, _ []int) handler.Result {
+	return r.Store.Apply(recording, r.items, inbox.Work{Call: func(tx handler.Tx, _ []int) handler.Result {
 		return call(batch, func(ctx context.Context) error { return record(ctx, tx) })
 	}})
 }
@@ -132,7 +132,7 @@ func (x *Executor) look(ctx context.Context, items []inbox.Item) []schedule.Outc
 
 func (x *Executor) record(ctx context.Context, items []inbox.Item) []schedule.Outcome {
 	done := handler.Result{Outcome: schedule.Outcome{Kind: schedule.Done}}
-	return x.Store.Apply(ctx, items, inbox.Work{Call: func(inbox.Tx, []int) handler.Result { return done }})
+	return x.Store.Apply(ctx, items, inbox.Work{Call: func(handler.Tx, []int) handler.Result { return done }})
 }
 
 func (r *run) deliveries(indexes []int) []Delivery {

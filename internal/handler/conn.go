@@ -48,6 +48,9 @@ func (l *loan) recallConn() {
 	if l.isWatched {
 		l.conn.PgConn().Frontend().Untrace()
 	}
+	if l.isCut {
+		_ = l.conn.Close(context.Background()) // pgx may not have noticed, and the pool must drop it
+	}
 	if l.home != nil {
 		*l.home = *l.conn
 		*l.conn = *closedConn()
@@ -76,6 +79,7 @@ func (w watcher) Write(line []byte) (int, error) {
 	defer w.loan.mu.Unlock()
 	if found == endsTransaction || w.loan.askedRollback && line[0] == 'F' {
 		w.loan.triedToEnd = true
+		w.loan.isCut = true
 		_ = w.socket.Close()
 	} else {
 		w.loan.reach = max(w.loan.reach, found)

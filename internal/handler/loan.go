@@ -30,9 +30,11 @@ type loan struct {
 	mu   sync.Mutex
 	conn *pgx.Conn
 	// home is nil unless conn is a stand-in, and is then the connection that it stands in for.
-	home      *pgx.Conn
-	isWatched bool
-	reach     reach
+	home *pgx.Conn
+	// isWatched means that the handler has taken the Conn, and isCut that the watcher has closed its socket.
+	isWatched, isCut bool
+	// reach is the longest of the statements that have been sent.
+	reach reach
 	// isOver means that the call has returned or been abandoned.
 	isOver bool
 	// askedRollback means that the handler has called Rollback. That is harmless as its last act.

@@ -98,7 +98,7 @@ func (p *Pool) learnFunctions(ctx context.Context, t *Transaction, version strin
 }
 
 func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
-	t := &Transaction{hasHooks: p.hasHooks}
+	t := &Transaction{mustReconnect: p.hasHooks}
 	var err error
 	if p.view == nil {
 		t.pooled, err = p.db.Acquire(ctx)

@@ -25,9 +25,10 @@ type Transaction struct {
 	pooled *pgxpool.Conn
 	view   *sql.Conn
 
-	hasHooks bool
-	startup  startupSettings
-	known    *functions
+	// mustReconnect means that a reset of the session is not enough to make the connection as good as new.
+	mustReconnect bool
+	startup       startupSettings
+	known         *functions
 	// reach is the longest of the statements that its calls have sent.
 	reach reach
 	// beforeChange, unless nil, is called before each statement that reaches anything.
@@ -63,6 +64,9 @@ func (t *Transaction) Lend(ctx context.Context, call func(Tx) Result) (Result, e
 	}
 	misuse := l.end(tx.SQL)
 	t.reach = max(t.reach, l.reach)
+	if l.isWatched {
+		t.mustReconnect = true // once a SET is in the connection's cache, the watcher would not see it again
+	}
 	if result.Kind == schedule.Done {
 		result.Outcome = Judge(misuse)
 	}
@@ -89,8 +93,8 @@ func (t *Transaction) Commit(ctx context.Context) error {
 	if err := commit(ctx, t.conn.PgConn(), before, after); err != nil {
 		return explainCommit(err)
 	}
-	if t.reach == reachesSession && (t.hasHooks || startupSettingsOf(t.conn) != t.startup) {
-		_ = t.conn.Close(ctx) // the reset has undone too much, so the pool must make a new one
+	if t.reach == reachesSession && (t.mustReconnect || startupSettingsOf(t.conn) != t.startup) {
+		_ = t.conn.Close(ctx) // so that the pool makes a new one
 	}
 	return nil
 }

@@ -39,7 +39,9 @@ func (p *Postgres) applyApart(ctx context.Context, items []Item, work Work) []sc
 	began := time.Now()
 	for i := range items {
 		p.alone.Add(-1)
-		one, _ := p.applyOnce(ctx, items[i:i+1], work)
+		// The work knows the item by its index among all of them.
+		callOne := func(tx handler.Tx, _ []int) handler.Result { return work.Call(tx, []int{i}) }
+		one, _ := p.applyOnce(ctx, items[i:i+1], Work{Call: callOne})
 		outcomes[i] = one[0]
 		if !outcomes[i].Kind.Finishes() || time.Since(began) > sharedFor || ctx.Err() != nil {
 			break

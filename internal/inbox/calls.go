@@ -51,7 +51,7 @@ func (p *Postgres) call(ctx context.Context, tx *handler.Transaction, items []It
 		if len(fresh) == 0 {
 			continue
 		}
-		result, err := tx.Lend(ctx, func(lent handler.Tx) handler.Result { return work.Call(Tx(lent), fresh) })
+		result, err := tx.Lend(ctx, func(lent handler.Tx) handler.Result { return work.Call(lent, fresh) })
 		if err != nil {
 			result.Outcome = Interrupted(err)
 		}

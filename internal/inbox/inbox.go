@@ -4,11 +4,8 @@ package inbox
 
 import (
 	"context"
-	"database/sql"
 	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/deadletter"
 	"github.com/tailpost/tailpost/internal/group"
@@ -54,16 +51,10 @@ type Item struct {
 	Unreadable bool
 }
 
-// A Tx is a handler's transaction, in the one form that it takes.
-type Tx struct {
-	Pgx pgx.Tx
-	SQL *sql.Tx
-}
-
 // Work is what a transaction is for.
 type Work struct {
 	// Call handles the items with these indexes, which have been claimed.
-	Call func(tx Tx, fresh []int) handler.Result
+	Call func(tx handler.Tx, fresh []int) handler.Result
 	// Each has it called for one item at a time. The transaction may then end before the last.
 	Each bool
 }
