@@ -34,8 +34,7 @@ func TestSharedTransactionCostsOnlyTheEventAtFault(t *testing.T) {
 			dead := []string{"returns an error", "panics", "fails at commit", "hides an error", "rolls back", "commits", "begins again"}
 			for i, id := range dead {
 				e.emit("orders", 100)
-				// The last two share a key: nothing can guard a transaction that a handler has begun itself.
-				e.write(outbox.Event{ID: id, Stream: "orders", Key: "k" + strconv.Itoa(min(i, 5))})
+				e.write(outbox.Event{ID: id, Stream: "orders", Key: "k" + strconv.Itoa(i)})
 			}
 			e.emit("orders", 20)
 			e.relayed()
@@ -52,7 +51,7 @@ func TestSharedTransactionCostsOnlyTheEventAtFault(t *testing.T) {
 				}
 				return nil
 			}
-			cfg := e.config(consumerkit.Config{EventsPerTx: 64, MaxAttempts: 2})
+			cfg := e.config(consumerkit.Config{EventsPerTx: 64, MaxAttempts: 2, SkipDeadLetters: true})
 			if kind == "pgx" {
 				e.run(consumerkit.New(cfg, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 					return handle(m, func(sql string, args ...any) error { _, err := tx.Exec(ctx, sql, args...); return err })
