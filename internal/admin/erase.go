@@ -44,7 +44,9 @@ func (e Erasure) Complete() bool {
 
 var outOfReach = []string{
 	"backups, standbys that lag, and archived WAL; deleted rows also stay on disk until they are overwritten",
-	"Redis's snapshots and append-only files", "logs and traces, which may have ids and errors", "whatever consumers have made of the events",
+	"Redis's snapshots and append-only files",
+	"logs and traces, which may have ids and errors",
+	"whatever consumers have made of the events",
 }
 
 // An eraser finds a key's events in each place and, unless it is a dry run, deletes what it has found.

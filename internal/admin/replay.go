@@ -201,7 +201,8 @@ func (r Replay) lowerFloors(ctx context.Context, amending pgx.Tx, start wire.Pos
 		return wire.Era{}, err
 	}
 	if !unchanged {
-		return wire.Era{}, errors.New("the stream has changed, or its first events have been cleaned up, since the count: run the command again")
+		return wire.Era{}, errors.New("the stream has changed, or its first events have been cleaned up, since the count: " +
+			"run the command again")
 	}
 	if r.NewGroup != "" {
 		if err := catalog.AddGroup(ctx, amending, r.Stream, r.NewGroup); err != nil {

@@ -55,11 +55,19 @@ func Replay(ctx context.Context, amending pgx.Tx, stream string, from wire.Posit
 	return era, err
 }
 
+// WhereNamed picks the rows of the streams, which are the statement's first parameter. Nil stands for all streams.
+// One condition for both cases could not become a join, and might search the whole list for each row.
+func WhereNamed(streams []string) string {
+	if streams == nil {
+		return ` WHERE $1::text[] IS NULL`
+	}
+	return ` WHERE stream IN (SELECT unnest($1::text[]))`
+}
+
 // Eras returns the era of each of the streams that has keys. Nil stands for all streams.
 func Eras(ctx context.Context, amending pgx.Tx, streams []string) (map[string]wire.Era, error) {
-	rows, _ := amending.Query(ctx, `
-		SELECT stream, shards, replays FROM tailpost.lanes
-		WHERE shard = 0 AND shards > 0 AND ($1::text[] IS NULL OR stream IN (SELECT unnest($1::text[])))`, streams)
+	sql := `SELECT stream, shards, replays FROM tailpost.lanes` + WhereNamed(streams) + ` AND shard = 0 AND shards > 0`
+	rows, _ := amending.Query(ctx, sql, streams)
 	var stream string
 	var era wire.Era
 	eras := map[string]wire.Era{}

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/tailpost/tailpost/internal/catalog"
 	"github.com/tailpost/tailpost/internal/pgtx"
 )
 
@@ -44,27 +45,23 @@ type Record struct {
 
 const (
 	sourceSQL = `SELECT source, places_revision FROM tailpost.relay`
-	// streamsSQL and placesSQL take the names, or NULL for all.
 	streamsSQL = `
 		SELECT stream, coalesce(array_agg(DISTINCT name) FILTER (WHERE name <> ''), '{}')
 		FROM (SELECT stream, unnest(groups || ''::text) FROM tailpost.lanes
 		      UNION ALL SELECT stream, name FROM tailpost.declared_groups
 		      UNION ALL SELECT stream, group_name FROM tailpost.places
-		      UNION ALL SELECT stream, '' FROM tailpost.settings) known (stream, name)
-		WHERE $1::text[] IS NULL OR stream IN (SELECT unnest($1::text[]))
-		GROUP BY stream ORDER BY stream`
-	placesSQL = `
-		SELECT stream, group_name, database FROM tailpost.places
-		WHERE $1::text[] IS NULL OR stream IN (SELECT unnest($1::text[]))`
+		      UNION ALL SELECT stream, '' FROM tailpost.settings) known (stream, name)`
+	placesSQL = `SELECT stream, group_name, database FROM tailpost.places`
 )
 
 // Load reads the record of the named streams or, if that is nil, of all.
 func Load(ctx context.Context, db *pgxpool.Pool, streams []string) (Record, error) {
+	named := catalog.WhereNamed(streams)
 	var record Record
 	err := pgtx.Run(ctx, db, func(b *pgx.Batch) {
 		b.Queue(sourceSQL).QueryRow(record.scanSource)
-		pgtx.Collect(b.Queue(streamsSQL, streams), pgx.RowToStructByPos[Stream], &record.Streams)
-		pgtx.Collect(b.Queue(placesSQL, streams), pgx.RowToStructByPos[Place], &record.Places)
+		pgtx.Collect(b.Queue(streamsSQL+named+` GROUP BY stream`, streams), pgx.RowToStructByPos[Stream], &record.Streams)
+		pgtx.Collect(b.Queue(placesSQL+named, streams), pgx.RowToStructByPos[Place], &record.Places)
 	})
 	if err != nil {
 		return Record{}, fmt.Errorf("read the streams' places: %w", err)
@@ -75,9 +72,7 @@ func Load(ctx context.Context, db *pgxpool.Pool, streams []string) (Record, erro
 // LoadPage reads the record of the next streams that a relay has seen, by name. Its cost does not grow with the others.
 func LoadPage(ctx context.Context, db *pgxpool.Pool, after string, limit int) (Record, error) {
 	const page = `SELECT stream, groups FROM tailpost.lanes WHERE stream > $1 AND shard = 0 ORDER BY stream LIMIT $2`
-	const theirPlaces = `
-		SELECT stream, group_name, database FROM tailpost.places
-		WHERE stream > $1 AND stream <= (SELECT max(stream) FROM (` + page + `) page)`
+	const theirPlaces = placesSQL + ` WHERE stream > $1 AND stream <= (SELECT max(stream) FROM (` + page + `) page)`
 	var record Record
 	err := pgtx.Run(ctx, db, func(b *pgx.Batch) {
 		b.Queue(sourceSQL).QueryRow(record.scanSource)
