@@ -1,11 +1,18 @@
 package integration
 
 import (
+	"context"
+	"errors"
 	"net/url"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/admin"
 	"github.com/tailpost/tailpost/outbox"
+	"github.com/tailpost/tailpost/relay"
 )
 
 func (e *env) withDatabaseEncodedAs(encoding string) *env {
@@ -50,10 +57,49 @@ func TestKeyFromTwoClientsOfAWIN1252DatabaseIsOneKey(t *testing.T) {
 	}
 }
 
+func TestCommandsFindEverySpellingOfAKey(t *testing.T) {
+	e := bareEnv(t).withNewRedis().withDatabaseEncodedAs("WIN1252")
+	converting := e.withClientEncoding("UTF8")
+	e.set("orders", relay.StreamSettings{Shards: 4})
+	e.startRelay()
+	e.writeFromEveryClient("Müller")
+	converting.write(outbox.Event{Stream: "orders", Key: "Müller", DeliverAt: time.Now().Add(time.Hour)})
+	converting.consume(consumerkit.Config{}, func(context.Context, pgx.Tx, consumerkit.Message) error {
+		return consumerkit.Permanent(errors.New("no"))
+	})
+	e.untilLetters(1)
+
+	found := ask[admin.Events](e, "events", "--key", "Müller").Events
+	e.Len(found, 5)
+	for _, event := range found {
+		e.Equal("Müller", event.Key)
+	}
+	e.Contains(e.tailpost("dlq", "list", "--key", "Müller"), "Müller")
+
+	e.tailpost("erase", "--key", "Müller", "--yes")
+	for _, table := range []string{"outbox", "delayed", "dead_letters", "parked"} {
+		e.Zero(e.count("tailpost."+table), table)
+	}
+}
+
 func TestDelayedEventIsCancelledFromAClientOfAnotherEncoding(t *testing.T) {
 	e := bareEnv(t).withDatabaseEncodedAs("WIN1252")
 	e.withClientEncoding("UTF8").write(outbox.Event{ID: "Müller", Stream: "orders", DeliverAt: time.Now().Add(time.Hour)})
 	inTime, err := outbox.Cancel(e.ctx, e.begin(), "Müller")
 	e.NoError(err)
 	e.True(inTime)
+}
+
+func TestConnectionThatClaimsAnotherEncodingGarblesNothing(t *testing.T) {
+	e := newEnv(t)
+	latin := e.withClientEncoding("LATIN1")
+	latin.write(outbox.Event{Stream: "café", Key: "Müller"})
+	latin.startRelay()
+	e.untilLogged("add client_encoding=UTF8")
+	e.Zero(e.length("café"))
+
+	// The command sets the encoding itself.
+	latin.spawnRelay("a")
+	e.untilLength("café", 1)
+	e.Equal("Müller", e.entries("café")[0].Values["key"])
 }

@@ -3,6 +3,7 @@ package integration
 import (
 	"testing"
 
+	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -49,4 +50,20 @@ func TestPolicyOnAnyTableIsNamed(t *testing.T) {
 		viewer.wantRefusal("on tailpost."+table+",", "doctor")
 		e.exec(`ALTER TABLE tailpost.` + table + ` DISABLE ROW LEVEL SECURITY`)
 	}
+}
+
+func TestConsumerWaitsForAPolicyOnItsTablesButNotOnTheOutbox(t *testing.T) {
+	e := newEnv(t)
+	consumer := e.grant("../deploy").consumer
+	e.exec(`GRANT SELECT ON tailpost.outbox TO ` + consumer.db.Config().ConnConfig.User)
+	e.hideRows("outbox", "false")
+	e.hideRows("waiting_keys", "false")
+	e.startRelay()
+	e.emit("orders", 3)
+	consumer.consume(consumerkit.Config{}, apply)
+	e.untilLogged("on tailpost.waiting_keys")
+	e.Empty(e.effects())
+
+	e.exec(`ALTER TABLE tailpost.waiting_keys DISABLE ROW LEVEL SECURITY`)
+	e.wantApplied("orders")
 }

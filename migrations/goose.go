@@ -32,6 +32,9 @@ func applyMissing(ctx context.Context, db *pgxpool.Pool) error {
 	if _, err := db.Exec(ctx, createSchemaSQL); err != nil {
 		return err
 	}
+	if _, err := db.Exec(ctx, refillVersionsSQL); err != nil {
+		return err
+	}
 	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(db), filesForUp(),
 		goose.WithTableName("tailpost.goose_version"), goose.WithDisableGlobalRegistry(true))
 	if err != nil {

@@ -23,13 +23,17 @@ var files embed.FS
 func FS() fs.FS { return files }
 
 // Up applies the migrations that the database lacks. Any number of processes may call it at
-// once, and on an up-to-date database it writes nothing.
+// once, and on an up-to-date database it writes nothing. It also completes a schema that was loaded
+// without its rows, as from pg_dump --schema-only.
 //
 // If another session, such as that of pg_dump, has locked a table, Up does not queue behind it, because
 // the relay would then queue behind Up. It names that session in slog's default logger, and tries
 // again when the session's transaction has ended. After an hour of that it returns an error.
 func Up(ctx context.Context, db *pgxpool.Pool) error {
 	if err := up(ctx, db); err != nil {
+		return fmt.Errorf("migrations: %w", err)
+	}
+	if err := seed(ctx, db); err != nil {
 		return fmt.Errorf("migrations: %w", err)
 	}
 	return nil

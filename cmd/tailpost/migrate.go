@@ -59,7 +59,11 @@ func migrate(ctx context.Context, c *call, apply bool) error {
 				return 0, err
 			}
 		}
-		return schema.Version(ctx, db)
+		version, err := schema.Version(ctx, db)
+		if err != nil || version < schema.Latest {
+			return version, err
+		}
+		return version, schema.CheckSeeded(ctx, db)
 	})
 	if err != nil {
 		return err

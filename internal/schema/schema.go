@@ -47,9 +47,11 @@ func Check(ctx context.Context, db *pgxpool.Pool) error {
 	case version < Latest:
 		return fmt.Errorf("the tailpost schema is at version %d, need %d: %w", version, Latest, ErrOutdated)
 	case version > Latest:
-		return checkProgram(ctx, db)
+		if err := checkProgram(ctx, db); err != nil {
+			return err
+		}
 	}
-	return nil
+	return checkUsable(ctx, db)
 }
 
 func checkProgram(ctx context.Context, db *pgxpool.Pool) error {
