@@ -21,8 +21,11 @@ const (
 	idlePoll          = time.Millisecond
 )
 
-// queues maps a *pgxpool.Pool to its *queue, for as long as it has one.
-var queues sync.Map
+// queues has the pools that Postgres has lately refused a connection.
+var queues = struct {
+	sync.Mutex
+	byPool map[*pgxpool.Pool]*queue
+}{byPool: map[*pgxpool.Pool]*queue{}}
 
 // A queue shares out the connections of a pool that cannot grow. The pool would open a new one
 // whenever none is idle, and each refusal costs the server a process and a line in its log.
@@ -35,18 +38,35 @@ type queue struct {
 // Acquire takes a connection from the pool. If Postgres allows fewer connections than the pool has
 // room for, it waits for one of those that the pool has, as if the pool were that small.
 func Acquire(ctx context.Context, db *pgxpool.Pool) (*pgxpool.Conn, error) {
-	if existing, found := queues.Load(db); found {
-		return existing.(*queue).acquire(ctx, db)
+	if q := queueOf(db); q != nil {
+		return q.acquire(ctx, db)
 	}
 	conn, err := db.Acquire(ctx)
 	if !worthWaiting(db, err) {
 		return conn, err
 	}
-	stored, existed := queues.LoadOrStore(db, &queue{turn: make(chan struct{}, 1), refusal: err})
-	if !existed {
-		time.AfterFunc(queueTime, func() { queues.Delete(db) })
+	return startQueue(db, err).acquire(ctx, db)
+}
+
+func queueOf(db *pgxpool.Pool) *queue {
+	queues.Lock()
+	defer queues.Unlock()
+	return queues.byPool[db]
+}
+
+// startQueue returns the pool's queue, which it makes if there is none.
+func startQueue(db *pgxpool.Pool, refusal error) *queue {
+	queues.Lock()
+	defer queues.Unlock()
+	if queues.byPool[db] == nil {
+		queues.byPool[db] = &queue{turn: make(chan struct{}, 1), refusal: refusal}
+		time.AfterFunc(queueTime, func() {
+			queues.Lock()
+			defer queues.Unlock()
+			delete(queues.byPool, db)
+		})
 	}
-	return stored.(*queue).acquire(ctx, db)
+	return queues.byPool[db]
 }
 
 // WithConn lends work a connection from Acquire.
