@@ -201,9 +201,9 @@ func describeGroupDrop(plan admin.GroupDrop) string {
 		loss += fmt.Sprintf(" Its %d processed id(s), dead letter(s) and parked event(s) will be deleted, "+
 			"so under this name it would apply events again.", plan.Stored)
 	}
-	for _, database := range plan.Forgotten {
+	if len(plan.Forgotten) > 0 {
 		loss += fmt.Sprintf(" What it has stored in database %s stays there, and no command will ask for that database on its account: "+
-			"to delete it, add --purge and --consumer-database-url.", database)
+			"to delete it, add --purge and --consumer-database-url.", strings.Join(plan.Forgotten, " and "))
 	}
 	return loss
 }

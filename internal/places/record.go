@@ -44,7 +44,7 @@ type Record struct {
 }
 
 const (
-	sourceSQL = `SELECT source, places_revision FROM tailpost.relay`
+	sourceSQL  = `SELECT source, places_revision FROM tailpost.relay`
 	streamsSQL = `
 		SELECT stream, coalesce(array_agg(DISTINCT name) FILTER (WHERE name <> ''), '{}')
 		FROM (SELECT stream, unnest(groups || ''::text) FROM tailpost.lanes
