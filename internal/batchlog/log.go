@@ -105,6 +105,6 @@ func Promote(ctx context.Context, db *pgxpool.Pool, after Promoted) ([]Promoted,
 // Clean deletes some of the rows that are below their floor and past the retention, and reports
 // whether there may be more. It waits while a restore is looked into: an old batch may have the id of a new event.
 func Clean(ctx context.Context, db *pgxpool.Pool, retention time.Duration) (more bool, err error) {
-	return pgtx.One(ctx, db, pgx.RowTo[bool], 
+	return pgtx.One(ctx, db, pgx.RowTo[bool],
 		`SELECT CASE WHEN (`+restoredSQL+`) THEN false ELSE tailpost.clean($1::float8 * interval '1 s') END`, retention.Seconds())
 }
