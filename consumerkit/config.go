@@ -14,8 +14,8 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tailpost/tailpost/internal/handler"
 	"github.com/tailpost/tailpost/internal/identity"
-	"github.com/tailpost/tailpost/internal/inbox"
 	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -60,8 +60,11 @@ type Config struct {
 	RateLimit float64
 	// EventsPerTx lets New and NewSQL call the handler for up to this many events, at most 1,000, in
 	// one transaction, which is several times as fast. It never waits to fill one, and takes no more
-	// calls after 100 ms. In return locks are held longer, calls share now() and SET LOCAL, and
-	// outside effects repeat more often, since one call's failure has the others run again. Default: 1.
+	// calls after 100 ms. In return locks are held longer, calls share now(), and
+	// outside effects repeat more often, since one call's failure has the others run again.
+	//
+	// No call inherits another's role or settings. One that changes them is run again in a transaction
+	// of its own, as are the next 1,000 events, so a handler that often does gains nothing. Default: 1.
 	EventsPerTx int
 	// BatchSize is the most events that a BatchHandler gets at once, up to 10,000. Default: 500.
 	BatchSize int
@@ -156,7 +159,7 @@ func inRange[T int | float64 | time.Duration](field string, value, least, most T
 func (c Config) withDefaults() Config {
 	concurrency := 8
 	if c.DB != nil {
-		concurrency = min(inbox.Transactions(c.DB), 16)
+		concurrency = min(handler.MaxTransactions(c.DB), 16)
 	}
 	c.Concurrency = cmp.Or(c.Concurrency, concurrency)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 5)

@@ -103,7 +103,7 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 
 	var view *sql.DB
 	if r.SQL {
-		view = inbox.OpenSQL(r.DB)
+		view = handler.OpenSQL(r.DB)
 		defer func() { go view.Close() }() // it would wait for a handler that was abandoned
 	}
 	l := r.newLoop(ctx, r.Redis.In(namespace), view)
@@ -133,7 +133,7 @@ func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, view *sql
 	}
 	workers := r.Workers
 	if r.Handler.First == nil {
-		workers = min(workers, inbox.Transactions(r.DB))
+		workers = min(workers, handler.MaxTransactions(r.DB))
 	}
 	l.scheduler = schedule.New(schedule.Policy{
 		Values: values, Streams: len(r.Streams), Workers: workers, Batch: r.Batch, Shared: r.Handler.One != nil, MaxAttempts: r.MaxAttempts, Backoff: r.Backoff,
