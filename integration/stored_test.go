@@ -125,13 +125,13 @@ func TestLocalDumpOfRelease4OpensAndFinishes(t *testing.T) { bareEnv(t).finishDu
 // has been overtaken, a delayed event, one that no relay has seen, and the leases of killed processes.
 func (e *env) finishDump4(dir string) {
 	e = e.openDump(dir)
-	e.Contains(e.tailpost("dlq", "show", "dead", "--json"), `"fields_base64":{"payload":"AP8="}`)
+	e.Contains(e.tailpost("dlq", "show", "dead", "--stream", "orders", "--json"), `"fields_base64":{"payload":"AP8="}`)
 
 	e.startRelay()
 	e.consume(consumerkit.Config{}, apply)
 	e.consume(consumerkit.Config{Stream: "held"}, apply)
-	e.Contains(e.try("dlq", "retry", "dead").errors, "add --yes", "the retry of an overtaken letter asks first")
-	e.tailpost("dlq", "retry", "dead", "--yes")
+	e.Contains(e.try("dlq", "retry", "dead", "--stream", "orders").errors, "add --yes", "the retry of an overtaken letter asks first")
+	e.tailpost("dlq", "retry", "dead", "--stream", "orders", "--yes")
 	e.untilEffects(11)
 	e.untilAcknowledged("billing", "orders:0", "orders:1", "held")
 	e.wantEffectsOf("1", "applied/1, failing/2, behind/1, unseen/1, delayed/1", "released", "")
@@ -197,9 +197,9 @@ func (e *env) finishDump6(dir string) {
 	e.wantEffectsOf("4", "", "ledger")
 	e.Zero(e.count(`effects WHERE worker = 'audit'`), "the pause holds")
 
-	e.tailpost("dlq", "retry", "dead", "--group", "ledger")
-	e.Contains(e.try("dlq", "retry", "dead", "--group", "billing").errors, "add --yes", "the retry of an overtaken letter asks first")
-	e.tailpost("dlq", "retry", "dead", "--group", "billing", "--yes")
+	e.tailpost("dlq", "retry", "dead", "--stream", "orders", "--group", "ledger")
+	e.Contains(e.try("dlq", "retry", "dead", "--stream", "orders", "--group", "billing").errors, "add --yes", "the retry of an overtaken letter asks first")
+	e.tailpost("dlq", "retry", "dead", "--stream", "orders", "--group", "billing", "--yes")
 	e.tailpost("group", "resume", "orders", "audit")
 	e.untilEffects(3*7 + len(dumpedHeld))
 	e.untilAcknowledged("billing", "staging:orders:0", "staging:orders:1", "staging:held")
