@@ -205,8 +205,8 @@ func (e *env) storeLetters(n int) {
 	e.exec(`ALTER TABLE tailpost.dead_letters SET (autovacuum_enabled = off); ALTER TABLE tailpost.waiting_keys SET (autovacuum_enabled = off)`)
 	e.exec(`
 		WITH letters AS (
-		    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, fields, error, attempts)
-		    SELECT 'billing', 'orders', md5(n::text), n::text, '', n || '-0', '{}', 'no', 1 FROM generate_series(1, $1::int) n
+		    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, fields, error, attempts, may_be_overtaken)
+		    SELECT 'billing', 'orders', md5(n::text), n::text, '', n || '-0', '{}', 'no', 1, false FROM generate_series(1, $1::int) n
 		    RETURNING event_id, key
 		)
 		INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)

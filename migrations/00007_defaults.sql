@@ -1,7 +1,394 @@
--- Sequencing after a restore, changes of mode that count from their commit, databases that were made from a
--- schema without its rows, and databases whose encoding is not UTF-8. Nothing here locks the outbox.
+-- Makes the defaults safe, and stops the relays and consumers that do not have them. It is one file, so that a
+-- database is never left where neither the older programs nor the newer can work. Nothing here locks the outbox,
+-- so producers go on.
 
 -- +goose Up
+-- +goose StatementBegin
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Stopping older programs. Each way in which they start work is removed, and no signature is reused.
+
+DO $$
+BEGIN
+    -- Every running handler has written to the inbox, so this waits for them and lets no other start.
+    -- Only consumers queue behind this lock, so the wait may be as long as a handler's default timeout.
+    SET LOCAL lock_timeout = '35s';
+    LOCK TABLE tailpost.inbox IN EXCLUSIVE MODE;
+    -- The relay would queue behind these locks.
+    SET LOCAL lock_timeout = '250ms';
+    LOCK TABLE tailpost.log, tailpost.relay, tailpost.settings, tailpost.waiting_keys, tailpost.dead_letters,
+        tailpost.known_controls;
+END $$;
+
+DROP FUNCTION tailpost.claim, tailpost.admit, tailpost.admit_one, tailpost.look, tailpost.unpark, tailpost.reclaim,
+    tailpost.begin_handler;
+
+-- In the consumer's database: the latest control that it has seen, for when Redis has lost it.
+ALTER TABLE tailpost.known_controls RENAME TO seen_controls;
+ALTER TABLE tailpost.seen_controls RENAME CONSTRAINT known_controls_pkey TO seen_controls_pkey;
+
+-- A program is known by the schema version that it was built for. A migration raises this number only
+-- if older programs would do harm, because services that share a database deploy on different days.
+CREATE FUNCTION tailpost.oldest_program() RETURNS int LANGUAGE sql STABLE RETURN 7;
+
+CREATE FUNCTION tailpost.refuse_program(version int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+        'tailpost: this program was built for schema version %s, and the database needs %s or later: upgrade the program',
+        version, tailpost.oldest_program());
+END $$;
+
+-- Fails if the program is too old. It is one expression, so that Postgres inlines it.
+CREATE FUNCTION tailpost.check_program(version int) RETURNS boolean LANGUAGE sql VOLATILE
+RETURN CASE WHEN version >= tailpost.oldest_program() THEN true ELSE tailpost.refuse_program(version) END;
+
+-- Makes the calling transaction fit for a consumer's work. It ends by itself if its client freezes,
+-- and it is durable by the time Redis hears of it.
+--
+-- Each claim calls this after it has locked the inbox, so that it sees a migration for which it waited.
+CREATE FUNCTION tailpost.begin_work(program int, patience_ms int) RETURNS text LANGUAGE sql VOLATILE
+RETURN CASE WHEN tailpost.check_program(program) THEN
+    set_config('idle_in_transaction_session_timeout', patience_ms::text, true) || tailpost.commit_durably()
+END;
+
+-- Older relays name the column holder to take or renew the lease, so both now fail. They save only
+-- under the revision that they loaded, and cannot load another without taking the lease.
+ALTER TABLE tailpost.relay
+    DROP CONSTRAINT "this database has a namespace: upgrade the relay",
+    DROP COLUMN controls_holder;
+ALTER TABLE tailpost.relay RENAME COLUMN holder TO holder_id;
+UPDATE tailpost.relay SET revision = gen_random_uuid();
+
+DROP FUNCTION tailpost.promote();
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Claims. These functions answer with a letter for each event:
+--   n  new: it is claimed, and the transaction must apply or bury it
+--   k  known: it has been applied, parked or buried before
+--   w  its key waits, so it must not run
+-- They turn sequential scans off, because a plan made while a table was empty is kept as it fills.
+-- Comparing ARRAY[group_name, stream] keeps the planner off inbox_age, for the same reason.
+
+-- Claims entries of a stream. The keys are looked up after the wait for the ids, in a fresh
+-- snapshot: whoever had an id may have parked its event, which the key's next must not overtake.
+CREATE FUNCTION tailpost.claim_entries(for_group text, for_stream text, ids text[], keys bytea[], program int, patience_ms int)
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    new_ids text[];
+    waiting bytea[];
+    settings text;
+    verdicts text;
+BEGIN
+    new_ids := tailpost.record(for_group, for_stream, ids, now());
+    waiting := ARRAY(SELECT id FROM tailpost.waiting_keys WHERE id = ANY (keys));
+    settings := tailpost.begin_work(program, patience_ms);
+    IF cardinality(new_ids) = cardinality(ids) AND cardinality(waiting) = 0 THEN
+        RETURN repeat('n', cardinality(ids));
+    END IF;
+
+    WITH event AS (
+        SELECT id, i, CASE
+            WHEN id NOT IN (SELECT unnest(new_ids)) THEN 'k'
+            WHEN key IN (SELECT unnest(waiting)) THEN 'w'
+            ELSE 'n'
+        END AS verdict
+        FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i)
+    ), given_back AS (
+        DELETE FROM tailpost.inbox
+        WHERE event_id = ANY (ARRAY(SELECT id FROM event WHERE verdict = 'w'))
+          AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream]
+    )
+    SELECT string_agg(verdict, '' ORDER BY i) INTO verdicts FROM event;
+    RETURN verdicts;
+END $$;
+
+-- The same for one entry, in as few expressions as can be: each is set up anew in every transaction.
+-- The settings are made by hand, because with a SET clause Postgres walks all of them on each call.
+CREATE FUNCTION tailpost.claim_entry(for_group text, for_stream text, new_id text, key_id bytea, program int, patience_ms int)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    usual_timeout text := current_setting('lock_timeout');
+    usual_scans text := current_setting('enable_seqscan');
+    settings text := set_config('lock_timeout', '500ms', true) || set_config('enable_seqscan', 'off', true);
+    verdict text := 'n';
+BEGIN
+    INSERT INTO tailpost.inbox VALUES (for_group, for_stream, new_id) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        PERFORM FROM tailpost.waiting_keys WHERE id = key_id;
+        IF FOUND THEN
+            verdict := 'w';
+            PERFORM tailpost.give_back(for_group, for_stream, ARRAY[new_id]);
+        END IF;
+    ELSE
+        verdict := 'k';
+        PERFORM tailpost.confirm(for_group, for_stream, ARRAY[new_id]);
+    END IF;
+    settings := set_config('lock_timeout', usual_timeout, true)
+        || set_config('enable_seqscan', usual_scans, true)
+        || tailpost.begin_work(program, patience_ms);
+    RETURN verdict;
+END $$;
+
+-- Answers as claim_entries would, from one snapshot, and claims nothing.
+CREATE FUNCTION tailpost.look_up(for_group text, for_stream text, ids text[], keys bytea[]) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    verdicts text;
+BEGIN
+    SELECT string_agg(CASE
+        WHEN EXISTS (
+            SELECT FROM tailpost.inbox
+            WHERE event_id = e.id AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream] OFFSET 0) THEN 'k'
+        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) THEN 'w'
+        ELSE 'n'
+    END, '' ORDER BY i)
+    INTO verdicts FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i);
+    IF strpos(verdicts, 'k') > 0 THEN
+        PERFORM tailpost.confirm(for_group, for_stream, ids);
+    END IF;
+    RETURN verdicts;
+END $$;
+
+-- Claims parked events, by deleting their rows. A key's numbers start again once it has gone on,
+-- so each event must match by its id too.
+CREATE FUNCTION tailpost.claim_parked(for_group text, for_stream text, ids text[], keys bytea[], numbers bigint[],
+    program int, patience_ms int) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    verdicts text := '';
+    waiting_key record;
+BEGIN
+    FOR i IN 1 .. cardinality(ids) LOOP
+        IF i = 1 OR keys[i] <> keys[i - 1] THEN
+            SELECT letter IS NULL AS may_run, last INTO waiting_key FROM tailpost.waiting_keys WHERE id = keys[i] FOR UPDATE;
+        END IF;
+        IF waiting_key.may_run IS NOT true THEN
+            verdicts := verdicts || 'w';
+            CONTINUE;
+        END IF;
+        -- The empty string keeps the planner off the index of event ids.
+        DELETE FROM tailpost.parked WHERE key_id = keys[i] AND n = numbers[i] AND event_id || '' = ids[i];
+        IF NOT FOUND THEN
+            verdicts := verdicts || 'k';
+            CONTINUE;
+        END IF;
+        verdicts := verdicts || 'n';
+        UPDATE tailpost.inbox SET processed_at = now()
+        WHERE event_id = ids[i] AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
+        IF numbers[i] = waiting_key.last THEN
+            PERFORM tailpost.settle(ARRAY[keys[i]]);
+        END IF;
+    END LOOP;
+    PERFORM tailpost.begin_work(program, patience_ms);
+    RETURN verdicts;
+END $$;
+
+-- Claims a dead letter that is to be retried. Its id is recorded already, so deleting the letter is
+-- the claim. An entry that could not be decoded was buried under another id than its own.
+CREATE FUNCTION tailpost.claim_letter(for_group text, for_stream text, letter_id text, own_id text, program int, patience_ms int)
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    verdict text := 'k';
+BEGIN
+    DELETE FROM tailpost.dead_letters
+    WHERE event_id = letter_id AND ARRAY[group_name, stream, retry::text] = ARRAY[for_group, for_stream, 'true'];
+    IF FOUND THEN
+        UPDATE tailpost.inbox SET processed_at = now()
+        WHERE event_id = letter_id AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
+        PERFORM tailpost.release(for_group, for_stream, ARRAY[letter_id]);
+        IF own_id = letter_id THEN
+            verdict := 'n';
+        ELSIF tailpost.record(for_group, for_stream, ARRAY[own_id], now()) <> '{}' THEN
+            verdict := 'n';
+        END IF;
+    END IF;
+    PERFORM tailpost.begin_work(program, patience_ms);
+    RETURN verdict;
+END $$;
+
+-- A program of schema version 4 could remove a dead letter and leave its key held.
+DO $$
+DECLARE
+    stale record;
+BEGIN
+    FOR stale IN
+        SELECT group_name, stream, array_agg(letter) AS letters FROM tailpost.waiting_keys k
+        WHERE letter IS NOT NULL AND NOT EXISTS (
+            SELECT FROM tailpost.dead_letters d WHERE (d.event_id, d.group_name, d.stream) = (k.letter, k.group_name, k.stream))
+        GROUP BY group_name, stream
+    LOOP
+        PERFORM tailpost.release(stale.group_name, stale.stream, stale.letters);
+    END LOOP;
+END $$;
+
+-- Tells a consumer, whose role may not read tailpost.relay, which namespace its database has.
+CREATE FUNCTION tailpost.namespace() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog
+RETURN (SELECT namespace FROM tailpost.relay);
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- A dead letter holds its key. One that does not says so.
+
+-- Its key went on without it, so a retry may apply it after newer events of that key.
+ALTER TABLE tailpost.dead_letters ADD may_be_overtaken boolean NOT NULL DEFAULT false;
+
+-- Without a default, an older consumer that has waited for this migration cannot add a letter.
+ALTER TABLE tailpost.dead_letters ALTER may_be_overtaken DROP DEFAULT;
+
+-- An entry that could not be decoded has no key here, although its event may have one.
+UPDATE tailpost.dead_letters d SET may_be_overtaken = true
+WHERE (key <> '' OR error LIKE 'decode: %') AND NOT EXISTS (
+    SELECT FROM tailpost.waiting_keys k
+    WHERE k.letter = d.event_id AND ARRAY[k.group_name, k.stream] = ARRAY[d.group_name, d.stream] OFFSET 0);
+
+-- This says whether an operator's burial holds the key. Running consumers keep it as they are configured.
+UPDATE tailpost.waiting_keys SET holds = true WHERE NOT holds;
+
+DROP FUNCTION tailpost.bury;
+
+-- Makes a dead letter of an entry or, given its number, of a parked event. With hold, its key waits for it.
+CREATE FUNCTION tailpost.bury(for_group text, for_stream text, dead_id text, key_id bytea, number bigint, hold boolean,
+    whole_key bytea, key_route bigint, shown_key text, event_type text, entry text, cause text, failures int,
+    entry_fields bytea[], overtakable boolean)
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    -- The caller has checked its own version.
+    program CONSTANT int := tailpost.schema_version();
+    patience_ms CONSTANT int := 10000;
+    verdict text;
+BEGIN
+    IF number = 0 THEN
+        verdict := tailpost.claim_entry(for_group, for_stream, dead_id, key_id, program, patience_ms);
+    ELSE
+        verdict := tailpost.claim_parked(for_group, for_stream, ARRAY[dead_id], ARRAY[key_id], ARRAY[number], program, patience_ms);
+    END IF;
+    IF verdict <> 'n' THEN
+        RETURN verdict;
+    END IF;
+    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, error, attempts, fields, may_be_overtaken)
+    VALUES (for_group, for_stream, dead_id, shown_key, event_type, entry, cause, failures, entry_fields, overtakable)
+    ON CONFLICT DO NOTHING;
+    IF hold THEN
+        INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)
+        VALUES (key_id, for_group, for_stream, whole_key, key_route, true, dead_id)
+        ON CONFLICT (id) DO UPDATE SET letter = dead_id, due = NULL;
+    ELSIF number > 0 THEN
+        UPDATE tailpost.waiting_keys SET due = clock_timestamp() WHERE id = key_id;
+    END IF;
+    RETURN verdict;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Waits that outlast a change of the clock.
+
+-- When due was last set. The first default spares the rows that exist a rewrite.
+ALTER TABLE tailpost.waiting_keys ADD scheduled_at timestamptz NOT NULL DEFAULT now();
+ALTER TABLE tailpost.waiting_keys ALTER scheduled_at SET DEFAULT clock_timestamp();
+CREATE INDEX waiting_keys_scheduled_at ON tailpost.waiting_keys (scheduled_at);
+
+CREATE FUNCTION tailpost.note_scheduling() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.scheduled_at := clock_timestamp();
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER note_scheduling BEFORE UPDATE OF due ON tailpost.waiting_keys
+FOR EACH ROW WHEN (NEW.due IS DISTINCT FROM OLD.due AND NEW.scheduled_at = OLD.scheduled_at)
+EXECUTE FUNCTION tailpost.note_scheduling();
+
+-- Returns the oldest events of some keys that are due, and sends those keys to the back. Of a key
+-- whose oldest has failed, it returns only that: the rest would most often be read in vain.
+CREATE OR REPLACE FUNCTION tailpost.take_due(for_group text, for_stream text, due_after timestamptz, parts bigint, mine bigint[],
+    skip bytea[], max_keys int, max_events int, max_bytes bigint)
+RETURNS TABLE (whole_key bytea, key_route bigint, overdue_ms bigint, event tailpost.parked)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    taken tailpost.waiting_keys[];
+    k tailpost.waiting_keys;
+    head record;
+    byte_share bigint;
+    -- The second allows for keys that are scheduled while this statement runs.
+    future timestamptz := clock_timestamp() + interval '1 s';
+BEGIN
+    -- A key that was scheduled in the future was scheduled before the clock went back. Its wait starts again
+    -- from now. The clock is the same for all groups, so whichever consumer comes by sees to it.
+    UPDATE tailpost.waiting_keys SET due = clock_timestamp() + (due - scheduled_at), scheduled_at = clock_timestamp()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM tailpost.waiting_keys WHERE scheduled_at > future
+        ORDER BY scheduled_at LIMIT 1000 FOR UPDATE SKIP LOCKED));
+
+    taken := ARRAY(
+        SELECT w FROM tailpost.waiting_keys w
+        WHERE group_name = for_group AND stream = for_stream AND due >= due_after AND due <= statement_timestamp()
+          AND route % parts = ANY (mine) AND id <> ALL (skip)
+        ORDER BY due LIMIT max_keys FOR UPDATE SKIP LOCKED);
+    byte_share := max_bytes / greatest(cardinality(taken), 1) + 1;
+    FOREACH k IN ARRAY taken LOOP
+        SELECT n, bytes_before, attempts + strikes > 0 AS tried INTO head
+        FROM tailpost.parked WHERE key_id = k.id AND n >= k.first ORDER BY n LIMIT 1;
+        IF NOT FOUND THEN
+            PERFORM tailpost.settle(ARRAY[k.id]);
+            CONTINUE;
+        END IF;
+        UPDATE tailpost.waiting_keys SET first = head.n, due = clock_timestamp() WHERE id = k.id;
+        whole_key := k.key;
+        key_route := k.route;
+        overdue_ms := extract(epoch FROM statement_timestamp() - k.due) * 1000;
+        FOR event IN SELECT * FROM tailpost.parked
+                     WHERE key_id = k.id AND n BETWEEN head.n AND head.n + CASE WHEN head.tried THEN 0 ELSE max_events / cardinality(taken) END
+                       AND bytes_before < head.bytes_before + byte_share ORDER BY n LOOP
+            max_bytes := max_bytes - octet_length(event.fields);
+            RETURN NEXT;
+        END LOOP;
+        EXIT WHEN max_bytes <= 0;
+    END LOOP;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- A stream's places.
+
+-- The databases that have a part of a stream: the other sources that feed it, and those in which its groups keep ids,
+-- parked events and dead letters. Redis tells of them, and the relay records them here because Redis may forget.
+CREATE TABLE tailpost.places (
+    stream     text COLLATE "C",
+    -- Empty for a source.
+    group_name text COLLATE "C",
+    -- Its tailpost.identity(). Empty for a group that was seen to have no database.
+    database   text COLLATE "C",
+    PRIMARY KEY (stream, group_name, database)
+);
+
+-- Rises whenever an operator has places forgotten, so that what was seen in Redis before that is not recorded after it.
+ALTER TABLE tailpost.relay ADD places_revision bigint NOT NULL DEFAULT 0;
+
+-- Roles that exist go on working. Whoever may read or change the lanes may do the same to the places, and may take
+-- over a pause that another source has ordered.
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT acl.privilege_type AS privilege,
+               CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END AS role
+        FROM pg_class lanes, aclexplode(coalesce(lanes.relacl, acldefault('r', lanes.relowner))) acl
+        WHERE lanes.oid = 'tailpost.lanes'::regclass
+    LOOP
+        IF granted.privilege IN ('SELECT', 'INSERT', 'DELETE') THEN
+            EXECUTE format('GRANT %s ON tailpost.places TO %s', granted.privilege, granted.role);
+        END IF;
+        IF granted.privilege IN ('INSERT', 'UPDATE') THEN
+            EXECUTE format('GRANT %s ON tailpost.group_controls TO %s', granted.privilege, granted.role);
+        END IF;
+    END LOOP;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Restores, changes of mode, schemas without their rows, and encodings other than UTF-8.
+
 -- The state of a restore, on the last batch of each of its steps. Each is NULL once its part is over.
 ALTER TABLE tailpost.log
     -- The id sequence was behind the rows, so events that were written here may have reused ids up to this one.
@@ -14,7 +401,6 @@ ALTER TABLE tailpost.log
 -- The transaction that last changed the mode.
 ALTER TABLE tailpost.settings ADD mode_changed_by xid8;
 
--- +goose StatementBegin
 -- Sequencing. tailpost.sequence calls the functions before it, and they run under its settings. They hand on the
 -- state of the run as a row of the log, because that is where it is kept between steps.
 
@@ -548,7 +934,6 @@ BEGIN
     DELETE FROM tailpost.delayed d WHERE d.event_id = ANY (ARRAY(SELECT tailpost.spellings(cancel.event_id)));
     RETURN FOUND;
 END $$;
--- +goose StatementEnd
 
 -- Whoever could cancel an event still can, even where new functions are closed by default. These two read no table.
 GRANT EXECUTE ON FUNCTION tailpost.utf8, tailpost.spellings TO PUBLIC;
@@ -556,4 +941,19 @@ GRANT EXECUTE ON FUNCTION tailpost.utf8, tailpost.spellings TO PUBLIC;
 CREATE CONSTRAINT TRIGGER mode_changed AFTER UPDATE ON tailpost.settings DEFERRABLE INITIALLY DEFERRED
 FOR EACH ROW WHEN (NEW.mode_changed_by IS DISTINCT FROM OLD.mode_changed_by) EXECUTE FUNCTION tailpost.commit_mode();
 
-CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 10;
+-- Where functions are closed by default, whoever was granted the old ones gets the new ones too.
+DO $$
+DECLARE
+    role text;
+BEGIN
+    FOR role IN
+        SELECT acl.grantee::regrole::text
+        FROM pg_proc, aclexplode(proacl) acl
+        WHERE oid = 'tailpost.schema_version()'::regprocedure AND acl.grantee <> 0 AND acl.grantee <> proowner
+    LOOP
+        EXECUTE format('GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO %s', role);
+    END LOOP;
+END $$;
+-- +goose StatementEnd
+
+CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 7;

@@ -1,3 +1,0 @@
--- +goose Up
-
-CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 12;
