@@ -151,7 +151,7 @@ func TestGroupWithItsOwnDatabaseReportsWhatItHasStored(t *testing.T) {
 	r := e.startRelay()
 	e.tailpost("group", "create", "orders", "billing")
 	unknown := e.untilGroup("status has the group", func(*admin.Group) bool { return true })
-	e.Equal(admin.Figures{admin.ParkedSize, admin.Due, admin.HeldKeys, admin.DeadLetters}, unknown.Unknown)
+	e.Equal(admin.Figures{admin.ParkedSize, admin.Due, admin.HeldKeys, admin.HeldEvents, admin.DeadLetters}, unknown.Unknown)
 	e.Regexp(`billing .* \? +\? +\?`, e.tailpost("group", "list", "orders"))
 	families, err := r.metrics.Gather()
 	e.NoError(err)

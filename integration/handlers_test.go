@@ -151,7 +151,7 @@ func TestSlowCommitHasTheHandlersTime(t *testing.T) {
 	e.inject("slow", "a")
 	e.inject("endless", "b")
 	e.inject("next", "b")
-	e.consume(consumerkit.Config{MaxAttempts: 1, HandlerTimeout: 6 * time.Second}, apply)
+	e.consume(consumerkit.Config{MaxAttempts: 1, HandlerTimeout: 6 * time.Second, SkipDeadLetters: true}, apply)
 	e.untilAcknowledged("billing", "orders")
 	e.ElementsMatch([]string{"slow", "next"}, e.effects())
 	e.Contains(e.untilLetters(1)[0].Error, "COMMIT was not confirmed in time")

@@ -171,8 +171,9 @@ func TestHandlerThatIsAlwaysInterruptedEndsAsADeadLetter(t *testing.T) {
 				_, err := tx.Exec(ctx, lose)
 				return err
 			})
-			e.untilEffects(1)
 			e.Equal(2, e.untilLetters(1)[0].Attempts)
+			e.untilParked(1)
+			e.Empty(e.effects())
 		})
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+
+	"github.com/tailpost/tailpost/internal/pgtx"
 )
 
 // MaxTransactions is how many handlers' transactions a pool can bear. One connection is left over,
@@ -101,7 +103,7 @@ func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
 	t := &Transaction{mustReconnect: p.hasHooks}
 	var err error
 	if p.view == nil {
-		t.pooled, err = p.db.Acquire(ctx)
+		t.pooled, err = pgtx.Acquire(ctx, p.db)
 		if err != nil {
 			return nil, err
 		}

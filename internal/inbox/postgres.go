@@ -125,7 +125,7 @@ func (p *Postgres) transact(ctx context.Context, s statement) (verdicts string, 
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	conn, err := p.db.Acquire(ctx)
+	conn, err := pgtx.Acquire(ctx, p.db)
 	if err != nil {
 		return "", p.explain(err)
 	}

@@ -11,7 +11,7 @@ import (
 
 // checkUsable refuses a schema of the right version that would still give this pool wrong results.
 func checkUsable(ctx context.Context, db *pgxpool.Pool) error {
-	if err := db.AcquireFunc(ctx, checkEncoding); err != nil {
+	if err := pgtx.WithConn(ctx, db, checkEncoding); err != nil {
 		return err
 	}
 	// Policies on these two may restrict producers. Whatever reads them is refused when it does.
