@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
 // peers are relays that run until they are killed.

@@ -14,9 +14,9 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tailpost/tailpost/internal/handler"
-	"github.com/tailpost/tailpost/internal/identity"
-	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/internal/support/identity"
+	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

@@ -12,9 +12,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tailpost/tailpost/internal/execute"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/internal/consumer/replica"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/replica"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

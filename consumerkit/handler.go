@@ -6,8 +6,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailpost/tailpost/internal/execute"
-	"github.com/tailpost/tailpost/internal/handler"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
 )
 
 // A Handler applies one event. What it writes to tx happens once for each event and group; what

@@ -3,8 +3,8 @@ package consumerkit
 import (
 	"time"
 
-	"github.com/tailpost/tailpost/internal/execute"
-	"github.com/tailpost/tailpost/internal/handler"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

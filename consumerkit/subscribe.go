@@ -13,7 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
 // A Subscription says what Subscribe listens to. It needs Redis, and a channel or a pattern.

@@ -15,10 +15,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/group"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -178,7 +178,7 @@ func TestParkedKeySaysWhenItRunsThoughPostgresClockIsBehind(t *testing.T) {
 		CREATE FUNCTION behind.clock_timestamp() RETURNS timestamptz RETURN pg_catalog.clock_timestamp() - interval '1 hour';
 		UPDATE tailpost.waiting_keys SET due = due - interval '1 hour'`)
 	behind := e.withDatabase(e.editURL(e.dbURL, func(u *url.URL) { u.RawQuery += "&search_path=behind,pg_catalog" }))
-	waiters, err := inbox.Operator{DB: behind.db}.Ahead(e.ctx, "first")
+	waiters, err := store.Operator{DB: behind.db}.Ahead(e.ctx, "first")
 	e.NoError(err)
 	e.False(waiters[0].Due())
 	e.WithinDuration(time.Now().Add(30*time.Minute), *waiters[0].NextTry, patience)

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -61,19 +61,19 @@ func TestWaitForAConnectionEndsInTimeAndNamesTheLimit(t *testing.T) {
 	e := newEnv(t)
 	db, _ := e.limitedPool()
 	for range 2 {
-		conn, err := pgtx.Acquire(e.ctx, db)
+		conn, err := pg.Acquire(e.ctx, db)
 		e.NoError(err)
 		defer conn.Release()
 	}
 	ctx, cancel := context.WithTimeout(e.ctx, 3*time.Second)
 	defer cancel()
-	_, err := pgtx.Acquire(ctx, db)
+	_, err := pg.Acquire(ctx, db)
 	e.ErrorIs(err, context.DeadlineExceeded)
 	e.ErrorContains(err, "too many connections for role")
 
 	// A limit that is lifted is noticed, though no connection comes back.
 	e.exec(`ALTER ROLE ` + db.Config().ConnConfig.User + ` CONNECTION LIMIT 3`)
-	conn, err := pgtx.Acquire(e.ctx, db)
+	conn, err := pg.Acquire(e.ctx, db)
 	e.NoError(err)
 	conn.Release()
 }

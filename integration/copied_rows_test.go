@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/tailpost/tailpost/internal/batchlog"
+	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/outbox"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/outbox"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/testcontainers/testcontainers-go"
 	"github.com/testcontainers/testcontainers-go/wait"
 
-	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/internal/support/localstack"
 )
 
 // A server is a real Postgres or Redis, wherever it runs.

@@ -18,8 +18,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/connect"
-	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/internal/support/connect"
+	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/internal/tuning"
 )
 

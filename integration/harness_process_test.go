@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/internal/support/localstack"
 )
 
 // command prepares a program that sees this env's servers, and none that the user has set.

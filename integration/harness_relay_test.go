@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/relay"
 )
 

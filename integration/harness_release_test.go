@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/internal/support/localstack"
 )
 
 // A release is a commit whose stored data every later one must open.

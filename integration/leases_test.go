@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/group"
+	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/deadletter"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/migrations"
 	"github.com/tailpost/tailpost/outbox"

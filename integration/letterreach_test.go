@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 func TestLetterCommandsNameTheDatabaseThatTheyCannotReach(t *testing.T) {

@@ -3,7 +3,7 @@ package integration
 import (
 	"testing"
 
-	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/outbox"
 )
 

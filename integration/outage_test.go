@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -91,7 +91,7 @@ func TestBrokenTenantIsParkedAndStopsNoOther(t *testing.T) {
 	e.untilParked(30)
 	stop()
 	e.untilAcknowledged("billing", "orders")
-	e.until("they are tried for ever", func() bool { return ask[[]inbox.Waiter](e, "parked", "list")[0].Unavailable > 6 })
+	e.until("they are tried for ever", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Unavailable > 6 })
 	e.untilWell()
 	tenant.up.Store(true)
 	e.wantApplied("orders")

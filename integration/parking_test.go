@@ -14,10 +14,10 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/inbox"
-	"github.com/tailpost/tailpost/internal/schedule"
+	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
@@ -63,7 +63,7 @@ func TestFailingKeyIsParkedAndPinsNothing(t *testing.T) {
 	e.untilParked(4)
 	e.Equal(4, e.metric(metrics, "tailpost_consumer_events_total", "parked"))
 
-	waiter := ask[[]inbox.Waiter](e, "parked", "list")[0]
+	waiter := ask[[]store.Waiter](e, "parked", "list")[0]
 	e.Equal([]string{"s1", "stuck", "no such customer"}, []string{waiter.EventID, waiter.Key, waiter.Error})
 	e.Equal([]int{1, 3}, []int{waiter.Attempts, int(waiter.Behind)})
 	e.WithinDuration(waiter.Since.Add(time.Hour), *waiter.NextTry, patience)
@@ -78,7 +78,7 @@ func TestFailingKeyIsParkedAndPinsNothing(t *testing.T) {
 	e.emit("orders", 1)
 	e.untilEffects(401)
 	e.tailpost("parked", "retry", "s1")
-	e.until("it has failed again", func() bool { return ask[[]inbox.Waiter](e, "parked", "list")[0].Attempts == 2 })
+	e.until("it has failed again", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Attempts == 2 })
 	d.mended.Store(true)
 	e.tailpost("parked", "retry", "--key", "stuck")
 	e.wantApplied("orders")
@@ -219,10 +219,10 @@ func TestKeyThatAFrozenOwnerParksLateIsNotOvertaken(t *testing.T) {
 	stall := e.begin()
 	e.execIn(stall, `LOCK tailpost.parked IN SHARE MODE`)
 	e.exec(`ALTER FUNCTION tailpost.park SET lock_timeout = 0`)
-	former := inbox.NewPostgres(inbox.Scope{Stream: "orders", Group: "billing", Statement: patience}, e.db, nil)
+	former := store.NewPostgres(store.Scope{Stream: "orders", Group: "billing", Statement: patience}, e.db, nil)
 	fields := wire.Fields{"event_id", "e1", "type", "", "key", "k", "created_at", "2026-01-01T00:00:00Z", "payload", ""}
 	parked := e.background(func(ctx context.Context) error {
-		_, err := former.Park(context.WithoutCancel(ctx), []inbox.Item{{
+		_, err := former.Park(context.WithoutCancel(ctx), []store.Item{{
 			Event:   schedule.Event{Key: "k", Fields: fields, Tries: wire.Tries{Failures: 1, Due: time.Now().Add(time.Hour)}},
 			Decoded: wire.Event{ID: "e1", Key: "k"},
 		}})

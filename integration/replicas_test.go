@@ -12,8 +12,8 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/localstack"
-	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/support/localstack"
+	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )

@@ -17,9 +17,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/deadletter"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/migrations"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -158,7 +158,7 @@ func TestSurfaceOfTheCommand(t *testing.T) {
 	describe()
 	e.wantGolden("command", slices.Concat(lines, jsonFields("status", reflect.TypeFor[admin.Status]()), jsonFields("trace", reflect.TypeFor[admin.Trace]()),
 		jsonFields("replay", reflect.TypeFor[admin.Replay]()), jsonFields("dlq", reflect.TypeFor[deadletter.Letter]()),
-		jsonFields("parked", reflect.TypeFor[inbox.Waiter]()), jsonFields("dlq summary", reflect.TypeFor[deadletter.Cause]()),
+		jsonFields("parked", reflect.TypeFor[store.Waiter]()), jsonFields("dlq summary", reflect.TypeFor[deadletter.Cause]()),
 		jsonFields("events", reflect.TypeFor[admin.Events]()), jsonFields("erase", reflect.TypeFor[admin.Erasure]()), jsonFields("drop", reflect.TypeFor[admin.Drop]())))
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/pause"
+	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/outbox"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/localstack"
-	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/pg/schema"
+	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/migrations"
 	"github.com/tailpost/tailpost/relay"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
 const (
@@ -70,7 +70,7 @@ func retryWhileBlocked(ctx context.Context, observer *pgx.Conn, migrate func() e
 
 func isBlocked(err error) bool {
 	const lockNotAvailable = "55P03"
-	return pgtx.SQLState(err) == lockNotAvailable || pgtx.IsConflict(err)
+	return pg.SQLState(err) == lockNotAvailable || pg.IsConflict(err)
 }
 
 // runAndWatch returns migrate's error, and the last transactions that it was seen to wait for.

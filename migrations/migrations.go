@@ -12,7 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/pg/schema"
 )
 
 //go:embed *.sql

@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/pgtx"
-	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/pg/schema"
 )
 
 // A database that was made from pg_dump --schema-only, or whose tables were all truncated, has every table and
@@ -32,7 +32,7 @@ func seed(ctx context.Context, db *pgxpool.Pool) error {
 	if !errors.Is(err, schema.ErrOutdated) {
 		return err
 	}
-	err = pgtx.Run(ctx, db, func(b *pgx.Batch) {
+	err = pg.Run(ctx, db, func(b *pgx.Batch) {
 		b.Queue(`SELECT tailpost.seed()`) // Its lock also covers the next statement.
 		b.Queue(refillVersionsSQL)
 	})

@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tailpost/tailpost/internal/lineage"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

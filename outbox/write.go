@@ -15,7 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/pg/schema"
 )
 
 // ErrDuplicate means that an event's id is already in use. If Postgres found that out, it has

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/batchlog"
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/lane"
-	"github.com/tailpost/tailpost/internal/pause"
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/source/batchlog"
+	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/source/lane"
+	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
 // The chores run beside a term's loop, and share with it only what they are given.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/batchlog"
-	"github.com/tailpost/tailpost/internal/lane"
+	"github.com/tailpost/tailpost/internal/source/batchlog"
+	"github.com/tailpost/tailpost/internal/source/lane"
 	"github.com/tailpost/tailpost/internal/window"
 )
 

@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tailpost/tailpost/internal/lane"
+	"github.com/tailpost/tailpost/internal/source/lane"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )

@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/lane"
+	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/source/lane"
 )
 
 // notices keeps what befalls ten thousand streams at once from taking ten thousand log lines.

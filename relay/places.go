@@ -7,10 +7,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/places"
+	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
 // placesPerSecond is how many streams are looked at each second, which bounds the cost however many there are.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tailpost/tailpost/internal/batchlog"
+	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )

@@ -18,13 +18,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/identity"
-	"github.com/tailpost/tailpost/internal/pause"
-	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/support/identity"
+	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -147,7 +147,7 @@ func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (taken bool, err e
 	if err := schema.Check(bounded, r.db); err != nil {
 		return false, err
 	}
-	if err := pgtx.CheckPolicies(bounded, r.db); err != nil {
+	if err := pg.CheckPolicies(bounded, r.db); err != nil {
 		return false, err
 	}
 	if err := r.redis.Ping(ctx); err != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/catalog"
-	"github.com/tailpost/tailpost/internal/lane"
+	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/source/lane"
 )
 
 // A sweep visits every stream: each second when they are few, every five when they are many.

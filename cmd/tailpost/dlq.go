@@ -12,8 +12,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/deadletter"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 func filterFlags(more ...cli.Flag) []cli.Flag {

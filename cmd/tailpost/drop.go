@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 func dropStreamsCommand() *cli.Command {

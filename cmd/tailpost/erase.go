@@ -9,7 +9,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/schema"
+	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/migrations"
 )
 

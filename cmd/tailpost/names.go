@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -34,7 +34,7 @@ func paddedError(what, name string) error {
 // Its name may well be, so it is not stopped.
 func mayNotLook(err error) bool {
 	const insufficientPrivilege = "42501"
-	return pgtx.SQLState(err) == insufficientPrivilege
+	return pg.SQLState(err) == insufficientPrivilege
 }
 
 // typedNames finds the streams and groups that a command was given, by its flags and its usage line.
@@ -100,7 +100,7 @@ func (c *call) checkNames(ctx context.Context, streams, groups []string) error {
 
 // checkStream also asks Redis, because the database of push may be a consumer's, which knows no stream.
 func (c *call) checkStream(ctx context.Context, db *pgxpool.Pool, stream string) error {
-	known, err := pgtx.One(ctx, db, pgx.RowTo[bool], streamIsKnown, stream)
+	known, err := pg.One(ctx, db, pgx.RowTo[bool], streamIsKnown, stream)
 	if err != nil || known {
 		return err
 	}

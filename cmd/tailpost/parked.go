@@ -11,8 +11,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 func parkedCommand() *cli.Command {
@@ -48,7 +48,7 @@ func listParked(ctx context.Context, c *call, a stores) error {
 	if err != nil {
 		return err
 	}
-	waiters, err := slowly(c, "reading", func() ([]inbox.Waiter, error) { return a.Parked(ctx, letterFilter(c), most+1) })
+	waiters, err := slowly(c, "reading", func() ([]store.Waiter, error) { return a.Parked(ctx, letterFilter(c), most+1) })
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func listParked(ctx context.Context, c *call, a stores) error {
 		waiters = waiters[:most]
 		defer c.tell("There are more: raise --limit, or narrow the list.")
 	}
-	return show(c, waiters, func(waiters []inbox.Waiter) { render.Waiters(os.Stdout, waiters, a.none("No key waits")) })
+	return show(c, waiters, func(waiters []store.Waiter) { render.Waiters(os.Stdout, waiters, a.none("No key waits")) })
 }
 
 func hurryParked(ctx context.Context, c *call, a stores) error {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 // wording is how a command speaks of its plan.

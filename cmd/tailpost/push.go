@@ -12,9 +12,9 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/execute"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/push"
-	"github.com/tailpost/tailpost/internal/schema"
 	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/internal/wire"
 )

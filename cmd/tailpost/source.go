@@ -7,9 +7,9 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/batchlog"
-	"github.com/tailpost/tailpost/internal/shell"
+	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/source/batchlog"
+	"github.com/tailpost/tailpost/internal/support/shell"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 // show prints a result as JSON, or for people.

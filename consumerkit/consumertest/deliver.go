@@ -17,9 +17,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/handler"
-	"github.com/tailpost/tailpost/internal/lineage"
-	"github.com/tailpost/tailpost/internal/schedule"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/outbox"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/handler"
-	"github.com/tailpost/tailpost/internal/written"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/internal/support/written"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/outbox/outboxtest"
 )

@@ -15,8 +15,8 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/tailpost/tailpost/internal/execute"
-	"github.com/tailpost/tailpost/internal/lineage"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
 // describe returns the headers of a CloudEvent in binary mode.

@@ -11,8 +11,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/execute"
-	"github.com/tailpost/tailpost/internal/handler"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
 )
 
 // Options are the command's.

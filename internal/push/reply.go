@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/handler"
+	"github.com/tailpost/tailpost/internal/consumer/handler"
 )
 
 // maxWait bounds what a receiver can ask for.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/execute"
+	"github.com/tailpost/tailpost/internal/consumer/execute"
 )
 
 // minKeyBytes is the least that Standard Webhooks allows.

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/deadletter"
-	"github.com/tailpost/tailpost/internal/pgtx"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/pg"
 )
 
 // An action is what a command does, on what a filter picks.
@@ -186,7 +186,7 @@ func (d *dashboard) act(ctx context.Context, v visit) (struct{}, error) {
 	if err != nil {
 		log.Error("dashboard action failed", "error", err)
 		const denied = "42501"
-		if pgtx.SQLState(err) == denied {
+		if pg.SQLState(err) == denied {
 			err = fmt.Errorf("%w: give the relay's role the operator's grants of deploy/grants.sql", err)
 		}
 		return struct{}{}, err

@@ -11,8 +11,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/catalog"
+	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 )
 
 //go:embed static templates

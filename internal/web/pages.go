@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/admin"
-	"github.com/tailpost/tailpost/internal/deadletter"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -180,8 +180,8 @@ func listStored[T any](ctx context.Context, v visit, list func(selection) ([]T, 
 	return stored[T]{part: partOf(v, all), Unreached: s.unreached, Cause: s.filter.Cause}, nil
 }
 
-func (d *dashboard) parked(ctx context.Context, v visit) (stored[inbox.Waiter], error) {
-	return listStored(ctx, v, func(s selection) ([]inbox.Waiter, error) {
+func (d *dashboard) parked(ctx context.Context, v visit) (stored[store.Waiter], error) {
+	return listStored(ctx, v, func(s selection) ([]store.Waiter, error) {
 		return s.admin.Parked(ctx, s.filter, v.needed())
 	})
 }

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 // A confirmation's form carries a digest of each letter or event that it asks about. So whichever relay gets the

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailpost/tailpost/internal/written"
+	"github.com/tailpost/tailpost/internal/support/written"
 	"github.com/tailpost/tailpost/outbox"
 )
 

@@ -21,7 +21,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/examples/shop"
-	"github.com/tailpost/tailpost/internal/localstack"
+	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/migrations"
 )
 

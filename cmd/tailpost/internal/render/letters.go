@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailpost/tailpost/internal/deadletter"
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 )
 
 // Causes sums dead letters up.
@@ -61,7 +61,7 @@ func orderOf(l deadletter.Letter) string {
 }
 
 // Waiters lists the events for which keys wait.
-func Waiters(w io.Writer, waiters []inbox.Waiter, ifNone string) {
+func Waiters(w io.Writer, waiters []store.Waiter, ifNone string) {
 	if len(waiters) == 0 {
 		fmt.Fprintln(w, ifNone)
 		return

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailpost/tailpost/internal/admin"
+	"github.com/tailpost/tailpost/internal/ops/admin"
 )
 
 // Status prints the relay, the streams, their groups and the problems.

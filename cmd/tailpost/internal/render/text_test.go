@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailpost/tailpost/internal/inbox"
+	"github.com/tailpost/tailpost/internal/consumer/store"
 )
 
 func TestNothingReachesTheTerminalAsACommand(t *testing.T) {
@@ -28,7 +28,7 @@ func TestAges(t *testing.T) {
 func TestNextTryIsNeverInThePast(t *testing.T) {
 	past, future := time.Now().Add(-time.Minute), time.Now().Add(time.Hour)
 	var printed strings.Builder
-	Waiters(&printed, []inbox.Waiter{{NextTry: &past}, {NextTry: &future}, {Held: true}}, "")
+	Waiters(&printed, []store.Waiter{{NextTry: &past}, {NextTry: &future}, {Held: true}}, "")
 	rows := strings.Split(printed.String(), "\n")[1:]
 	for i, want := range []string{"due now", moment(future), "a dead letter"} {
 		require.Contains(t, rows[i], want)

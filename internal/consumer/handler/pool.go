@@ -1,0 +1,156 @@
+package handler
+
+import (
+	"context"
+	"database/sql"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"weak"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/tailpost/tailpost/internal/pg"
+)
+
+// MaxTransactions is how many handlers' transactions a pool can bear. One connection is left over,
+// or handlers that also query the pool would wait for each other until their time was up.
+func MaxTransactions(db *pgxpool.Pool) int { return max(int(db.Config().MaxConns)-1, 1) }
+
+// A Pool begins handlers' transactions on the user's pool.
+type Pool struct {
+	db *pgxpool.Pool
+	// view is nil unless the handlers take an *sql.Tx.
+	view *sql.DB
+	// hasHooks means that the user's code prepares each connection, in ways that the kit cannot repeat.
+	hasHooks bool
+	*common
+}
+
+// NewPool returns a Pool whose handlers get a pgx.Tx. Given a view from OpenSQL, they get an *sql.Tx too.
+func NewPool(db *pgxpool.Pool, view *sql.DB) *Pool {
+	cfg := db.Config()
+	hasHooks := cfg.AfterConnect != nil || cfg.ConnConfig.AfterConnect != nil || cfg.PrepareConn != nil ||
+		cfg.BeforeAcquire != nil //nolint:staticcheck // it is deprecated, but users may have it
+	return &Pool{db: db, view: view, hasHooks: hasHooks, common: commonOf(db)}
+}
+
+// Enter waits until the pool can bear one more transaction. Unless it fails, call Leave afterwards.
+func (p *Pool) Enter(ctx context.Context) error { return p.gate.Acquire(ctx, 1) }
+
+// Leave makes room for another transaction.
+func (p *Pool) Leave() { p.gate.Release(1) }
+
+// A Use says how many calls a transaction may be lent to.
+type Use int
+
+// The uses of a transaction.
+const (
+	OneCall Use = iota
+	ManyCalls
+)
+
+// COMMIT runs the query of every open WITH HOLD cursor, and this one raises an error. So only the kit,
+// which closes it first, can commit. If it is missing then, the transaction is not the one that was begun.
+const (
+	guardSQL   = `DECLARE tailpost_guard NO SCROLL CURSOR WITH HOLD FOR SELECT tailpost.refuse_commit()`
+	unguardSQL = `CLOSE tailpost_guard;`
+)
+
+// Begin begins a transaction, and runs the statements that queue adds, in one round trip.
+func (p *Pool) Begin(ctx context.Context, use Use, queue func(*pgx.Batch)) (*Transaction, error) {
+	t, err := p.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var batch pgx.Batch
+	batch.Queue(`BEGIN`)
+	queue(&batch)
+	batch.Queue(guardSQL)
+
+	t.known = p.functions.Load()
+	version := t.known.version
+	if use == ManyCalls || version == "" || p.functionChecks.Allow() {
+		batch.Queue(functionsVersionSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&version) })
+	}
+	err = t.conn.SendBatch(ctx, &batch).Close()
+	if err == nil && version != t.known.version {
+		err = p.learnFunctions(ctx, t, version)
+	}
+	if err != nil {
+		t.RollBack(ctx)
+		t.Release()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (p *Pool) learnFunctions(ctx context.Context, t *Transaction, version string) error {
+	all, err := listFunctions(ctx, t.conn)
+	if err != nil {
+		return err
+	}
+	t.known = judgeFunctions(version, all)
+	p.functions.Store(t.known)
+	return nil
+}
+
+func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
+	t := &Transaction{mustReconnect: p.hasHooks}
+	var err error
+	if p.view == nil {
+		t.pooled, err = pg.Acquire(ctx, p.db)
+		if err != nil {
+			return nil, err
+		}
+		t.conn = t.pooled.Conn()
+	} else {
+		t.view, err = p.view.Conn(ctx)
+		if err != nil {
+			return nil, err
+		}
+		t.conn = Beneath(t.view)
+	}
+	t.startup = startupSettingsOf(t.conn)
+	return t, nil
+}
+
+// common is what all the consumers on one pool share.
+type common struct {
+	gate      *semaphore.Weighted
+	functions atomic.Pointer[functions]
+	// functionChecks spares most transactions of one call the statement that looks for new functions.
+	functionChecks *rate.Limiter
+}
+
+var commons = struct {
+	sync.Mutex
+	byPool map[weak.Pointer[pgxpool.Pool]]*common
+}{byPool: map[weak.Pointer[pgxpool.Pool]]*common{}}
+
+func commonOf(db *pgxpool.Pool) *common {
+	commons.Lock()
+	defer commons.Unlock()
+	key := weak.Make(db)
+	if c, ok := commons.byPool[key]; ok {
+		return c
+	}
+	c := &common{
+		gate:           semaphore.NewWeighted(int64(MaxTransactions(db))),
+		functionChecks: rate.NewLimiter(rate.Every(time.Second), 1),
+	}
+	c.functions.Store(&functions{})
+	commons.byPool[key] = c
+	runtime.AddCleanup(db, forgetCommon, key)
+	return c
+}
+
+func forgetCommon(key weak.Pointer[pgxpool.Pool]) {
+	commons.Lock()
+	defer commons.Unlock()
+	delete(commons.byPool, key)
+}

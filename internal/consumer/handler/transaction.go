@@ -1,0 +1,150 @@
+package handler
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/pg"
+)
+
+// A Tx is a handler's transaction. SQL is nil unless the connection is from OpenSQL.
+type Tx struct {
+	Pgx pgx.Tx
+	SQL *sql.Tx
+}
+
+// A Transaction is begun and ended by the kit, and lent to one call of a handler after another.
+type Transaction struct {
+	conn *pgx.Conn
+	// The connection was borrowed as one of these two.
+	pooled *pgxpool.Conn
+	view   *sql.Conn
+
+	// mustReconnect means that a reset of the session is not enough to make the connection as good as new.
+	mustReconnect bool
+	startup       startupSettings
+	known         *functions
+	// reach is the longest of the statements that its calls have sent.
+	reach reach
+	// beforeChange, unless nil, is called before each statement that reaches anything.
+	beforeChange func(ctx context.Context, conn *pgx.Conn, sql string, args []any)
+	// abandoned is the *sql.Tx of a call that did not return.
+	abandoned *sql.Tx
+}
+
+// Conn is for the kit's own statements, between calls.
+func (t *Transaction) Conn() *pgx.Conn { return t.conn }
+
+// IsAltered reports whether a call may have changed the role, a setting, or anything else that the next
+// statement inherits. Such a transaction is fit only to be committed or rolled back.
+func (t *Transaction) IsAltered() bool { return t.reach > reachesNothing }
+
+// Lend makes one call. The call fails, whatever it returns, if it has misused the transaction.
+// An error means that the call could not be made.
+func (t *Transaction) Lend(ctx context.Context, call func(Tx) Result) (Result, error) {
+	l := &loan{conn: t.conn, known: t.known, beforeChange: t.beforeChange}
+	tx := Tx{Pgx: &lentTx{loan: l, ctx: ctx}}
+	if t.view != nil {
+		var err error
+		tx.SQL, err = lendSQL(ctx, t.view, l)
+		if err != nil {
+			return Result{}, err
+		}
+	}
+	result := call(tx)
+	if result.Abandoned {
+		l.close()
+		t.abandoned = tx.SQL
+		return result, nil
+	}
+	misuse := l.end(tx.SQL)
+	t.reach = max(t.reach, l.reach)
+	if l.isWatched {
+		t.mustReconnect = true // once a SET is in the connection's cache, the watcher would not see it again
+	}
+	if result.Kind == schedule.Done {
+		result.Outcome = Judge(misuse)
+	}
+	return result, nil
+}
+
+const (
+	// The event is acknowledged after the commit, so the handler must not make that less durable.
+	durableSQL = `SELECT pg_catalog.set_config('synchronous_commit', 'on', true)
+		WHERE pg_catalog.current_setting('synchronous_commit') <> 'remote_apply';`
+	resetSessionSQL = `RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL`
+)
+
+// Commit commits durably, and leaves nothing that a handler has set to the connection's next user.
+func (t *Transaction) Commit(ctx context.Context) error {
+	before, after := unguardSQL, ""
+	if t.IsAltered() {
+		before += durableSQL
+	}
+	if t.reach == reachesSession {
+		// In the message of the COMMIT, so that a pooler cannot hand its server connection on in between.
+		after = resetSessionSQL
+	}
+	if err := commit(ctx, t.conn.PgConn(), before, after); err != nil {
+		return explainCommit(err)
+	}
+	if t.reach == reachesSession && (t.mustReconnect || startupSettingsOf(t.conn) != t.startup) {
+		_ = t.conn.Close(ctx) // so that the pool makes a new one
+	}
+	return nil
+}
+
+func explainCommit(err error) error {
+	const noSuchCursor = "34000"
+	if pg.SQLState(err) == noSuchCursor {
+		return errEnded
+	}
+	return fmt.Errorf("commit: %w", err)
+}
+
+// startupSettings are those that PgBouncer sets for its client with SET, so that RESET ALL loses them.
+type startupSettings [7]string
+
+func startupSettingsOf(conn *pgx.Conn) (values startupSettings) {
+	names := startupSettings{
+		"application_name", "client_encoding", "DateStyle", "IntervalStyle", "search_path",
+		"standard_conforming_strings", "TimeZone",
+	}
+	for i, name := range names {
+		values[i] = conn.PgConn().ParameterStatus(name)
+	}
+	return values
+}
+
+// RollBack rolls back, unless the transaction has ended.
+func (t *Transaction) RollBack(ctx context.Context) { RollBack(ctx, t.conn) }
+
+// IsLost reports whether the connection has gone. One whose rows were left open is busy, not lost.
+func (t *Transaction) IsLost() bool { return t.conn.IsClosed() }
+
+// Release gives the connection back to the pool, which drops it if it is closed, busy or in a transaction.
+func (t *Transaction) Release() {
+	if t.view != nil {
+		_ = t.view.Close()
+		return
+	}
+	t.pooled.Release()
+}
+
+// Abandon takes the place of Release after a call that was abandoned, and may still be using the connection.
+func (t *Transaction) Abandon(ctx context.Context) {
+	sever(ctx, t.conn.PgConn())
+	if t.view == nil {
+		t.pooled.Hijack()
+		return
+	}
+	go func() { // both wait for the handler's statement
+		_ = t.abandoned.Rollback()
+		_ = t.view.Close()
+	}()
+}

@@ -1,0 +1,61 @@
+package replica
+
+import (
+	"context"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/pg/schema"
+	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// namespacePeriod is how soon a running replica notices that its database has been given a namespace.
+const namespacePeriod = time.Second
+
+// awaitDatabase waits until the replica's database answers, and returns the namespace to consume
+// from. It fails if the schema does not suit this program, or if ctx ends.
+func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
+	if r.DB == nil {
+		return r.Namespace, nil
+	}
+	outage := r.outage("reach Postgres")
+	for {
+		namespace, err := r.readNamespace(ctx)
+		if err == nil || schema.Unsuitable(err) {
+			return namespace, err
+		}
+		if ctx.Err() != nil {
+			return "", ctx.Err()
+		}
+		wait := outage.Failed(err)
+		r.trouble.Store(new(outage.String()))
+		pause.For(ctx, wait)
+	}
+}
+
+func (r *Replica) readNamespace(ctx context.Context) (wire.Namespace, error) {
+	ctx, cancel := context.WithTimeout(ctx, tuning.From(ctx).Statement)
+	defer cancel()
+	if err := schema.Check(ctx, r.DB); err != nil {
+		return "", err
+	}
+	if !r.UseDatabasesNamespace {
+		return r.Namespace, nil
+	}
+	return schema.Namespace(ctx, r.DB)
+}
+
+// awaitOtherNamespace returns when the database's namespace is no longer the given one, or ctx ends.
+// Trouble with the database is for the loop to report.
+func (r *Replica) awaitOtherNamespace(ctx context.Context, current wire.Namespace) {
+	for pause.For(ctx, pause.OnBeat(namespacePeriod)) {
+		bounded, cancel := context.WithTimeout(ctx, tuning.From(ctx).Statement)
+		namespace, err := schema.Namespace(bounded, r.DB)
+		cancel()
+		if err == nil && namespace != current {
+			r.Log.Info("the database has another namespace now, and this consumer moves to it", "namespace", namespace)
+			return
+		}
+	}
+}

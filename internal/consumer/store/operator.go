@@ -1,0 +1,109 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// An Operator sees, and changes, what all groups have parked in one database.
+type Operator struct{ DB *pgxpool.Pool }
+
+// A Waiter is the event at the head of a key that waits. Its JSON is public.
+type Waiter struct {
+	deadletter.Ref
+	Key      string `json:"key"`
+	Type     string `json:"type"`
+	Error    string `json:"error"`
+	Attempts int    `json:"attempts"`
+	// Unavailable counts the tries that found a service unavailable.
+	Unavailable int `json:"unavailable"`
+	// Held means that it is a dead letter, for which its key waits. It then has no NextTry.
+	Held    bool       `json:"held"`
+	NextTry *time.Time `json:"next_try"`
+	Since   time.Time  `json:"since"`
+	// Behind counts the key's later events.
+	Behind int64 `json:"behind"`
+}
+
+// Due reports whether its time has come. It may still wait for a consumer, or for the end of a pause or an outage.
+func (w Waiter) Due() bool { return w.NextTry != nil && w.NextTry.Before(time.Now()) }
+
+const (
+	waiters = `(
+		SELECT w.id, w.n, w.holds, w.stream, w.group_name, coalesce(w.letter, w.event_id) AS event_id, coalesce(d.key, w.key, '') AS key,
+		       coalesce(d.type, w.type, '') AS type, coalesce(d.error, w.error, '') AS error, coalesce(d.attempts, w.attempts, 0) AS attempts,
+		       CASE WHEN w.letter IS NULL THEN w.strikes ELSE 0 END AS strikes, w.letter IS NOT NULL AS held, w.due, w.since, w.since AS died_at,
+		       w.events - (w.letter IS NULL)::int AS behind
+		FROM tailpost.waiting w LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.group_name, d.stream) = (w.letter, w.group_name, w.stream)
+		WHERE coalesce(w.letter, w.event_id) IS NOT NULL) w`
+	waiterColumns = `stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
+		attempts, strikes, held, due, since, behind, clock_timestamp()`
+)
+
+// scanWaiter gives NextTry by this machine's clock, which may be far from that of Postgres.
+func scanWaiter(row pgx.CollectableRow) (Waiter, error) {
+	scanned, err := pgx.RowToStructByPos[struct {
+		Waiter
+		PostgresNow time.Time
+	}](row)
+	if err != nil || scanned.NextTry == nil {
+		return scanned.Waiter, err
+	}
+	difference := time.Since(scanned.PostgresNow).Truncate(time.Second)
+	nextTry := scanned.NextTry.Add(difference)
+	scanned.NextTry = &nextTry
+	return scanned.Waiter, nil
+}
+
+// List returns up to limit waiters, those that have waited longest first.
+func (o Operator) List(ctx context.Context, f deadletter.Filter, limit int) ([]Waiter, error) {
+	return pg.All(ctx, o.DB, scanWaiter,
+		`SELECT `+waiterColumns+` FROM `+waiters+deadletter.Matching+` ORDER BY since LIMIT $10`, append(f.Args(), limit)...)
+}
+
+// Ahead returns, for each group that has parked the event, the head of its key. That may be itself.
+func (o Operator) Ahead(ctx context.Context, eventID string) ([]Waiter, error) {
+	return pg.All(ctx, o.DB, scanWaiter,
+		`SELECT `+waiterColumns+` FROM `+waiters+` WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`, eventID)
+}
+
+// Waiting returns the groups that have keys waiting.
+func (o Operator) Waiting(ctx context.Context) ([]group.Name, error) {
+	// One look into the index for each group, however many keys it has.
+	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], `
+		WITH RECURSIVE next AS (
+		    (SELECT stream, group_name FROM tailpost.waiting_keys ORDER BY group_name, stream LIMIT 1)
+		    UNION ALL
+		    SELECT k.* FROM next, LATERAL (SELECT stream, group_name FROM tailpost.waiting_keys
+		        WHERE (group_name, stream) > (next.group_name, next.stream) ORDER BY group_name, stream LIMIT 1) k
+		) SELECT * FROM next`)
+}
+
+// Residents returns those of the groups that have recorded an id here.
+func (o Operator) Residents(ctx context.Context, names []group.Name) ([]group.Name, error) {
+	streams, groups := make([]string, len(names)), make([]string, len(names))
+	for i, name := range names {
+		streams[i], groups[i] = wire.MakeStorable(name.Stream, wire.MaxName), wire.MakeStorable(name.Group, wire.MaxName)
+	}
+	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], `
+		SELECT g.* FROM unnest($1::text[], $2::text[]) g (stream, name),
+		LATERAL (SELECT FROM tailpost.inbox i WHERE i.group_name = g.name AND i.stream = g.stream ORDER BY processed_at DESC LIMIT 1) found`, streams, groups)
+}
+
+// Identity is what consumers of this database report as theirs.
+func (o Operator) Identity(ctx context.Context) (string, error) {
+	return pg.One(ctx, o.DB, pgx.RowTo[string], `SELECT tailpost.identity()`)
+}
+
+// Census counts what one group has stored.
+func (o Operator) Census(ctx context.Context, name group.Name) (group.Census, error) {
+	return takeCensus(ctx, o.DB, name)
+}

@@ -1,0 +1,80 @@
+// Package connect opens the servers that URLs name. A parser's own error can repeat the URL, so
+// none is passed on: it could show a password.
+package connect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/pg"
+)
+
+const escapeHint = "; write @ / ? # % & + ; in a password as %40 %2F %3F %23 %25 %26 %2B %3B"
+
+// Postgres opens a pool that works through PgBouncer in transaction mode. It connects on first use.
+// The password file, if there is one, and the files that the URL names are read for each connection.
+func Postgres(ctx context.Context, address, passwordFile string) (*pgxpool.Pool, error) {
+	cfg, err := pgxpool.ParseConfig(strings.TrimSpace(address))
+	if missing, ok := errors.AsType[*os.PathError](err); ok {
+		return nil, missing
+	}
+	// An @ means that an unescaped password has spilled into parts that errors do print.
+	if err != nil || strings.Contains(cfg.ConnConfig.Host+cfg.ConnConfig.Database, "@") {
+		return nil, errors.New("not a Postgres URL: write it like postgres://user:password@host:5432/database?sslmode=require" + escapeHint)
+	}
+	// Named prepared statements do not survive a pooler.
+	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
+	// A connection that has gone silent keeps its place in the pool until pgx gives up on it.
+	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, time.Second)
+	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, 5*time.Second)
+	if !strings.Contains(address, "pool_max_conns") {
+		cfg.MaxConns = 8
+	}
+	if cfg.ConnConfig.RuntimeParams["application_name"] == "" {
+		cfg.ConnConfig.RuntimeParams["application_name"] = "tailpost"
+	}
+	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		fresh, err := pgxpool.ParseConfig(strings.TrimSpace(address))
+		if err != nil {
+			return errors.New("a certificate or key that the Postgres URL names can no longer be read")
+		}
+		conn.Password, conn.TLSConfig, conn.Fallbacks = fresh.ConnConfig.Password, fresh.ConnConfig.TLSConfig, fresh.ConnConfig.Fallbacks
+		if passwordFile != "" {
+			conn.Password, err = Secret(passwordFile)
+		}
+		return err
+	}
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		if pg.CarriesUTF8(conn.PgConn()) {
+			return nil
+		}
+		_, err := conn.Exec(ctx, `SET client_encoding = 'UTF8'`)
+		return err
+	}
+	if passwordFile != "" {
+		if _, err := Secret(passwordFile); err != nil {
+			return nil, err
+		}
+	}
+	return pgxpool.NewWithConfig(ctx, cfg)
+}
+
+// Secret reads a password from a file, without the line ending that editors add.
+func Secret(path string) (string, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		// What was given as the path may be the password itself.
+		return "", fmt.Errorf("cannot read the password file: %w", errors.Unwrap(err))
+	}
+	return strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n"), nil
+}
