@@ -90,6 +90,9 @@ type Config struct {
 	Metrics prometheus.Registerer
 	// TracerProvider makes the handlers' spans. Default: OpenTelemetry's global one.
 	TracerProvider trace.TracerProvider
+
+	// Timings shortens the timers in Tailpost's own tests. Leave it nil.
+	Timings *wire.Timings
 }
 
 // NoNamespace is the Namespace for a consumer whose own database has a namespace, while its producer's has none.
@@ -170,6 +173,9 @@ func (c Config) withDefaults() Config {
 	c.Remember = cmp.Or(c.Remember, 7*24*time.Hour)
 	c.Name = cmp.Or(c.Name, identity.Process())
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Timings == nil {
+		c.Timings = new(wire.DefaultTimings())
+	}
 	if c.Backoff == nil {
 		c.Backoff = defaultBackoff
 	}

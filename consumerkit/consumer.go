@@ -54,7 +54,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 	}
 	cfg = cfg.withDefaults()
 	r := &replica.Replica{
-		Group: cfg.Group, Name: cfg.Name, Redis: redisrun.New(cfg.Redis), DB: cfg.DB, SQL: s.sql, Handler: s.Handler,
+		Timings: *cfg.Timings, Group: cfg.Group, Name: cfg.Name, Redis: redisrun.New(cfg.Redis), DB: cfg.DB, SQL: s.sql, Handler: s.Handler,
 		Log:     cfg.Logger.With("stream", strings.Join(cfg.streams(), ","), "group", cfg.Group),
 		Workers: cfg.Concurrency, Batch: max(cfg.EventsPerTx, 1), MaxAttempts: cfg.MaxAttempts, Backoff: cfg.backoff, Rate: cfg.RateLimit, SkipDeadLetters: cfg.SkipDeadLetters,
 		HandlerTimeout: cfg.HandlerTimeout, ShutdownTimeout: cfg.ShutdownTimeout, Remember: cfg.Remember,

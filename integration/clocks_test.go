@@ -19,7 +19,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/relay"
 )
 
@@ -88,7 +88,7 @@ func (e *env) setBackForConsumers() {
 
 func TestConsumerThatDiesAsRedisClockGoesBackIsSucceeded(t *testing.T) {
 	const lease = 2 * time.Second
-	e := newEnv(t).tuned(func(v *tuning.Values) { v.Lease = lease })
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.ShardLease = lease })
 	e.set("orders", relay.StreamSettings{Shards: 4})
 	e.startRelay()
 	dead := e.spawn(child{Name: "dead", Lease: lease})
@@ -129,7 +129,7 @@ func (e *env) setBackForStream(key string) {
 }
 
 func TestEntriesOfACompetitorThatDiesAsRedisClockGoesBackAreClaimed(t *testing.T) {
-	e := newEnv(t).tuned(func(v *tuning.Values) { v.Lease = 2 * time.Second })
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.ShardLease = 2 * time.Second })
 	e.inject("abandoned", "")
 	e.do("xgroup", "create", "orders", "billing", "0")
 	e.do("xreadgroup", "group", "billing", "dead", "streams", "orders", ">")

@@ -15,7 +15,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -87,7 +87,7 @@ func TestRunReturnsWhileAHandlerHangs(t *testing.T) {
 }
 
 func TestReplicaFullOfAbandonedHandlersStandsAsideUntilTheyEnd(t *testing.T) {
-	e := newEnv(t).tuned(quickly).tuned(func(v *tuning.Values) { v.Abandoned = 2 })
+	e := newEnv(t).tuned(quickly).tuned(func(v *wire.Timings) { v.MaxAbandoned = 2 })
 	e.startRelay()
 	g := newGate()
 	sick, err := consumerkit.New(e.config(consumerkit.Config{Name: "sick", HandlerTimeout: time.Second}), e.hanging(g))
@@ -146,7 +146,7 @@ func (e *env) onCommit(when, statement string) {
 }
 
 func TestSlowCommitHasTheHandlersTime(t *testing.T) {
-	e := newEnv(t).tuned(func(v *tuning.Values) { v.Statement = 2 * time.Second })
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.Statement = 2 * time.Second })
 	e.onCommit(`new.event_id <> 'next'`, `PERFORM pg_sleep(CASE new.event_id WHEN 'slow' THEN 2.5 ELSE 3600 END)`)
 	e.inject("slow", "a")
 	e.inject("endless", "b")
@@ -158,7 +158,7 @@ func TestSlowCommitHasTheHandlersTime(t *testing.T) {
 }
 
 func TestLocalNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
-	e := bareEnv(t).withNewRedis().tuned(func(v *tuning.Values) { v.Statement = time.Second })
+	e := bareEnv(t).withNewRedis().tuned(func(v *wire.Timings) { v.Statement = time.Second })
 	primary := e.startPostgres()
 	e = e.withDatabase(primary.URL("postgres")).migrated()
 	link, replication := e.proxyFor(primary.URL("postgres"))

@@ -20,7 +20,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/support/connect"
 	"github.com/tailpost/tailpost/internal/support/localstack"
-	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // The test binary runs as a child in place of its tests when this variable holds a child in JSON.
@@ -87,16 +87,17 @@ func (c child) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	timings := wire.DefaultTimings()
+	timings.ShardLease = cmp.Or(c.Lease, timings.ShardLease)
 	consumer, err := consumerkit.New(consumerkit.Config{
-		DB: db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4, EventsPerTx: c.EventsPerTx, Remember: c.Remember,
+		Timings: &timings,
+		DB:      db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4, EventsPerTx: c.EventsPerTx, Remember: c.Remember,
 		MaxAttempts: cmp.Or(c.MaxAttempts, 1000), Backoff: backoff(20 * time.Millisecond), HandlerTimeout: cmp.Or(c.HandlerTimeout, 3*time.Second),
 	}, c.handle)
 	if err != nil {
 		return err
 	}
-	values := tuning.Defaults
-	values.Lease = cmp.Or(c.Lease, values.Lease)
-	return consumer.Run(tuning.With(ctx, values))
+	return consumer.Run(ctx)
 }
 
 func (c child) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {

@@ -14,7 +14,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // Nothing makes an effect unique, so an event applied twice shows. n orders one key's effects.
@@ -38,7 +38,7 @@ func (e *env) config(cfg consumerkit.Config) consumerkit.Config {
 	if cfg.Backoff == nil {
 		cfg.Backoff = backoff(10 * time.Millisecond)
 	}
-	cfg.Redis, cfg.Logger = e.redis, e.log.logger()
+	cfg.Redis, cfg.Logger, cfg.Timings = e.redis, e.log.logger(), new(e.timings)
 	if cfg.Streams == nil {
 		cfg.Stream = cmp.Or(cfg.Stream, "orders")
 	}
@@ -55,17 +55,18 @@ func (e *env) run(c *consumerkit.Consumer, err error) (stop func()) {
 	return e.background(c.Run)
 }
 
-// tuned returns an env whose consumers have other timers and limits.
-func (e *env) tuned(change func(*tuning.Values)) *env {
-	values, other := tuning.From(e.ctx), *e
-	change(&values)
-	other.ctx = tuning.With(e.ctx, values)
+// tuned returns an env whose relays and consumers have other timers and limits.
+func (e *env) tuned(change func(*wire.Timings)) *env {
+	other := *e
+	change(&other.timings)
 	return &other
 }
 
 // quickly shortens the waits of handlers that hang, and of services that are unavailable.
-func quickly(v *tuning.Values) {
-	v.Grace, v.ParkAfter, v.FirstProbe, v.LastProbe = 200*time.Millisecond, 300*time.Millisecond, 20*time.Millisecond, 200*time.Millisecond
+func quickly(v *wire.Timings) {
+	v.HandlerGrace = 200 * time.Millisecond
+	v.ParkAfter = 300 * time.Millisecond
+	v.Probe = wire.Backoff{First: 20 * time.Millisecond, Longest: 200 * time.Millisecond}
 }
 
 func (e *env) untilParked(n int) {

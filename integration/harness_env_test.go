@@ -20,6 +20,7 @@ import (
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/support/connect"
 	"github.com/tailpost/tailpost/internal/support/localstack"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/migrations"
 )
 
@@ -34,8 +35,9 @@ type env struct {
 	db              *pgxpool.Pool
 	redis           redis.UniversalClient
 
-	sent *record
-	log  *logBuffer
+	sent    *record
+	log     *logBuffer
+	timings wire.Timings
 }
 
 // newEnv makes the test parallel, and gives it a migrated database and a Redis of its own.
@@ -54,7 +56,7 @@ func bareEnv(t *testing.T) *env {
 // serialEnv is bareEnv for a test that must run alone.
 func serialEnv(t *testing.T) *env {
 	t.Helper()
-	return &env{T: t, Assertions: require.New(t), ctx: t.Context(), sent: newRecord(), log: newLogBuffer(t)}
+	return &env{T: t, Assertions: require.New(t), ctx: t.Context(), sent: newRecord(), log: newLogBuffer(t), timings: wire.DefaultTimings()}
 }
 
 func (e *env) withDatabase(address string) *env {

@@ -14,7 +14,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/ops/admin"
-	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -36,7 +36,7 @@ func (s *service) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) 
 }
 
 func TestOutageUsesNoAttemptAndLosesNoOrder(t *testing.T) {
-	e := newEnv(t).tuned(quickly).tuned(func(v *tuning.Values) { v.ParkAfter = 5 * time.Second })
+	e := newEnv(t).tuned(quickly).tuned(func(v *wire.Timings) { v.ParkAfter = 5 * time.Second })
 	relay := e.startRelay()
 	var bank service
 	c, err := consumerkit.New(e.config(consumerkit.Config{MaxAttempts: 1}), bank.handle)

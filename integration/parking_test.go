@@ -18,7 +18,6 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
@@ -197,7 +196,7 @@ func TestUnorderedEventIsParkedAlone(t *testing.T) {
 }
 
 func TestGroupThatHasParkedAllItMayStopsReadingAndSaysSo(t *testing.T) {
-	e := newEnv(t).tuned(func(v *tuning.Values) { v.ParkedEvents = 3 })
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.ParkedEvents = 3 })
 	e.startRelay()
 	var d defect
 	e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, d.handle)

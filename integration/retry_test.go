@@ -14,7 +14,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/ops/admin"
-	"github.com/tailpost/tailpost/internal/tuning"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -30,7 +30,7 @@ func failing(calls *atomic.Int64) consumerkit.Handler {
 }
 
 func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
-	e := newEnv(t).tuned(func(v *tuning.Values) { v.ParkAfter = 2 * time.Hour })
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.ParkAfter = 2 * time.Hour })
 	e.startRelay()
 	var calls atomic.Int64
 	stop := e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, failing(&calls))
@@ -140,7 +140,7 @@ func TestBatchFindsTheEventAtFault(t *testing.T) {
 
 // It measures the whole process's heap, so it is not parallel.
 func TestScaleHundredThousandEventsWaitBehindOneKeyInBoundedMemory(t *testing.T) {
-	e := serialEnv(t).withNewDatabase().withNewRedis().tuned(func(v *tuning.Values) { v.ParkAfter = 2 * time.Hour })
+	e := serialEnv(t).withNewDatabase().withNewRedis().tuned(func(v *wire.Timings) { v.ParkAfter = 2 * time.Hour })
 	e.write(outbox.Event{Stream: "orders", Key: "stuck", Type: "bad"})
 	e.exec(`INSERT INTO tailpost.outbox (stream, key, payload) SELECT 'orders', 'stuck', convert_to(repeat('x', 1024), 'UTF8') FROM generate_series(1, 100000)`)
 	e.emit("orders", 20)

@@ -13,7 +13,6 @@ import (
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/ops/admin"
 	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
@@ -128,7 +127,7 @@ func TestWhatRedisWillNotSayIsUnknownAndHasItsCause(t *testing.T) {
 }
 
 func TestLikelyMistakesOfSetupAreNamedByStatus(t *testing.T) {
-	e := newEnv(t).tuned(func(v *tuning.Values) { v.Lease = time.Second })
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.ShardLease = time.Second })
 	staging := e.withNewDatabase()
 	e.tailpost("group", "create", "orders", "forgotten")
 	for _, db := range []*env{e, staging} {

@@ -74,9 +74,9 @@ func (l *loop) checkHealth() {
 // may know of a pause that Redis has lost.
 func (l *loop) standAside() {
 	h, reason := &l.health, ""
-	if n := l.guard.Abandoned(); n >= l.Abandoned {
+	if n := l.guard.Abandoned(); n >= l.MaxAbandoned {
 		reason = fmt.Sprintf("%d abandoned handlers are still running: restart it, and have its handler return when its context ends", n)
-	} else if h.aside == "" && !h.failingSince.IsZero() && l.due(h.failingSince.Add(l.CutOff)) {
+	} else if h.aside == "" && !h.failingSince.IsZero() && l.due(h.failingSince.Add(l.StandAsideAfter)) {
 		reason = h.applying.String()
 	}
 	switch {

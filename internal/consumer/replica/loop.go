@@ -10,14 +10,12 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/pause"
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // A loop is one Run. Only its goroutine touches the fields, and those of its streams and tenures.
 type loop struct {
 	*Replica
-	tuning.Values
 	// Redis is the replica's, in the namespace of this run.
 	Redis     *redisrun.Runner
 	scheduler *schedule.Scheduler

@@ -6,7 +6,6 @@ import (
 
 	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/support/pause"
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -35,7 +34,7 @@ func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
 }
 
 func (r *Replica) readNamespace(ctx context.Context) (wire.Namespace, error) {
-	ctx, cancel := context.WithTimeout(ctx, tuning.From(ctx).Statement)
+	ctx, cancel := context.WithTimeout(ctx, r.Statement)
 	defer cancel()
 	if err := schema.Check(ctx, r.DB); err != nil {
 		return "", err
@@ -50,7 +49,7 @@ func (r *Replica) readNamespace(ctx context.Context) (wire.Namespace, error) {
 // Trouble with the database is for the loop to report.
 func (r *Replica) awaitOtherNamespace(ctx context.Context, current wire.Namespace) {
 	for pause.For(ctx, pause.OnBeat(namespacePeriod)) {
-		bounded, cancel := context.WithTimeout(ctx, tuning.From(ctx).Statement)
+		bounded, cancel := context.WithTimeout(ctx, r.Statement)
 		namespace, err := schema.Namespace(bounded, r.DB)
 		cancel()
 		if err == nil && namespace != current {

@@ -54,7 +54,7 @@ func (l *loop) read() {
 	}
 	chores, acks, reads := l.due(r.choresAt), !r.ackAt.IsZero() && l.due(r.ackAt), l.reads()
 	if chores {
-		r.choresAt = l.now.Add(min(time.Second, l.Lease/4, cmp.Or(l.ClaimAfter/4, time.Second)))
+		r.choresAt = l.now.Add(min(time.Second, l.ShardLease/4, cmp.Or(l.ClaimAfter/4, time.Second)))
 	}
 	if acks {
 		r.ackAt = time.Time{}
@@ -165,7 +165,7 @@ func (r stepped) arrive(l *loop) {
 				l.acknowledge(t, id)
 			}
 		default:
-			t.leaseUntil = r.began.Add(l.Lease)
+			t.leaseUntil = r.began.Add(l.ShardLease)
 			if entries := l.advance(t, step, page); len(entries) > 0 {
 				pages[t.stream.index] = append(pages[t.stream.index], execute.Page{Source: t.source, Session: t.session, Entries: entries})
 			}

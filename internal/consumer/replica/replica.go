@@ -21,7 +21,6 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/pause"
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -30,6 +29,7 @@ const heldBytes, heldEvents = 8 << 20, 500_000
 
 // A Replica is a consumer's checked configuration, with the defaults filled in.
 type Replica struct {
+	wire.Timings
 	Group, Name string
 	// Streams are sorted by name.
 	Streams []Stream
@@ -109,7 +109,7 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 	l := r.newLoop(ctx, r.Redis.In(namespace), view)
 	for _, st := range l.streams {
 		chores.Go(func() {
-			awaitWriter(ctx, l.Redis, group.Name{Stream: st.Stream, Group: r.Group}, l.Lease, st.Telemetry.Log)
+			awaitWriter(ctx, l.Redis, group.Name{Stream: st.Stream, Group: r.Group}, l.ShardLease, st.Telemetry.Log)
 		})
 		if postgres, ok := st.Store.(*store.Postgres); ok {
 			chores.Go(func() { prune(ctx, l.Redis, postgres, st.Telemetry.Log) })
@@ -121,11 +121,10 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 func (r *Replica) outage(what string) *pause.Outage { return &pause.Outage{Log: r.Log, What: what} }
 
 func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, view *sql.DB) *loop {
-	values := tuning.From(ctx)
 	l := &loop{
-		Replica: r, Values: values, Redis: redis, running: ctx, guard: &handler.Guard{Grace: values.Grace},
+		Replica: r, Redis: redis, running: ctx, guard: &handler.Guard{Grace: r.HandlerGrace},
 		results: make(chan result, 64), bySource: map[schedule.Source]*tenure{}, jobs: map[int]*job{},
-		member:  group.Member{Redis: redis, Group: r.Group, ID: group.NewID(), Lease: values.Lease},
+		member:  group.Member{Redis: redis, Group: r.Group, ID: group.NewID(), Lease: r.ShardLease},
 		sharing: sharing{outage: r.outage("reach the stream in Redis")},
 		reading: reading{width: leastWidth, outage: r.outage("read from Redis")},
 		health:  health{aside: starting, applying: r.outage("apply events"), reporting: r.outage("report to Redis")},
@@ -136,12 +135,12 @@ func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, view *sql
 		workers = min(workers, handler.MaxTransactions(r.DB))
 	}
 	l.scheduler = schedule.New(schedule.Policy{
-		Values: values, Streams: len(r.Streams), Workers: workers, Batch: r.Batch, Shared: r.Handler.One != nil, MaxAttempts: r.MaxAttempts, Backoff: r.Backoff,
+		Timings: r.Timings, Streams: len(r.Streams), Workers: workers, Batch: r.Batch, Shared: r.Handler.One != nil, MaxAttempts: r.MaxAttempts, Backoff: r.Backoff,
 		CanPark: r.DB != nil, Competing: r.ClaimAfter > 0, Rate: r.Rate, Events: heldEvents, Bytes: heldBytes,
 	})
 	for i, s := range r.Streams {
 		scope := store.Scope{
-			Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: values.Statement, Remember: r.Remember,
+			Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: r.Statement, Remember: r.Remember,
 			SkipDeadLetters: r.SkipDeadLetters, Unordered: r.ClaimAfter > 0,
 		}
 		var kept store.Store = store.Redis{Scope: scope, Redis: redis}

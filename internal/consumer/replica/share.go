@@ -93,7 +93,7 @@ func (l *loop) rebalance(st *stream) {
 		return
 	}
 	for _, index := range rand.Perm(st.roster.Shards) { //nolint:gosec // no secret
-		shard := group.Shard{Stream: st.Stream, Group: l.Group, Consumer: l.Name, Index: index, Shards: st.roster.Shards, Lease: l.Lease, ClaimAfter: l.ClaimAfter}
+		shard := group.Shard{Stream: st.Stream, Group: l.Group, Consumer: l.Name, Index: index, Shards: st.roster.Shards, Lease: l.ShardLease, ClaimAfter: l.ClaimAfter}
 		if !held[shard.Key()] {
 			others = append(others, shard)
 		}

@@ -45,7 +45,7 @@ type tenure struct {
 
 func (l *loop) hold(st *stream, session *group.Session, asked time.Time) {
 	l.lastSource++
-	t := &tenure{source: l.lastSource, stream: st, session: session, since: l.now, leaseUntil: asked.Add(l.Lease), held: map[wire.EntryID]bool{}}
+	t := &tenure{source: l.lastSource, stream: st, session: session, since: l.now, leaseUntil: asked.Add(l.ShardLease), held: map[wire.EntryID]bool{}}
 	l.tenures, l.bySource[t.source] = append(l.tenures, t), t
 	if session.WentBack {
 		t.logWentBack()

@@ -3,6 +3,8 @@ package schedule
 import (
 	"slices"
 	"time"
+
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // outageKeys is how many keys must find a service unavailable, with no success between, to stop a stream.
@@ -52,7 +54,7 @@ func (s *Scheduler) probeWait(tries int, o Outcome) time.Duration {
 	if o.Asked && o.Delay > 0 {
 		return o.Delay
 	}
-	return min(s.policy.FirstProbe<<min(tries-1, 16), s.policy.LastProbe)
+	return s.policy.Probe.After(tries)
 }
 
 // strike has an event that found a service unavailable wait, at no cost in attempts.
@@ -129,7 +131,7 @@ func (v *servers) observe(now time.Time, j *job, outcomes []Outcome) {
 	case slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind == Outage }):
 		if j.generation == v.generation {
 			v.generation, v.failures = v.generation+1, v.failures+1
-			v.retryAt = now.Add(min(5*time.Millisecond<<min(v.failures, 8), time.Second))
+			v.retryAt = now.Add(wire.ServerBackoff.After(v.failures))
 		}
 	case slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind.Finishes() }):
 		v.failures = 0

@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -64,7 +63,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), now: epoch, unfinished: map[string][]*modelEvent{}, waiting: map[string]*modelKey{}}
 	w.hold = w.IntN(2) == 0
 	w.s = New(Policy{
-		Values: tuning.Defaults, Streams: 1, Workers: 1 + w.IntN(4), Batch: []int{1, 1, 7}[w.IntN(3)], Shared: w.IntN(2) == 0, MaxAttempts: 1 + w.IntN(3),
+		Timings: wire.DefaultTimings(), Streams: 1, Workers: 1 + w.IntN(4), Batch: []int{1, 1, 7}[w.IntN(3)], Shared: w.IntN(2) == 0, MaxAttempts: 1 + w.IntN(3),
 		Backoff: func(int) time.Duration { return time.Duration(w.IntN(8000)) * time.Millisecond },
 		Rate:    []float64{0, 0, 100}[w.IntN(3)], Events: 40, Bytes: 10 * modelSize, CanPark: w.hold || w.IntN(4) > 0,
 	})

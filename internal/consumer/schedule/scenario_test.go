@@ -13,7 +13,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -102,7 +101,7 @@ func (p *player) play(words []string) {
 }
 
 func (p *player) start(settings []string) {
-	policy := Policy{Values: tuning.Defaults, Streams: 1, Workers: 2, Batch: 1, MaxAttempts: 3, Events: 1000, Bytes: 1000}
+	policy := Policy{Timings: wire.DefaultTimings(), Streams: 1, Workers: 2, Batch: 1, MaxAttempts: 3, Events: 1000, Bytes: 1000}
 	wait := time.Second
 	p.now, p.names, p.loads = epoch, map[uint64]string{}, slices.Contains(settings, "parking")
 	for _, setting := range settings {

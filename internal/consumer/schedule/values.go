@@ -13,13 +13,12 @@ package schedule
 import (
 	"time"
 
-	"github.com/tailpost/tailpost/internal/tuning"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // A Policy is a consumer's configuration.
 type Policy struct {
-	tuning.Values
+	wire.Timings
 	// Streams is how many there are. They are known by their index.
 	Streams int
 	// Workers is how many jobs may be in a handler, and Batch how many events each may have.
