@@ -124,7 +124,7 @@ func TestBatchFindsTheEventAtFault(t *testing.T) {
 
 	var calls atomic.Int64
 	var sawBatch atomic.Bool
-	e.run(consumerkit.NewBatch(e.config(consumerkit.Config{MaxAttempts: 3, BatchSize: 100}), func(ctx context.Context, tx pgx.Tx, batch []consumerkit.Message) error {
+	e.run(consumerkit.NewBatch(e.config(consumerkit.Config{MaxAttempts: 3, BatchSize: 100, SkipDeadLetters: true}), func(ctx context.Context, tx pgx.Tx, batch []consumerkit.Message) error {
 		sawBatch.CompareAndSwap(false, len(batch) > 10)
 		for _, m := range batch {
 			if err := failing(&calls)(ctx, tx, m); err != nil {
