@@ -15,16 +15,16 @@ type Tries struct {
 	Due     time.Time `json:"due,omitzero"`
 	// Running is set while a handler has the event, so a successor that finds it set knows that
 	// the process died then.
-	Running Company `json:"running,omitzero"`
+	Running RunMode `json:"running,omitzero"`
 }
 
-// Company says what else ran beside an event's handler.
-type Company string
+// RunMode says what else ran beside an event's handler.
+type RunMode string
 
-// The kinds of Company.
+// The kinds of RunMode.
 const (
-	WithOthers Company = "with others"
-	Alone      Company = "alone"
+	WithOthers RunMode = "with others"
+	Alone      RunMode = "alone"
 )
 
 // Encode returns the text that Redis keeps, which has only the start of the error.

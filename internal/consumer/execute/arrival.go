@@ -13,9 +13,9 @@ import (
 
 // A Page is what one session has read.
 type Page struct {
-	Source  schedule.Source
-	Session *group.Session
-	Entries []group.Entry
+	Ownership schedule.Ownership
+	Session   *group.Session
+	Entries   []group.Entry
 }
 
 // Complete fetches the entries that were too large for their pages. Leases are renewed meanwhile.
@@ -51,7 +51,7 @@ func (x *Executor) Examine(ctx context.Context, pages []Page, start time.Time, l
 	var at []int
 	for _, page := range pages {
 		for _, entry := range page.Entries {
-			e := schedule.Event{Source: page.Source, Entry: entry.ID, Fields: entry.Fields, Tries: entry.Tries, Suspect: entry.Inherited}
+			e := schedule.Event{Ownership: page.Ownership, Entry: entry.ID, Fields: entry.Fields, Tries: entry.Tries, Suspect: entry.Inherited}
 			if len(entry.Fields) == 0 {
 				x.Telemetry.trimmed(page.Session.Key(), entry.ID)
 				e.Found = schedule.Skipped

@@ -70,7 +70,7 @@ func (x *Executor) Run(ctx context.Context, job Job) Result {
 	switch job.Action {
 	case schedule.Handle:
 		outcomes, err = r.handle(ctx)
-	case schedule.Note:
+	case schedule.SaveTries:
 		outcomes, err = r.noteAttempt(ctx)
 	case schedule.Park:
 		outcomes, err = r.park(ctx)

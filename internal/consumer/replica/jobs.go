@@ -20,7 +20,7 @@ type job struct {
 
 func (l *loop) carryOut(plan schedule.Plan) {
 	for _, ack := range plan.Acks {
-		l.acknowledge(l.bySource[ack.Source], ack.Entry)
+		l.acknowledge(l.bySource[ack.Ownership], ack.Entry)
 	}
 	for _, source := range plan.Drained {
 		l.bySource[source].state = drained
@@ -49,7 +49,7 @@ func (l *loop) carryOut(plan schedule.Plan) {
 func (l *loop) startJob(next schedule.Job) {
 	st, sessions := l.streams[next.Stream], make([]*group.Session, len(next.Events))
 	for i, e := range next.Events {
-		sessions[i] = l.bySource[e.Source].session
+		sessions[i] = l.bySource[e.Ownership].session
 	}
 	ctx := l.talking
 	if next.Action == schedule.Handle {
@@ -93,7 +93,7 @@ func (l *loop) shareOf(st *stream) store.Share {
 		if t.stream != st || t.state != open {
 			continue
 		}
-		owner := store.Owner{Source: t.source, Since: t.since}
+		owner := store.Owner{Ownership: t.source, Since: t.since}
 		if st.Unordered {
 			return store.Share{Parts: st.roster.Members, Owned: map[int]store.Owner{st.roster.Rank: owner}}
 		}

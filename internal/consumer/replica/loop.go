@@ -32,8 +32,8 @@ type loop struct {
 
 	streams    []*stream
 	tenures    []*tenure
-	bySource   map[schedule.Source]*tenure
-	lastSource schedule.Source
+	bySource   map[schedule.Ownership]*tenure
+	lastSource schedule.Ownership
 	// jobs has those that are in a handler.
 	jobs map[int]*job
 

@@ -107,13 +107,13 @@ func (l *loop) reads() (reads map[*tenure]int) {
 	}
 	reads = make(map[*tenure]int, len(chosen))
 	for _, t := range chosen {
-		reads[t] = max(l.scheduler.Appetite(t.stream.index)/shares[t.stream.index], 1)
+		reads[t] = max(l.scheduler.ReadCount(t.stream.index)/shares[t.stream.index], 1)
 	}
 	return reads
 }
 
 func (l *loop) hungry(t *tenure) bool {
-	return t.state <= open && l.scheduler.Appetite(t.stream.index) > 0
+	return t.state <= open && l.scheduler.ReadCount(t.stream.index) > 0
 }
 
 func (l *loop) step(t *tenure, read int, chores bool) group.Step {
@@ -167,7 +167,7 @@ func (r stepped) arrive(l *loop) {
 		default:
 			t.leaseUntil = r.began.Add(l.ShardLease)
 			if entries := l.advance(t, step, page); len(entries) > 0 {
-				pages[t.stream.index] = append(pages[t.stream.index], execute.Page{Source: t.source, Session: t.session, Entries: entries})
+				pages[t.stream.index] = append(pages[t.stream.index], execute.Page{Ownership: t.source, Session: t.session, Entries: entries})
 			}
 		}
 	}
@@ -191,7 +191,7 @@ func (r stepped) arrive(l *loop) {
 func (l *loop) advance(t *tenure, step group.Step, page group.Page) []group.Entry {
 	if t.state == fresh {
 		t.state = open
-		l.tell(schedule.Opened{Source: t.source, Stream: t.stream.index})
+		l.tell(schedule.Opened{Ownership: t.source, Stream: t.stream.index})
 	}
 	if step.Read > 0 {
 		t.exhausted = page.Exhausted
@@ -256,7 +256,7 @@ func (r incomplete) arrive(l *loop) {
 		l.observe(l.reading.outage, r.err)
 	}
 	for _, page := range r.pages {
-		if t := l.bySource[page.Source]; t != nil {
+		if t := l.bySource[page.Ownership]; t != nil {
 			l.close(t)
 		}
 	}

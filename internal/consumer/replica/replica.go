@@ -123,7 +123,7 @@ func (r *Replica) outage(what string) *pause.Outage { return &pause.Outage{Log: 
 func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, view *sql.DB) *loop {
 	l := &loop{
 		Replica: r, Redis: redis, running: ctx, guard: &handler.Guard{Grace: r.HandlerGrace},
-		results: make(chan result, 64), bySource: map[schedule.Source]*tenure{}, jobs: map[int]*job{},
+		results: make(chan result, 64), bySource: map[schedule.Ownership]*tenure{}, jobs: map[int]*job{},
 		member:  group.Member{Redis: redis, Group: r.Group, ID: group.NewID(), Lease: r.ShardLease},
 		sharing: sharing{outage: r.outage("reach the stream in Redis")},
 		reading: reading{width: leastWidth, outage: r.outage("read from Redis")},

@@ -24,7 +24,7 @@ const (
 
 // A tenure is the holding of one shard.
 type tenure struct {
-	source  schedule.Source
+	source  schedule.Ownership
 	stream  *stream
 	session *group.Session
 	state   state
@@ -62,7 +62,7 @@ func (l *loop) close(t *tenure) {
 		t.state = drained
 	case open:
 		t.state, t.cancelAt = closing, l.now.Add(l.ShutdownTimeout)
-		l.tell(schedule.Closing{Source: t.source})
+		l.tell(schedule.Closing{Ownership: t.source})
 	case closing, drained, releasing:
 	}
 }
@@ -70,7 +70,7 @@ func (l *loop) close(t *tenure) {
 func (l *loop) lose(t *tenure) {
 	l.close(t)
 	t.lost, t.acks = true, nil
-	l.tell(schedule.Closing{Source: t.source, Lost: true})
+	l.tell(schedule.Closing{Ownership: t.source, Lost: true})
 }
 
 func (l *loop) watchTenures() {

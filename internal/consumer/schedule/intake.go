@@ -16,9 +16,9 @@ func (s *Scheduler) starved(st *stream) bool {
 	return s.handling < s.policy.Workers && st.ready.events+st.struck.events+st.toPark.events == 0 && s.chores.events == 0
 }
 
-// Appetite is how many of a stream's entries to read now. It depends on what can run, not on what
+// ReadCount is how many of a stream's entries to read now. It depends on what can run, not on what
 // is held, so that a backlog behind one key does not keep the other keys from being read.
-func (s *Scheduler) Appetite(stream int) int {
+func (s *Scheduler) ReadCount(stream int) int {
 	st := s.streams[stream]
 	enough, runnable := 2*s.policy.Workers*s.policy.Batch, st.ready.events+st.struck.events
 	switch {

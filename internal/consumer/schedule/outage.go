@@ -87,7 +87,7 @@ func (s *Scheduler) strike(l *line, p *past, o Outcome) {
 
 	// A letter cannot be parked, and must not keep its key's live events waiting for ever.
 	if p.place == Parked || p.place == Dead && !out.open() && s.waitsTooLong(l.stream, p) {
-		p.next, p.noting, p.last, p.notBefore = Note, p.tries, p.place == Dead, time.Time{}
+		p.next, p.noting, p.last, p.notBefore = SaveTries, p.tries, p.place == Dead, time.Time{}
 	}
 }
 

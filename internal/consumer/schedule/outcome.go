@@ -73,7 +73,7 @@ func (s *Scheduler) settle(j *job, l *line, outcomes []Outcome, blamed int) {
 		it := &items[i]
 		place := it.read().place
 		switch {
-		case j.action == Note && o.Kind == Done:
+		case j.action == SaveTries && o.Kind == Done:
 			unload = unload || place == Parked
 			if s.noted(it); place == Dead {
 				s.forget(it)
@@ -170,13 +170,13 @@ func (s *Scheduler) fail(p *past, o Outcome) {
 		p.troubled = s.now
 	}
 	tries.Due = s.now.Add(o.Delay)
-	p.next, p.noting, p.last = Note, tries, false
+	p.next, p.noting, p.last = SaveTries, tries, false
 }
 
 // giveUp makes the attempt the last. That of an entry is noted first, like any other: so none
 // counts while Redis is out, which may be why the handler failed, nor one by a deposed owner.
 func (p *past) giveUp(tries wire.Tries) {
-	if p.next, p.noting, p.last = Note, tries, true; p.place == Parked {
+	if p.next, p.noting, p.last = SaveTries, tries, true; p.place == Parked {
 		p.next = Bury
 	}
 }
@@ -194,7 +194,7 @@ func (s *Scheduler) noted(it *item) {
 // putOff deals with an event that could not be noted, parked or buried.
 func (s *Scheduler) putOff(it *item, kind Kind) {
 	switch p := it.edit(); {
-	case p.next == Note && kind == Outage:
+	case p.next == SaveTries && kind == Outage:
 		p.next = Handle // the attempt does not count
 	case kind.blames():
 		p.notBefore = s.now.Add(afterBusy)

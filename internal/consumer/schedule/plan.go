@@ -85,7 +85,7 @@ func (s *Scheduler) take(j *job, into *Job, l *line) *Event {
 	l.out++
 	p := it.read()
 	into.Events = append(into.Events, Event{
-		Source: it.source.id, Place: p.place, Key: l.key, Entry: it.entry, Row: p.row, Fields: it.fields, Tries: p.tries,
+		Ownership: it.source.id, Place: p.place, Key: l.key, Entry: it.entry, Row: p.row, Fields: it.fields, Tries: p.tries,
 	})
 	e := &into.Events[len(into.Events)-1]
 	e.Tries.Running = ""

@@ -24,7 +24,7 @@ type world struct {
 	calm, hold bool
 
 	entries []*modelEvent
-	source  Source
+	source  Ownership
 	open    bool
 	cursor  int
 	// unfinished has each key's events that are neither applied nor dead, and waiting those that are parked.
@@ -113,7 +113,7 @@ func (w *world) step(input Input) {
 func (w *world) disturb() {
 	switch w.now = w.now.Add(time.Duration(w.IntN(200)) * time.Millisecond); w.IntN(80) {
 	case 0:
-		w.step(Closing{Source: w.source, Lost: w.IntN(2) == 0})
+		w.step(Closing{Ownership: w.source, Lost: w.IntN(2) == 0})
 	case 1, 2:
 		w.step(Paused{Paused: w.IntN(4) == 0})
 	case 3:
@@ -139,7 +139,7 @@ func (w *world) settle(key string) {
 func (w *world) plan() {
 	if !w.open {
 		w.source, w.open, w.cursor = w.source+1, true, 0
-		w.step(Opened{Source: w.source})
+		w.step(Opened{Ownership: w.source})
 	}
 	plan := w.s.Plan(w.now)
 	require.NoError(w, w.s.check())
@@ -162,7 +162,7 @@ func (w *world) plan() {
 // advance lets one of the things happen that the scheduler waits for, if there is one.
 func (w *world) advance() bool {
 	var possible []func()
-	if appetite := w.s.Appetite(0); appetite > 0 && w.cursor < len(w.entries) && w.open && w.s.streams[0].open > 0 {
+	if appetite := w.s.ReadCount(0); appetite > 0 && w.cursor < len(w.entries) && w.open && w.s.streams[0].open > 0 {
 		possible = append(possible, func() { w.read(min(appetite, modelPage)) })
 	}
 	if len(w.jobs) > 0 {
@@ -185,7 +185,7 @@ func (w *world) read(n int) {
 	for ; w.cursor < len(w.entries) && len(page) < n; w.cursor++ {
 		if e := w.entries[w.cursor]; !e.acknowledged {
 			arrival := e.Event
-			if arrival.Source, arrival.Suspect = w.source, w.source > 1; w.IntN(3) == 0 {
+			if arrival.Ownership, arrival.Suspect = w.source, w.source > 1; w.IntN(3) == 0 {
 				arrival.Found = w.verdict(arrival)
 			}
 			page = append(page, arrival)
@@ -201,7 +201,7 @@ func (w *world) load() {
 		if k := w.waiting[key]; !k.held && !k.due.After(w.now) && !slices.Contains(load.SkipKeys, key) {
 			for _, e := range k.events[:min(len(k.events), 4)] {
 				event := e.Event
-				event.Source, event.Place, event.Row.KeyID, event.Tries.Due = w.source, Parked, key, time.Time{}
+				event.Ownership, event.Place, event.Row.KeyID, event.Tries.Due = w.source, Parked, key, time.Time{}
 				loaded.Events = append(loaded.Events, event)
 			}
 		}
@@ -237,7 +237,7 @@ func (w *world) endJob() {
 		w.handle(job, outcomes)
 	case job.Action == Park:
 		w.park(job, outcomes)
-	case job.Action == Note:
+	case job.Action == SaveTries:
 		e := job.Events[0]
 		w.wantOldest(e, "fails")
 		if w.entries[e.Entry.Seq].Tries, outcomes[0].Kind = e.Tries, Done; e.Place == Parked {

@@ -89,7 +89,7 @@ func (p *player) play(words []string) {
 	case "pause", "resume":
 		p.s.Step(p.now, Paused{Paused: words[0] == "pause"})
 	case "close", "lose":
-		p.s.Step(p.now, Closing{Source: 1, Lost: words[0] == "lose"})
+		p.s.Step(p.now, Closing{Ownership: 1, Lost: words[0] == "lose"})
 	case "told":
 		p.s.Step(p.now, Told{Until: p.now.Add(p.duration(args[0]))})
 	case "permit":
@@ -121,7 +121,7 @@ func (p *player) start(settings []string) {
 	policy.Backoff = func(int) time.Duration { return wait }
 	policy.CanPark = p.loads
 	p.s = New(policy)
-	p.s.Step(p.now, Opened{Source: 1})
+	p.s.Step(p.now, Opened{Ownership: 1})
 }
 
 // events reads a1, a1? for a suspect, and a1?alone for one that was found marked.
@@ -131,8 +131,8 @@ func (p *player) events(place Place, words []string) (events []Event) {
 		seq := uint64(p.number(name[1:]))
 		p.names[seq] = name
 		events = append(events, Event{
-			Source: 1, Place: place, Key: name[:1], Entry: wire.EntryID{Seq: seq}, Row: Row{ID: name, KeyID: name[:1]}, Fields: wire.Fields{name},
-			Suspect: suspect, Tries: wire.Tries{Running: wire.Company(strings.ReplaceAll(mark, "-", " "))},
+			Ownership: 1, Place: place, Key: name[:1], Entry: wire.EntryID{Seq: seq}, Row: Row{ID: name, KeyID: name[:1]}, Fields: wire.Fields{name},
+			Suspect: suspect, Tries: wire.Tries{Running: wire.RunMode(strings.ReplaceAll(mark, "-", " "))},
 		})
 	}
 	return events

@@ -13,7 +13,7 @@ type Scheduler struct {
 	policy  Policy
 	now     time.Time
 	streams []*stream
-	sources map[Source]*source
+	sources map[Ownership]*source
 	// closing has the sources that have yet to be drained. purge means that one is new there.
 	closing []*source
 	purge   bool
@@ -37,7 +37,7 @@ type Scheduler struct {
 }
 
 type source struct {
-	id            Source
+	id            Ownership
 	stream        *stream
 	events        int
 	closing, lost bool
@@ -62,7 +62,7 @@ type stream struct {
 
 // New returns a scheduler that holds nothing.
 func New(policy Policy) *Scheduler {
-	s := &Scheduler{policy: policy, sources: map[Source]*source{}, jobs: map[int]*job{}}
+	s := &Scheduler{policy: policy, sources: map[Ownership]*source{}, jobs: map[int]*job{}}
 	for i := range policy.Streams {
 		s.streams = append(s.streams, &stream{index: i, keyed: map[string]*line{}, parking: parking{loaded: map[*line]bool{}}})
 	}
@@ -88,13 +88,13 @@ func (s *Scheduler) Condition(stream int) Condition {
 
 func (in Opened) apply(s *Scheduler) {
 	st := s.streams[in.Stream]
-	s.sources[in.Source] = &source{id: in.Source, stream: st}
+	s.sources[in.Ownership] = &source{id: in.Ownership, stream: st}
 	st.open++
 	st.parking.loadSoon(s.now, true)
 }
 
 func (in Closing) apply(s *Scheduler) {
-	src := s.sources[in.Source]
+	src := s.sources[in.Ownership]
 	if src == nil {
 		return
 	}
@@ -116,12 +116,12 @@ func (in Arrived) apply(s *Scheduler) {
 const errKilled = "the process died while this event was the only one in a handler"
 
 func (s *Scheduler) admit(e *Event) {
-	src := s.sources[e.Source]
+	src := s.sources[e.Ownership]
 	switch {
 	case src == nil || src.closing:
 		return
 	case e.Found == Duplicate || e.Found == Skipped:
-		s.acks = append(s.acks, Ack{e.Source, e.Entry})
+		s.acks = append(s.acks, Ack{e.Ownership, e.Entry})
 		return
 	}
 

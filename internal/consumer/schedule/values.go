@@ -37,8 +37,8 @@ type Policy struct {
 	Events, Bytes int
 }
 
-// A Source is one tenure of one shard. No number is used twice.
-type Source int
+// A Ownership is one tenure of one shard. No number is used twice.
+type Ownership int
 
 // Place is where an event is kept until it is finished.
 type Place uint8
@@ -61,8 +61,8 @@ type Row struct {
 
 // An Event is one that has yet to be finished.
 type Event struct {
-	Source Source
-	Place  Place
+	Ownership Ownership
+	Place     Place
 	// Key is the unit of order. An event without one waits for no other.
 	Key   string
 	Entry wire.EntryID
@@ -83,8 +83,8 @@ type Action uint8
 const (
 	// Handle calls the handler. Events whose Tries say Running are marked so meanwhile.
 	Handle Action = iota
-	// Note records one event's Tries. An attempt counts only once this has succeeded.
-	Note
+	// SaveTries records one event's Tries. An attempt counts only once this has succeeded.
+	SaveTries
 	// Park moves events to Postgres. An event with a due time starts its key's wait.
 	Park
 	// Bury makes one event a dead letter.
@@ -146,14 +146,14 @@ type Input interface{ apply(*Scheduler) }
 
 // Opened says that a shard has been taken.
 type Opened struct {
-	Source Source
-	Stream int
+	Ownership Ownership
+	Stream    int
 }
 
 // Closing says that a shard is being given up or, if Lost, has been taken away.
 type Closing struct {
-	Source Source
-	Lost   bool
+	Ownership Ownership
+	Lost      bool
 }
 
 // Arrived has entries that were read, in the order of their streams.
@@ -196,7 +196,7 @@ type Plan struct {
 	// Acks are entries that are finished.
 	Acks []Ack
 	// Drained are closing sources that have nothing left in a job. No more is heard of them.
-	Drained []Source
+	Drained []Ownership
 	// Permits is how many starts to reserve of the group's rate.
 	Permits int
 	// Wake, unless zero, is when to ask again if nothing happens.
@@ -205,8 +205,8 @@ type Plan struct {
 
 // An Ack is an entry to acknowledge.
 type Ack struct {
-	Source Source
-	Entry  wire.EntryID
+	Ownership Ownership
+	Entry     wire.EntryID
 }
 
 // A Load asks for parked events that are due, and for dead letters that are to be retried.

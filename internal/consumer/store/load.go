@@ -24,8 +24,8 @@ type Share struct {
 
 // An Owner is a tenure, and when it began.
 type Owner struct {
-	Source schedule.Source
-	Since  time.Time
+	Ownership schedule.Ownership
+	Since     time.Time
 }
 
 // A cursor is the earliest time at which a key that has yet to be loaded can have fallen due.
@@ -83,7 +83,7 @@ func (p *Postgres) Load(ctx context.Context, load schedule.Load, share Share) ([
 	for _, e := range due {
 		fellDue, owner := now.Add(-e.overdue), share.Owned[int(e.route%int64(share.Parts))]
 		p.cursor.keep(e.Row.KeyID, now, fellDue)
-		e.Source, e.Suspect = owner.Source, fellDue.Before(owner.Since) || e.Tries.Running != ""
+		e.Ownership, e.Suspect = owner.Ownership, fellDue.Before(owner.Since) || e.Tries.Running != ""
 		events = append(events, e.Event)
 	}
 	return events, nil
@@ -130,7 +130,7 @@ func loadLetters(ctx context.Context, store deadletter.Store, scope Scope, load 
 				return nil, err
 			}
 			events = append(events, schedule.Event{
-				Source: owner.Source, Place: schedule.Dead, Row: schedule.Row{ID: l.EventID, EntryName: l.EntryID}, Fields: l.Fields,
+				Ownership: owner.Ownership, Place: schedule.Dead, Row: schedule.Row{ID: l.EventID, EntryName: l.EntryID}, Fields: l.Fields,
 				Tries: wire.Tries{Failures: l.Attempts, Error: l.Error, Running: l.Running}, Suspect: true,
 			})
 			if load.Bytes -= l.Fields.Size(); load.Bytes <= 0 || len(events) >= load.Keys {

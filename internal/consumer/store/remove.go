@@ -8,8 +8,8 @@ import (
 	"github.com/tailpost/tailpost/internal/pg"
 )
 
-// Forestall records the ids as given up, so that a consumer which has read their entries skips them.
-func (o Operator) Forestall(ctx context.Context, stream, group string, eventIDs []string) error {
+// MarkErased records the ids as given up, so that a consumer which has read their entries skips them.
+func (o Operator) MarkErased(ctx context.Context, stream, group string, eventIDs []string) error {
 	_, err := pg.Exec(ctx, o.DB, `
 		INSERT INTO tailpost.inbox SELECT $2, $1, id, now(), true FROM unnest($3::text[]) id ORDER BY id COLLATE "C"
 		ON CONFLICT DO NOTHING`, stream, group, eventIDs)

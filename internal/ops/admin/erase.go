@@ -178,7 +178,7 @@ func (e *eraser) eraseEntries(ctx context.Context) (int64, error) {
 		failure = cmp.Or(failure, err)
 		for _, key := range keys {
 			entries, err := e.eraseFromKey(ctx, key, func(found []window.Found) error {
-				return errors.Join(e.forestall(ctx, stream, found), e.forgetTries(ctx, key, groups[stream], found))
+				return errors.Join(e.markErased(ctx, stream, found), e.forgetTries(ctx, key, groups[stream], found))
 			})
 			total += entries
 			failure = cmp.Or(failure, err)
@@ -222,8 +222,8 @@ func (e *eraser) eraseFromKey(ctx context.Context, key string, prepare func([]wi
 	return entries, nil
 }
 
-// forestall tells each group's databases to skip the entries' events.
-func (e *eraser) forestall(ctx context.Context, stream string, found []window.Found) error {
+// markErased tells each group's databases to skip the entries' events.
+func (e *eraser) markErased(ctx context.Context, stream string, found []window.Found) error {
 	var ids []string
 	for _, entry := range found {
 		if entry.EventID != "" && wire.CheckText("event id", entry.EventID, wire.MaxName) == nil {
@@ -238,7 +238,7 @@ func (e *eraser) forestall(ctx context.Context, stream string, found []window.Fo
 			if d.identity != place.Database {
 				continue
 			}
-			if err := d.operator().Forestall(ctx, stream, place.Group, ids); err != nil {
+			if err := d.operator().MarkErased(ctx, stream, place.Group, ids); err != nil {
 				return fmt.Errorf("database %q: %w", d.name(), err)
 			}
 		}

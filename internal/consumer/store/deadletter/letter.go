@@ -43,7 +43,7 @@ type Letter struct {
 	HoldsKey bool  `json:"holds_key"`
 	Behind   int64 `json:"behind"`
 	// Running is set while a handler has it, so that a successor knows if the process died then.
-	Running wire.Company `json:"running,omitzero"`
+	Running wire.RunMode `json:"running,omitzero"`
 	// Order rises from one of a group's letters to the next. Only Retries sets it.
 	Order int64 `json:"-"`
 	// Fields is the whole entry. Lists leave it out.
