@@ -62,8 +62,13 @@ func (s *Scheduler) strike(l *line, p *past, o Outcome) {
 	out := &l.stream.outage
 	// A key that stays unavailable while others succeed says nothing about the service.
 	lone := p.tries.Strikes > 0 && (p.place == Parked || out.successes > p.successes)
-	if !lone || out.open() {
-		s.keepWait(l.stream, o)
+	if o.asksAllToWait() {
+		who := askerOf(l)
+		if !lone || out.open() || s.othersAreThrottled(l.stream, who) {
+			s.keepWait(l.stream, o)
+		}
+		l.stream.wait.lastAsker = who
+		l.stream.wait.lastAskMattersUntil = s.now.Add(o.Delay).Add(o.Delay)
 	}
 	if !lone && !out.open() && !slices.Contains(out.witnesses, l) {
 		out.witnesses = append(out.witnesses, l)

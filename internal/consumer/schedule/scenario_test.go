@@ -124,16 +124,20 @@ func (p *player) start(settings []string) {
 	p.s.Step(p.now, Opened{Ownership: 1})
 }
 
-// events reads a1, a1? for a suspect, and a1?alone for one that was found marked.
+// events reads a1, a1! for one with a strike, a1? for a suspect, and a1?alone for one that was found marked.
 func (p *player) events(place Place, words []string) (events []Event) {
 	for _, word := range words {
 		name, mark, suspect := strings.Cut(word, "?")
+		name, struck := strings.CutSuffix(name, "!")
 		seq := uint64(p.number(name[1:]))
 		p.names[seq] = name
 		events = append(events, Event{
 			Ownership: 1, Place: place, Key: name[:1], Entry: wire.EntryID{Seq: seq}, Row: Row{ID: name, KeyID: name[:1]}, Fields: wire.Fields{name},
 			Suspect: suspect, Tries: wire.Tries{Running: wire.RunMode(strings.ReplaceAll(mark, "-", " "))},
 		})
+		if struck {
+			events[len(events)-1].Tries.Strikes = 1
+		}
 	}
 	return events
 }

@@ -2,7 +2,10 @@ package schedule
 
 import (
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // A wait is a time in which a service has asked not to be called. None of the stream's events
@@ -13,6 +16,38 @@ type wait struct {
 	err          string
 	// othersUntil is when the wait ends that the group's other replicas were asked for.
 	othersUntil time.Time
+
+	// lastAsker is the last key whose handler asked for a wait. Its request says something about the
+	// service until lastAskMattersUntil: during the wait, and for as long again.
+	lastAsker           asker
+	lastAskMattersUntil time.Time
+}
+
+// An asker identifies a key, even after it has been parked and loaded again.
+// An event without a key is identified by its entry.
+type asker struct {
+	key   string
+	entry wire.EntryID
+}
+
+func askerOf(l *line) asker {
+	if l.key != "" {
+		return asker{key: l.key}
+	}
+	it := l.head()
+	if it.read().place == InStream {
+		return asker{entry: it.entry}
+	}
+	id, _, _ := strings.Cut(it.past.row.EntryName, "@") // the shard follows the id
+	return asker{entry: wire.ParseEntryID(id)}
+}
+
+// othersAreThrottled reports whether the wait that a key asks for seems to concern other keys too.
+func (s *Scheduler) othersAreThrottled(st *stream, who asker) bool {
+	if who == st.wait.lastAsker {
+		return false
+	}
+	return s.now.Before(st.wait.lastAskMattersUntil) || st.struck.first() != nil
 }
 
 // Told says that another replica has been asked to wait until then.
