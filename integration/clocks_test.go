@@ -43,8 +43,8 @@ func TestRelayThatDiesAsPostgresClockGoesBackIsSucceeded(t *testing.T) {
 
 func TestRelayThatRenewsKeepsItsLeaseWhenPostgresClockGoesBack(t *testing.T) {
 	e := newEnv(t)
-	holder := catalog.Lease{DB: e.db, Holder: [16]byte{1}, Name: "holder"}
-	standby := catalog.Lease{DB: e.db, Holder: [16]byte{2}, Name: "standby"}
+	holder := catalog.Lease{DB: e.db, Holder: [16]byte{1}, Name: "holder", Duration: e.timings.RelayLease}
+	standby := catalog.Lease{DB: e.db, Holder: [16]byte{2}, Name: "standby", Duration: e.timings.RelayLease}
 	taken, err := holder.Take(e.ctx)
 	e.NoError(err)
 	e.True(taken)

@@ -24,6 +24,7 @@ func (e *env) startRelay() embedded { return e.startRelayWith(relay.Config{}) }
 func (e *env) startRelayWith(cfg relay.Config) embedded {
 	metrics := prometheus.NewRegistry()
 	cfg.DB, cfg.Redis, cfg.Logger, cfg.Metrics = e.pool(e.dbURL), e.redis, e.log.logger(), metrics
+	cfg.Timings = new(e.timings)
 	r, err := relay.New(cfg)
 	e.NoError(err)
 	return embedded{r, e.background(r.Run), metrics}

@@ -24,7 +24,7 @@ func TestRelayThatTheSchemaNoLongerAllowsStopsAndSaysToUpgrade(t *testing.T) {
 	}
 	e.untilWorking("")
 
-	taken, err := catalog.Lease{DB: e.db, Holder: [16]byte{1}, Name: "late"}.Take(e.ctx)
+	taken, err := catalog.Lease{DB: e.db, Holder: [16]byte{1}, Name: "late", Duration: e.timings.RelayLease}.Take(e.ctx)
 	e.ErrorContains(err, "upgrade the program")
 	e.False(taken)
 	e.Zero(e.count(`tailpost.relay WHERE holder_name = 'late'`))

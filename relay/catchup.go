@@ -32,7 +32,7 @@ func newReader() reader {
 	return reader{reads: make(chan *lane.Read, 1), results: make(chan fetched, 1)}
 }
 
-func (r *reader) run(ctx context.Context, db *pgxpool.Pool) {
+func (r *reader) run(ctx context.Context, db *pgxpool.Pool, patience time.Duration) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -40,7 +40,7 @@ func (r *reader) run(ctx context.Context, db *pgxpool.Pool) {
 		case read := <-r.reads:
 			chunk, err := batchlog.Read(ctx, db, batchlog.Request{
 				Anchor: read.Through, After: read.After, Through: read.Through, Streams: read.Streams,
-				MaxBytes: chunkSize(read.Width()), MaxEvents: min(read.Room, maxChunkEvents), Patience: pgTimeout << min(read.Failures, 5),
+				MaxBytes: chunkSize(read.Width()), MaxEvents: min(read.Room, maxChunkEvents), Patience: patience << min(read.Failures, 5),
 			})
 			r.results <- fetched{read, chunk, err}
 		}

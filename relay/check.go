@@ -99,7 +99,7 @@ func (t *term) tokens(ctx context.Context, sightings []lane.Sighting) (map[int64
 	if len(batches) == 0 {
 		return map[int64]uuid.UUID{}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, pgTimeout)
+	ctx, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence)
 	defer cancel()
 	tokens, err := batchlog.Tokens(ctx, t.db, t.table.Known(), batches)
 	if err != nil {
@@ -120,7 +120,7 @@ func (t *term) clear(ctx context.Context, l *lane.Lane) error {
 	for i, entry := range found {
 		ids[i] = wire.MakeStorable(entry.EventID, wire.MaxName+1)
 	}
-	bounded, cancel := context.WithTimeout(ctx, pgTimeout)
+	bounded, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence)
 	defer cancel()
 	written, err := batchlog.Written(bounded, t.db, l.Stream, ids)
 	if err != nil {

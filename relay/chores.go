@@ -22,10 +22,10 @@ var errDeposed = errors.New("another relay took the lease")
 
 // keepLease waits its turn after a save, which locks the lease's row. Timing out behind a save of
 // many lanes would end the term, and undo the save.
-func keepLease(ctx context.Context, lease catalog.Lease, saving *sync.Mutex) error {
-	for pause.For(ctx, pause.OnBeat(catalog.LeaseTime/3)) {
+func keepLease(ctx context.Context, lease catalog.Lease, saving *sync.Mutex, patience time.Duration) error {
+	for pause.For(ctx, pause.OnBeat(lease.Duration/3)) {
 		saving.Lock()
-		held, err := briefly(ctx, lease.Renew)
+		held, err := briefly(ctx, patience, lease.Renew)
 		saving.Unlock()
 		if err != nil {
 			return fmt.Errorf("renew the lease in Postgres: %w", err)
@@ -39,7 +39,7 @@ func keepLease(ctx context.Context, lease catalog.Lease, saving *sync.Mutex) err
 
 // watchRedis ends the term when Redis as a whole is out of reach: a standby may still reach it.
 func (r *Relay) watchRedis(ctx context.Context) error {
-	for pause.For(ctx, pause.OnBeat(time.Second)) {
+	for pause.For(ctx, pause.OnBeat(r.timings.RedisPing)) {
 		if err := r.redis.Ping(ctx); err != nil {
 			return fmt.Errorf("reach Redis: %w", err)
 		}
@@ -50,7 +50,7 @@ func (r *Relay) watchRedis(ctx context.Context) error {
 // watchMemory gives warning before Redis refuses writes. Where an ACL denies INFO, the first refusal has to serve.
 func (r *Relay) watchMemory(ctx context.Context, memory *atomic.Pointer[lane.Memory]) {
 	before := int64(-1)
-	for wait := time.Duration(0); pause.For(ctx, wait); wait = pause.OnBeat(2 * time.Second) {
+	for wait := time.Duration(0); pause.For(ctx, wait); wait = pause.OnBeat(r.timings.MemoryPoll) {
 		nodes, _ := r.redis.Nodes(ctx)
 		var evicted int64
 		for _, node := range nodes {
@@ -67,7 +67,7 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 	var last batchlog.Promoted
 	var fromFirstAt time.Time
 	outage := pause.Outage{Log: r.log, What: "release delayed events"}
-	outage.Repeat(ctx, 100*time.Millisecond, pgTimeout, func(ctx context.Context) (bool, error) {
+	outage.Repeat(ctx, r.timings.DelayedPoll, r.timings.PostgresSilence, func(ctx context.Context) (bool, error) {
 		began, after := time.Now(), last
 		fromFirst := began.After(fromFirstAt)
 		if fromFirst {
@@ -90,12 +90,12 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 
 func (r *Relay) settleIDs(ctx context.Context) {
 	outage := pause.Outage{Log: r.log, What: "note which ids are settled"}
-	outage.Repeat(ctx, 2*time.Second, pgTimeout, func(ctx context.Context) (bool, error) { return false, batchlog.SettleIDs(ctx, r.db) })
+	outage.Repeat(ctx, r.timings.SettlePeriod, r.timings.PostgresSilence, func(ctx context.Context) (bool, error) { return false, batchlog.SettleIDs(ctx, r.db) })
 }
 
 func (r *Relay) cleanUp(ctx context.Context) {
 	outage := pause.Outage{Log: r.log, What: "clean up the outbox"}
-	period := min(max(r.retention/10, time.Second), 10*time.Second)
+	period := min(max(r.retention/10, r.timings.ShortestCleanup), r.timings.LongestCleanup)
 	outage.Repeat(ctx, period, time.Minute, func(ctx context.Context) (bool, error) {
 		began := time.Now()
 		more, err := batchlog.Clean(ctx, r.db, r.retention)

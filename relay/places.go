@@ -3,7 +3,6 @@ package relay
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -21,7 +20,7 @@ const placesPerSecond = 500
 func (r *Relay) recordPlaces(ctx context.Context, redis *redisrun.Runner) {
 	after := ""
 	outage := pause.Outage{Log: r.log, What: "record the streams' sources and consumer databases"}
-	outage.Repeat(ctx, time.Second, pgTimeout, func(ctx context.Context) (bool, error) {
+	outage.Repeat(ctx, r.timings.PlacesPeriod, r.timings.PostgresSilence, func(ctx context.Context) (bool, error) {
 		record, err := places.LoadPage(ctx, r.db, after, placesPerSecond)
 		if err != nil {
 			return false, err

@@ -79,10 +79,10 @@ type poller struct {
 	ahead  batchlog.Stretch
 }
 
-func newPoller(db *pgxpool.Pool, after, anchor wire.Position, polled *atomic.Bool) *poller {
+func newPoller(db *pgxpool.Pool, after, anchor wire.Position, polled *atomic.Bool, patience time.Duration) *poller {
 	return &poller{
 		db: db, pages: make(chan page), polled: polled, backlogs: make(chan struct{}, 1),
-		request: batchlog.Request{Anchor: anchor, After: after, Through: batchlog.End, MaxBytes: chunkBytes, MaxEvents: maxChunkEvents, Patience: pgTimeout},
+		request: batchlog.Request{Anchor: anchor, After: after, Through: batchlog.End, MaxBytes: chunkBytes, MaxEvents: maxChunkEvents, Patience: patience},
 	}
 }
 
@@ -122,7 +122,7 @@ func (p *poller) run(ctx context.Context) error {
 func (p *poller) poll(ctx context.Context) (next page, snapshot string, err error) {
 	request := p.request
 	if p.behind && !request.After.Before(p.ahead.End) {
-		if p.ahead, err = briefly(ctx, func(ctx context.Context) (batchlog.Stretch, error) { return batchlog.Ahead(ctx, p.db, request.After) }); err != nil {
+		if p.ahead, err = briefly(ctx, request.Patience, func(ctx context.Context) (batchlog.Stretch, error) { return batchlog.Ahead(ctx, p.db, request.After) }); err != nil {
 			return next, "", err
 		}
 	}
@@ -136,7 +136,7 @@ func (p *poller) poll(ctx context.Context) (next page, snapshot string, err erro
 	}
 
 	if p.exhausted != "" {
-		snapshot, err = briefly(ctx, func(ctx context.Context) (string, error) { return batchlog.Snapshot(ctx, p.db) })
+		snapshot, err = briefly(ctx, request.Patience, func(ctx context.Context) (string, error) { return batchlog.Snapshot(ctx, p.db) })
 		if err != nil || snapshot == p.exhausted {
 			return page{Chunk: batchlog.Chunk{To: request.After}}, snapshot, err
 		}
@@ -155,7 +155,7 @@ func (p *poller) sequenceBacklogs(ctx context.Context) error {
 		}
 		for more := true; more; {
 			var err error
-			if more, err = batchlog.Sequence(ctx, p.db, pgTimeout); err != nil {
+			if more, err = batchlog.Sequence(ctx, p.db, p.request.Patience); err != nil {
 				return fmt.Errorf("sequence a backlog: %w", err)
 			}
 		}
@@ -163,8 +163,8 @@ func (p *poller) sequenceBacklogs(ctx context.Context) error {
 	}
 }
 
-func briefly[T any](ctx context.Context, statement func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, pgTimeout)
+func briefly[T any](ctx context.Context, patience time.Duration, statement func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return statement(ctx)
 }

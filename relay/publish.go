@@ -18,7 +18,7 @@ func (t *term) publish(ctx context.Context, chunk batchlog.Chunk) error {
 	}
 	// A clean stop between the claim and the send would lose messages for nothing.
 	ctx = context.WithoutCancel(ctx)
-	claimedAfter, err := briefly(ctx, func(ctx context.Context) (wire.Position, error) { return batchlog.ClaimPublishing(ctx, t.db, chunk.To) })
+	claimedAfter, err := briefly(ctx, t.timings.PostgresSilence, func(ctx context.Context) (wire.Position, error) { return batchlog.ClaimPublishing(ctx, t.db, chunk.To) })
 	if err != nil {
 		return fmt.Errorf("claim Pub/Sub messages: %w", err)
 	}

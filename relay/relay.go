@@ -47,6 +47,8 @@ type Config struct {
 	Metrics prometheus.Registerer
 	// ConsumerDBs are other databases in which consumers keep dead letters, for the metrics to count.
 	ConsumerDBs []*pgxpool.Pool
+	// Timings shortens the timers in Tailpost's own tests. Leave it nil.
+	Timings *wire.Timings
 }
 
 // A Relay relays one database's outbox.
@@ -55,6 +57,7 @@ type Relay struct {
 	redis     *redisrun.Runner
 	retention time.Duration
 	name      string
+	timings   wire.Timings
 	log       *slog.Logger
 	metrics   *metrics
 	subject   *admin.Subject
@@ -73,7 +76,11 @@ func New(cfg Config) (*Relay, error) {
 	case cfg.Retention < 0:
 		return nil, fmt.Errorf("relay: the retention is %s: use a positive time", cfg.Retention)
 	}
+	if cfg.Timings == nil {
+		cfg.Timings = new(wire.DefaultTimings())
+	}
 	r := &Relay{
+		timings:   *cfg.Timings,
 		db:        cfg.DB,
 		redis:     redisrun.New(cfg.Redis),
 		retention: cmp.Or(cfg.Retention, 24*time.Hour),
@@ -95,19 +102,13 @@ func (r *Relay) Ready() error { return *r.trouble.Load() }
 
 func (r *Relay) setTrouble(err error) { r.trouble.Store(&err) }
 
-const (
-	standbyPoll = 200 * time.Millisecond
-	// pgTimeout is how long Postgres may be silent.
-	pgTimeout = 4 * time.Second
-)
-
 // Run relays until ctx ends, and then returns nil. It rides out outages of either server. It
 // returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
 func (r *Relay) Run(ctx context.Context) error {
 	defer r.setTrouble(errors.New("stopped"))
 	r.subject.Stopped.Store(false)
 	defer r.subject.Stopped.Store(true)
-	lease := catalog.Lease{DB: r.db, Holder: uuid.New(), Name: r.name}
+	lease := catalog.Lease{DB: r.db, Holder: uuid.New(), Name: r.name, Duration: r.timings.RelayLease}
 	outage := pause.Outage{Log: r.log, What: "relay"}
 	var started, standing bool
 	for wait := time.Duration(0); pause.For(ctx, wait); {
@@ -134,7 +135,7 @@ func (r *Relay) Run(ctx context.Context) error {
 			if !standing {
 				r.log.Info("standing by: another relay is working")
 			}
-			standing, wait = true, standbyPoll
+			standing, wait = true, r.timings.StandbyPoll
 		}
 	}
 	return nil
@@ -142,7 +143,7 @@ func (r *Relay) Run(ctx context.Context) error {
 
 // bid takes the lease if it is free, unless this relay could not do the work.
 func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (taken bool, err error) {
-	bounded, cancel := context.WithTimeout(ctx, pgTimeout)
+	bounded, cancel := context.WithTimeout(ctx, r.timings.PostgresSilence)
 	defer cancel()
 	if err := schema.Check(bounded, r.db); err != nil {
 		return false, err

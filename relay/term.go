@@ -52,12 +52,12 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.
 	}
 
 	g, working := errgroup.WithContext(ctx)
-	p := newPoller(r.db, t.table.Cursor(), t.table.Known(), &t.polled)
+	p := newPoller(r.db, t.table.Cursor(), t.table.Known(), &t.polled, r.timings.PostgresSilence)
 	g.Go(func() error { return p.run(working) })
 	g.Go(func() error { return p.sequenceBacklogs(working) })
 	g.Go(func() error { return t.loop(working, p.pages, outage) })
-	g.Go(func() error { t.reader.run(working, r.db); return nil })
-	g.Go(func() error { return keepLease(working, lease, &t.saving) })
+	g.Go(func() error { t.reader.run(working, r.db, r.timings.PostgresSilence); return nil })
+	g.Go(func() error { return keepLease(working, lease, &t.saving, r.timings.PostgresSilence) })
 	g.Go(func() error { return r.watchRedis(working) })
 	g.Go(func() error { r.watchMemory(working, &t.memory); return nil })
 	g.Go(func() error { r.promoteDelayed(working); return nil })
@@ -75,7 +75,7 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.
 }
 
 func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
-	ctx, cancel := context.WithTimeout(ctx, pgTimeout)
+	ctx, cancel := context.WithTimeout(ctx, r.timings.PostgresSilence)
 	defer cancel()
 	state, err := catalog.Load(ctx, r.db)
 	if err != nil {
@@ -91,6 +91,7 @@ func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 		notices:    notices{log: r.log},
 		publishing: pause.Outage{Log: r.log, What: "publish to Pub/Sub, so messages are dropped"},
 	}
+	t.table.RemovalRest = r.timings.RemovalRest
 	t.window = window.New(t.redis, state.Source)
 	t.memory.Store(&lane.Memory{})
 	return t, nil
@@ -102,9 +103,6 @@ func (t *term) lanes() *lane.Table {
 	return t.table
 }
 
-// upkeepTick paces all that is not driven by events.
-const upkeepTick = 250 * time.Millisecond
-
 // loop takes turns between the main path, lanes that are behind, and upkeep. Each turn is
 // bounded, so none starves the others.
 func (t *term) loop(ctx context.Context, pages <-chan page, outage *pause.Outage) error {
@@ -113,7 +111,7 @@ func (t *term) loop(ctx context.Context, pages <-chan page, outage *pause.Outage
 	if err == nil {
 		err = t.visit(ctx, t.table.Names())
 	}
-	upkeep := time.NewTimer(pause.OnBeat(upkeepTick))
+	upkeep := time.NewTimer(pause.OnBeat(t.timings.UpkeepTick))
 	defer upkeep.Stop()
 	for err == nil && ctx.Err() == nil {
 		t.report()
@@ -130,7 +128,7 @@ func (t *term) loop(ctx context.Context, pages <-chan page, outage *pause.Outage
 		case fetched := <-t.reader.results:
 			t.deliverRead(ctx, fetched)
 		case <-upkeep.C:
-			upkeep.Reset(pause.OnBeat(upkeepTick))
+			upkeep.Reset(pause.OnBeat(t.timings.UpkeepTick))
 			t.reader.closingIn = false
 			// Not before, or a term that always fails at its first events would look well.
 			if err = t.upkeep(ctx); err == nil && t.polled.Load() {
@@ -160,7 +158,7 @@ func (t *term) confirm(ctx context.Context) error {
 func (t *term) write(ctx context.Context, rows []catalog.Lane) error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, pgTimeout+time.Duration(len(rows))*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence+time.Duration(len(rows))*time.Millisecond)
 	defer cancel()
 	revision, err := catalog.Save(ctx, t.db, t.revision, t.table.Cursor(), rows)
 	if err != nil {

@@ -18,8 +18,6 @@ type sweep struct {
 }
 
 const (
-	minSweep       = time.Second
-	maxSweep       = 5 * time.Second
 	sweepPerStream = 5 * time.Millisecond
 )
 
@@ -27,17 +25,17 @@ const (
 // aged, and a quiet stream that Redis has lost.
 func (t *term) upkeep(ctx context.Context) error {
 	s, streams := &t.sweep, t.table.Count()
-	if time.Since(s.refreshedAt) > time.Second-upkeepTick/2 {
+	if time.Since(s.refreshedAt) > t.timings.SettingsRefresh-t.timings.UpkeepTick/2 {
 		if err := t.refresh(ctx); err != nil {
 			return err
 		}
 	}
 
-	period := min(max(time.Duration(streams)*sweepPerStream, minSweep), maxSweep)
-	if len(s.rest) == 0 && time.Since(s.began) > period-upkeepTick/2 {
+	period := min(max(time.Duration(streams)*sweepPerStream, t.timings.ShortestSweep), t.timings.LongestSweep)
+	if len(s.rest) == 0 && time.Since(s.began) > period-t.timings.UpkeepTick/2 {
 		s.rest, s.began = t.table.Names(), time.Now()
 	}
-	share := min(len(s.rest), max(streams/int(maxSweep/upkeepTick)+1, 250))
+	share := min(len(s.rest), max(streams/int(t.timings.LongestSweep/t.timings.UpkeepTick)+1, 250))
 	due := slices.Clone(s.rest[:share])
 	for stream := range t.moving {
 		due = append(due, stream.Name)
@@ -55,7 +53,7 @@ func (t *term) upkeep(ctx context.Context) error {
 
 // refresh reloads the settings, and acts on those that move a stream to other keys.
 func (t *term) refresh(ctx context.Context) error {
-	bounded, cancel := context.WithTimeout(ctx, pgTimeout)
+	bounded, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence)
 	defer cancel()
 	current, err := catalog.Refresh(bounded, t.db, t.revision)
 	if err != nil {

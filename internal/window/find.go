@@ -2,21 +2,11 @@ package window
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
 )
-
-// A Stretch is the entries after one id, and up to another.
-type Stretch struct{ After, Through wire.EntryID }
-
-// Whole is every entry.
-var Whole = Stretch{Through: wire.EntryID{Millis: math.MaxUint64, Seq: math.MaxUint64}}
-
-// Empty reports whether it can have no entry.
-func (s Stretch) Empty() bool { return s.After.Compare(s.Through) >= 0 }
 
 // A Match picks the entries in which a field has a value. The zero Match picks all.
 type Match struct{ Field, Value string }
@@ -63,7 +53,7 @@ func Scan(ctx context.Context, r *redisrun.Runner, key string, s Stretch, m Matc
 	for _, row := range rows[:len(rows)-1] {
 		found = append(found, Found{wire.ParseEntryID(row[0]), row[1], row[2], row[3]})
 	}
-	return found, Stretch{wire.ParseEntryID(rows[len(rows)-1][0]), s.Through}, nil
+	return found, Stretch{After: wire.ParseEntryID(rows[len(rows)-1][0]), Through: s.Through}, nil
 }
 
 // ScanAll passes each part of a key's entries that match to visit.
@@ -97,7 +87,7 @@ func Find(ctx context.Context, r *redisrun.Runner, key string, in Stretch, event
 		return wire.EntryID{}, false, err
 	}
 	near := wire.EntryID{Millis: millis}
-	for _, rest := range []Stretch{{near, in.Through}, {in.After, near}} {
+	for _, rest := range []Stretch{{After: near, Through: in.Through}, {After: in.After, Through: near}} {
 		for !rest.Empty() {
 			found, more, err := Scan(ctx, r, key, rest, Match{"event_id", eventID})
 			if rest = more; err != nil {

@@ -23,16 +23,6 @@ var (
 		return redis.call('XLEN', KEYS[1]) == 0 and redis.call('DEL', KEYS[1]) or 0`)
 )
 
-// A Layout is the shard count that Redis announces for a stream.
-type Layout struct {
-	// Announced is 0 if Redis has no count: the stream was never sharded, or Redis lost it.
-	Announced int
-	Err       error
-}
-
-// Shards is the count that consumers go by.
-func (l Layout) Shards() int { return max(l.Announced, 1) }
-
 // Layouts reads the streams' shard counts.
 func Layouts(ctx context.Context, r *redisrun.Runner, streams []string) []Layout {
 	calls := make([]redisrun.Call, len(streams))
@@ -46,7 +36,7 @@ func Layouts(ctx context.Context, r *redisrun.Runner, streams []string) []Layout
 		case err == nil && (count < 1 || count > wire.MaxShards):
 			layouts[i].Err = fmt.Errorf("key %q holds %d, which is no shard count: delete it", wire.ShardsKey(streams[i]), count)
 		default:
-			layouts[i] = Layout{count, err}
+			layouts[i] = Layout{Announced: count, Err: err}
 		}
 	}
 	return layouts

@@ -9,10 +9,8 @@ package window
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -51,34 +49,6 @@ type Window struct {
 // New returns the window of the given source.
 func New(redis *redisrun.Runner, source string) Window { return Window{redis, wire.Reserved + source} }
 
-// Limit bounds a key's length.
-type Limit struct {
-	MaxLen int64
-	// Drop makes room by discarding the oldest entries, acknowledged or not.
-	Drop bool
-}
-
-// An Append adds events to a key whose marker is From, and moves the marker to To.
-type Append struct {
-	Key      string
-	From, To wire.Marker
-	Limit    Limit
-	Count    int
-	Events   wire.Packed
-}
-
-// The ways in which a working Redis turns down an Append.
-var (
-	ErrMoved = errors.New("the marker is not where it was left")
-	ErrFull  = errors.New("the stream is at its max-len")
-)
-
-// Appended is the outcome of an Append.
-type Appended struct {
-	Room int64
-	Err  error
-}
-
 // Append runs the appends, each wholly or not at all. One that is resent or stale changes nothing.
 func (w Window) Append(ctx context.Context, appends []Append) []Appended {
 	calls := make([]redisrun.Call, len(appends))
@@ -94,49 +64,10 @@ func (w Window) Append(ctx context.Context, appends []Append) []Appended {
 		case -2:
 			outcomes[i].Err = ErrFull
 		default:
-			outcomes[i] = Appended{room, err}
+			outcomes[i] = Appended{Room: room, Err: err}
 		}
 	}
 	return outcomes
-}
-
-// A Tend looks after a key whose marker is as expected.
-type Tend struct {
-	Key    string
-	Marker wire.Marker
-	// Groups are those recorded in Postgres. One that Redis has lost is created again.
-	Groups []string
-	// Keep is how long acknowledged entries stay.
-	Keep  time.Duration
-	Limit Limit
-	// Wanted is how many entries to make room for.
-	Wanted int64
-	// Since tells consumers that no event sequenced earlier can be sent again.
-	Since time.Time
-	// Controls, by group, are written unless Redis has later ones. A lane is tended before it is
-	// refilled, so no entry is there before them.
-	Controls map[string]wire.Control
-	// Appended counts the entries added since the last Tend.
-	Appended int64
-	// Cleared means that the source's entries in the last Again have been deleted.
-	Cleared bool
-}
-
-// Tended is the outcome of a Tend. If Marker is not the expected one, nothing was done.
-type Tended struct {
-	Marker wire.Marker // empty if there is none
-	// Again, unless zero, means that someone else has removed entries which a group needed. The marker
-	// has gone back, so the source's entries in this stretch will come again. Nothing was done.
-	Again  Stretch
-	Length int64
-	// Floor is a position up to which the key has been trimmed. It may lag, and may be empty.
-	Floor wire.Marker
-	// Groups now exist, and Slowest is the one that has acknowledged least.
-	Groups  []string
-	Slowest string
-	// WentBack is a group whose pending entries were dropped, and which reads them again.
-	WentBack string
-	Err      error
 }
 
 // Tend runs the tends.
@@ -161,7 +92,7 @@ func (w Window) Tend(ctx context.Context, tends []Tend) []Tended {
 		case len(words) == 1:
 			outcomes[i].Marker = wire.Marker(words[0])
 		case len(words) == 3:
-			outcomes[i] = Tended{Marker: wire.Marker(words[0]), Again: Stretch{wire.ParseEntryID(words[1]), wire.ParseEntryID(words[2])}}
+			outcomes[i] = Tended{Marker: wire.Marker(words[0]), Again: Stretch{After: wire.ParseEntryID(words[1]), Through: wire.ParseEntryID(words[2])}}
 		default:
 			outcomes[i] = Tended{
 				Marker: wire.Marker(words[0]), Length: number(words[1]), Floor: wire.Marker(words[2]),
@@ -170,13 +101,6 @@ func (w Window) Tend(ctx context.Context, tends []Tend) []Tended {
 		}
 	}
 	return outcomes
-}
-
-// A Reset starts a key afresh from To, provided that its marker is still Seen. Without To, it
-// removes the source's notes.
-type Reset struct {
-	Key      string
-	Seen, To wire.Marker
 }
 
 // Reset runs the resets. Only a Tend tells whether one took effect.

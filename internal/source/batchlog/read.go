@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -35,37 +34,6 @@ type Request struct {
 
 // End is beyond every position.
 var End = wire.Position{Batch: wire.EndOfBatch, ID: wire.EndOfBatch}
-
-// A Chunk holds all the requested events up to To.
-type Chunk struct {
-	To wire.Position
-	// Runs has each stream's events, in order.
-	Runs  []Run
-	Bytes int
-}
-
-// A Run is one stream's events in a chunk.
-type Run struct {
-	Stream string
-	Events []Event
-}
-
-// An Event is ready for the append script.
-type Event struct {
-	Position wire.Position
-	Packed   wire.Packed
-	// Written is the time of the insert, in Unix microseconds.
-	Written int64
-}
-
-// CountThrough is how many of the events are at or before p.
-func CountThrough(events []Event, p wire.Position) int {
-	n, found := slices.BinarySearchFunc(events, p, func(e Event, p wire.Position) int { return e.Position.Compare(p) })
-	if found {
-		n++
-	}
-	return n
-}
 
 const (
 	sequenceSQL = `SELECT tailpost.sequence()`
@@ -205,6 +173,6 @@ func (b *builder) add(row [][]byte) {
 		b.runOf[b.Runs[run].Stream] = run
 	}
 	position := wire.Position{Batch: b.To.Batch, ID: bigint(colID), Token: b.To.Token}
-	b.Runs[run].Events = append(b.Runs[run].Events, Event{position, b.block[start:], written})
+	b.Runs[run].Events = append(b.Runs[run].Events, Event{Position: position, Packed: b.block[start:], Written: written})
 	b.Bytes += len(b.block) - start
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -15,61 +14,6 @@ import (
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/wire"
 )
-
-// A Lane is one Redis key that a stream's events go to. A stream with no key, because it is
-// between two shard counts or only publishes, has one lane with no Shards, which keeps its place.
-type Lane struct {
-	Stream        string
-	Shard, Shards int
-	// Replays counts them, so that a marker from before one is not believed after it.
-	Replays int
-	// Floor is where a refill starts: everything up to it has been acknowledged and trimmed.
-	Floor wire.Position
-	// Head is the furthest position ever appended.
-	Head wire.Position
-	// Behind is false if the lane has no event after Head and up to the checkpoint.
-	Behind bool
-	Groups []string
-	Hold   Hold
-}
-
-// Key is the lane's Redis key.
-func (l Lane) Key() string { return wire.ShardKey(l.Stream, l.Shard, l.Shards) }
-
-// Era is that of the lane's markers.
-func (l Lane) Era() wire.Era { return wire.Era{Shards: l.Shards, Replays: l.Replays} }
-
-// Equal reports whether saving l over m would change nothing.
-func (l Lane) Equal(m Lane) bool {
-	return l.Stream == m.Stream && l.Shard == m.Shard && l.Era() == m.Era() && l.Floor == m.Floor &&
-		l.Head == m.Head && l.Behind == m.Behind && l.Hold == m.Hold && slices.Equal(l.Groups, m.Groups)
-}
-
-// A Hold says why a lane's events wait in Postgres. The zero value means that they do not.
-type Hold struct {
-	Kind HoldKind
-	// Cause is for people: what is wrong, and what frees the stream.
-	Cause string
-}
-
-// HoldKind is for programs.
-type HoldKind string
-
-// The kinds of hold.
-const (
-	Full       HoldKind = "full"
-	NoMemory   HoldKind = "redis_memory"
-	BadKey     HoldKind = "bad_key"
-	Refused    HoldKind = "redis_error"
-	Cloned     HoldKind = "cloned"
-	Resharding HoldKind = "resharding"
-	Disagreed  HoldKind = "shards_disagree"
-	Removed    HoldKind = "entries_removed"
-	Unread     HoldKind = "postgres_error"
-)
-
-// HoldKinds has them all.
-var HoldKinds = []HoldKind{Full, NoMemory, BadKey, Refused, Cloned, Resharding, Disagreed, Removed, Unread}
 
 // State is the whole catalog at one moment.
 type State struct {

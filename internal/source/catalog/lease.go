@@ -11,10 +11,8 @@ import (
 
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/pg/schema"
+	"github.com/tailpost/tailpost/internal/wire"
 )
-
-// LeaseTime is how long a relay may be silent before a standby takes over.
-const LeaseTime = 3 * time.Second
 
 // A Lease picks which relay works. It only saves effort: markers and revisions keep two working
 // relays from doing harm.
@@ -22,6 +20,8 @@ type Lease struct {
 	DB     *pgxpool.Pool
 	Holder uuid.UUID
 	Name   string
+	// Duration is how long the holder may be silent before a standby takes over.
+	Duration time.Duration
 }
 
 // Take takes the lease if it is free or already held. It also replaces the revision, so that
@@ -33,13 +33,13 @@ func (l Lease) Take(ctx context.Context) (taken bool, err error) {
 		b.Queue(`
 			UPDATE tailpost.relay SET expires_at = clock_timestamp() + $1::float8 * interval '1 s'
 			WHERE expires_at > clock_timestamp() + $1::float8 * interval '1 s'`,
-			LeaseTime.Seconds())
+			l.Duration.Seconds())
 		b.Queue(`
 			UPDATE tailpost.relay
 			SET holder_id = $1, holder_name = $2, expires_at = clock_timestamp() + $3::float8 * interval '1 s',
 			    revision = gen_random_uuid()
 			WHERE holder_id = $1 OR expires_at < clock_timestamp()`,
-			l.Holder, l.Name, LeaseTime.Seconds()).Exec(noteUpdate(&taken))
+			l.Holder, l.Name, l.Duration.Seconds()).Exec(noteUpdate(&taken))
 		queueProgramCheck(b)
 	})
 	if err != nil {
@@ -52,7 +52,7 @@ func (l Lease) Take(ctx context.Context) (taken bool, err error) {
 func (l Lease) Renew(ctx context.Context) (held bool, err error) {
 	err = pg.Run(ctx, l.DB, func(b *pgx.Batch) {
 		b.Queue(`UPDATE tailpost.relay SET expires_at = clock_timestamp() + $2::float8 * interval '1 s' WHERE holder_id = $1`,
-			l.Holder, LeaseTime.Seconds()).Exec(noteUpdate(&held))
+			l.Holder, l.Duration.Seconds()).Exec(noteUpdate(&held))
 		queueProgramCheck(b)
 	})
 	if err != nil {
@@ -83,7 +83,7 @@ func (l Lease) Release(ctx context.Context) error {
 // Worker returns the name of the relay that holds the lease: empty if none does. An expiry that is far
 // ahead has not been renewed since the clock went back, so it is no sign that its holder lives.
 func Worker(ctx context.Context, db *pgxpool.Pool) (string, error) {
-	const farAhead = 2 * LeaseTime
+	farAhead := 2 * wire.DefaultTimings().RelayLease
 	return pg.One(ctx, db, pgx.RowTo[string], `
 		SELECT CASE
 		    WHEN expires_at BETWEEN clock_timestamp() AND clock_timestamp() + $1::float8 * interval '1 s' THEN holder_name

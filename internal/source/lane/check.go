@@ -62,7 +62,7 @@ func (t *Table) Checked(l *Lane, found window.Tended) (surprise bool) {
 	}
 	if !found.Again.Empty() {
 		if found.Again.Through != l.again.Through {
-			l.losses.removed(t.Now)
+			l.losses.removed(t.Now, t.RemovalRest)
 			t.tell(News{Kind: Removed, Key: l.key})
 		}
 		l.again, l.retryAt = found.Again, time.Time{}

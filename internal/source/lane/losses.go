@@ -24,9 +24,8 @@ type losses struct {
 }
 
 const (
-	ceilingTime            = time.Minute
-	firstRest, longestRest = 10 * time.Second, 10 * time.Minute
-	excusedRemovals        = 2
+	ceilingTime     = time.Minute
+	excusedRemovals = 2
 )
 
 // lost notes a loss. A backlog that is larger than a Redis which evicts would be sent and evicted
@@ -40,12 +39,12 @@ func (s *losses) lost(now time.Time, evicting bool, length int64) {
 
 func (s *losses) capped(now time.Time) bool { return s.ceiling > 0 && now.Sub(s.lostAt) < ceilingTime }
 
-func (s *losses) removed(now time.Time) {
+func (s *losses) removed(now time.Time, rest wire.Backoff) {
 	if now.Sub(s.restUntil) > time.Minute {
 		s.removals = 0
 	}
 	if s.removals, s.restUntil = s.removals+1, now; s.removals > excusedRemovals {
-		s.restUntil = now.Add(min(firstRest<<min(s.removals-excusedRemovals-1, 10), longestRest))
+		s.restUntil = now.Add(rest.After(s.removals - excusedRemovals))
 	}
 }
 

@@ -16,6 +16,8 @@ type Table struct {
 	Now time.Time
 	catalog.Current
 	Memory Memory
+	// RemovalRest is the wait before the refill of a lane from which someone keeps removing entries.
+	RemovalRest wire.Backoff
 	// News is what has happened that people should hear of. The caller empties it.
 	News []News
 
@@ -42,7 +44,8 @@ type Memory struct{ NearlyFull, Evicting bool }
 func NewTable(state catalog.State, anchor wire.Position) *Table {
 	t := &Table{
 		Current: catalog.Current{Settings: state.Settings}, cursor: state.Checkpoint, checkpoint: state.Checkpoint, anchor: anchor,
-		declared: state.Declared, controls: state.Controls,
+		RemovalRest: wire.DefaultTimings().RemovalRest,
+		declared:    state.Declared, controls: state.Controls,
 		streams: map[string]*Stream{}, byKey: map[string]*Lane{}, lagging: map[*Lane]bool{},
 	}
 	for _, row := range state.Lanes {
