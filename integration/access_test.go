@@ -18,7 +18,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -64,7 +64,7 @@ func TestDoctorNamesMissingGrants(t *testing.T) {
 	e := newEnv(t)
 	relayer, role := e.asNewRole()
 	e.exec(`GRANT USAGE ON SCHEMA tailpost TO ` + role)
-	e.Contains(relayer.finding("grants", admin.Problem).Cure, `GRANT SELECT ON tailpost.outbox TO "`+role)
+	e.Contains(relayer.finding("grants", status.Problem).Cure, `GRANT SELECT ON tailpost.outbox TO "`+role)
 }
 
 func TestLeastPrivilegesAreEnough(t *testing.T) {
@@ -89,7 +89,7 @@ func TestLeastPrivilegesAreEnough(t *testing.T) {
 	e.ErrorContains(err, "permission denied")
 
 	e.untilLetters(1)
-	e.Equal(admin.Dead, ask[admin.Trace](relayer, "trace", "bad").Groups[0].State)
+	e.Equal(status.Dead, ask[status.Trace](relayer, "trace", "bad").Groups[0].State)
 	e.tailpost("dlq", "retry", "bad")
 	e.untilEffects(23)
 	e.untilRows("tailpost.outbox", 0)

@@ -16,13 +16,14 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
 
-func idsOf(page admin.Events) (ids []string) {
+func idsOf(page status.Events) (ids []string) {
 	for _, t := range page.Events {
 		ids = append(ids, t.EventID)
 	}
@@ -41,11 +42,13 @@ func TestEventsOfAKeyOrAChainAreListedNewestFirst(t *testing.T) {
 		e.exec(`SELECT setval('tailpost.outbox_id_seq', last_value + 500000) FROM tailpost.outbox_id_seq`) // into another step
 	}
 	e.write(outbox.Event{ID: "due", Stream: "later", Key: "it's", DeliverAt: time.Now().Add(time.Hour)})
-	events := func(args ...string) admin.Events { return ask[admin.Events](e, append([]string{"events"}, args...)...) }
+	events := func(args ...string) status.Events {
+		return ask[status.Events](e, append([]string{"events"}, args...)...)
+	}
 
 	first := events("--key", "it's", "--limit", "2")
 	e.Equal([]string{"due", "c", "b"}, idsOf(first))
-	e.Equal(admin.Applied, first.Events[1].Groups[0].State)
+	e.Equal(status.Applied, first.Events[1].Groups[0].State)
 	e.Equal([]string{"a"}, idsOf(events("--key", "it's", "--before", strconv.FormatInt(first.Next, 10))))
 	e.Equal([]string{"b"}, idsOf(events("--key", "it's", "--type", "type b")))
 	e.Equal([]string{"b", "a"}, idsOf(events("--key", "it's", "--until", first.Events[2].WrittenAt.Format(time.RFC3339Nano))))
@@ -114,7 +117,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	e.Contains(as.operator.try("parked", "retry", "ada1").errors, "tailpost dlq retry ada1")
 	e.NotContains(as.viewer.try("doctor").out, "denied")
 	counts := func(who *env, flag string) (found []int64) {
-		erasure := ask[admin.Erasure](who, "erase", "--key", "ada", flag)
+		erasure := ask[action.Erasure](who, "erase", "--key", "ada", flag)
 		e.True(erasure.Complete(), "%+v", erasure)
 		for _, place := range erasure.Places {
 			found = append(found, place.Events)
@@ -142,7 +145,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	stop()
 	as.operator.tailpost("stream", "drop", "ord*", "--yes")
 	e.untilRenewed(2)
-	e.Empty(ask[admin.Status](as.viewer, "status").Streams)
+	e.Empty(ask[status.Status](as.viewer, "status").Streams)
 	for _, table := range []string{"outbox", "delayed", "lanes", "settings", "inbox", "dead_letters", "parked", "waiting_keys"} {
 		e.Zero(e.count("tailpost."+table), table)
 	}
@@ -254,8 +257,8 @@ func TestDropLeavesOtherStreamsAndOtherPeoplesKeys(t *testing.T) {
 	}
 	e.untilRows("tailpost.lanes", 6)
 	e.Contains(e.try("stream", "drop", "order-1", "oder-*", "--yes").errors, `no stream matches "oder-*"`)
-	e.Equal([]string{"order*"}, ask[admin.Drop](e, "stream", "drop", "order*", "--dry-run").Streams)
-	e.EqualValues(6, ask[admin.Drop](e, "stream", "drop", "order-*", "--yes").Events)
+	e.Equal([]string{"order*"}, ask[action.Drop](e, "stream", "drop", "order*", "--dry-run").Streams)
+	e.EqualValues(6, ask[action.Drop](e, "stream", "drop", "order-*", "--yes").Events)
 	e.wantStream("orders")
 	e.ElementsMatch([]string{"order-taken", "order-published", "order*", "orders"}, e.keys("*"))
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/relay"
 )
 
 // untilIdle waits until the group's consumers have had time to read, were they going to.
 func (e *env) untilIdle(lag int64) {
 	e.Helper()
-	e.untilGroup("a consumer reports", func(g *admin.Group) bool { return g.Lag == lag && len(g.Members) > 0 && g.Consumers > 0 })
+	e.untilGroup("a consumer reports", func(g *status.Group) bool { return g.Lag == lag && len(g.Members) > 0 && g.Consumers > 0 })
 	e.untilSwept()
 }
 
@@ -34,7 +34,7 @@ func TestPauseSurvivesRestartsAndLosses(t *testing.T) {
 	e.untilIdle(10)
 	e.untilLogged("the group is paused")
 	e.Contains(e.tailpost("group", "list"), "paused")
-	e.Contains(e.finding("controls", admin.Warning).Cure, "tailpost group resume orders billing")
+	e.Contains(e.finding("controls", status.Warning).Cure, "tailpost group resume orders billing")
 
 	// A consumer that has never heard of the pause learns of it before any entry.
 	stop()
@@ -52,7 +52,7 @@ func TestPauseSurvivesRestartsAndLosses(t *testing.T) {
 	}
 	e.consume(consumerkit.Config{}, apply)
 	e.until("it holds the shards", func() bool { return len(e.keys("*:owners:*")) == 2 })
-	e.untilGroup("it reports", func(g *admin.Group) bool { return len(g.Members) > 0 })
+	e.untilGroup("it reports", func(g *status.Group) bool { return len(g.Members) > 0 })
 	e.Len(e.effects(), 10)
 
 	e.tailpost("group", "resume", "orders", "billing")
@@ -84,7 +84,7 @@ func TestPauseThatAnotherClientIgnoresIsNotInForce(t *testing.T) {
 		}
 		return nil
 	})
-	e.untilGroup("it is heard from", func(g *admin.Group) bool { return g.Consumers == 1 })
+	e.untilGroup("it is heard from", func(g *status.Group) bool { return g.Consumers == 1 })
 	o := e.try("group", "pause", "orders", "billing")
 	e.Equal(1, o.code)
 	e.Contains(o.errors, `not in force: consumer "node-1"`)
@@ -150,8 +150,8 @@ func TestGroupWithItsOwnDatabaseReportsWhatItHasStored(t *testing.T) {
 	e := newEnv(t)
 	r := e.startRelay()
 	e.tailpost("group", "create", "orders", "billing")
-	unknown := e.untilGroup("status has the group", func(*admin.Group) bool { return true })
-	e.Equal(admin.Figures{admin.ParkedSize, admin.Due, admin.HeldKeys, admin.HeldEvents, admin.DeadLetters}, unknown.Unknown)
+	unknown := e.untilGroup("status has the group", func(*status.Group) bool { return true })
+	e.Equal(status.Figures{status.ParkedSize, status.Due, status.HeldKeys, status.HeldEvents, status.DeadLetters}, unknown.Unknown)
 	e.Regexp(`billing .* \? +\? +\?`, e.tailpost("group", "list", "orders"))
 	families, err := r.metrics.Gather()
 	e.NoError(err)
@@ -163,7 +163,7 @@ func TestGroupWithItsOwnDatabaseReportsWhatItHasStored(t *testing.T) {
 	var d defect
 	stop := own.consume(consumerkit.Config{MaxAttempts: 1}, d.handle)
 	e.account("k", "a", "b", "c")
-	g := e.untilGroup("it has reported", func(g *admin.Group) bool { return g.Parked == 2 })
+	g := e.untilGroup("it has reported", func(g *status.Group) bool { return g.Parked == 2 })
 	e.Equal([]int64{1, 1, 0}, []int64{g.DeadLetters, g.HeldKeys, g.Due})
 	e.Equal("a no such customer", g.Oldest.EventID+" "+g.Oldest.Error)
 	e.Empty(g.Unknown)
@@ -175,6 +175,6 @@ func TestGroupWithItsOwnDatabaseReportsWhatItHasStored(t *testing.T) {
 	// With its database, the count needs no consumer.
 	stop()
 	e.tailpost("dlq", "discard", "--yes", "a", "--consumer-database-url", own.dbURL)
-	g = ask[admin.Status](e, "status", "--consumer-database-url", own.dbURL).Stream("orders").Group("billing")
+	g = ask[status.Status](e, "status", "--consumer-database-url", own.dbURL).Stream("orders").Group("billing")
 	e.Equal([]int64{0, 0, 2}, []int64{g.DeadLetters, g.HeldKeys, g.Due})
 }

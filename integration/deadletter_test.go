@@ -17,7 +17,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -219,7 +219,7 @@ func TestShutdownLeavesARetryRequestedAndDiscardShowsInTrace(t *testing.T) {
 	e.True(e.letters()[0].Retry)
 
 	e.tailpost("dlq", "discard", "--all", "--yes")
-	e.Equal(admin.Discarded, ask[admin.Trace](e, "trace", "bad").Groups[0].State)
+	e.Equal(status.Discarded, ask[status.Trace](e, "trace", "bad").Groups[0].State)
 }
 
 func TestCopiesOfLargeDeadLettersCannotFillRedis(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -34,7 +34,7 @@ func TestCancelSaysWhetherItWasInTime(t *testing.T) {
 	for _, id := range []string{"pgx", "sql", "psql", "reprieved"} {
 		e.write(outbox.Event{ID: id, Stream: "orders", DeliverAt: later})
 	}
-	e.Equal(admin.Delayed, ask[admin.Trace](e, "trace", "pgx").Stage)
+	e.Equal(status.Delayed, ask[status.Trace](e, "trace", "pgx").Stage)
 	cancel := func(tx pgx.Tx, id string) bool {
 		inTime, err := outbox.Cancel(e.ctx, tx, id)
 		e.NoError(err)

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -69,7 +69,7 @@ func TestCommandsFindEverySpellingOfAKey(t *testing.T) {
 	})
 	e.untilLetters(1)
 
-	found := ask[admin.Events](e, "events", "--key", "Müller").Events
+	found := ask[status.Events](e, "events", "--key", "Müller").Events
 	e.Len(found, 5)
 	for _, event := range found {
 		e.Equal("Müller", event.Key)

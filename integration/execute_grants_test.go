@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 func TestGrantsAreEnoughWhereFunctionsAreClosedByDefault(t *testing.T) {
@@ -23,5 +23,5 @@ func TestGrantsAreEnoughWhereFunctionsAreClosedByDefault(t *testing.T) {
 	e.wantApplied("orders")
 
 	e.exec(`REVOKE EXECUTE ON FUNCTION tailpost.of_a_later_migration FROM ` + as.relay.db.Config().ConnConfig.User)
-	e.Contains(as.relay.finding("grants", admin.Warning).Cure, "GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost")
+	e.Contains(as.relay.finding("grants", status.Warning).Cure, "GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost")
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/outbox"
@@ -30,7 +31,7 @@ func (publicListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero, Po
 func (e *env) servePublicly(site web.Site) string {
 	listener, err := new(net.ListenConfig).Listen(e.ctx, "tcp", "127.0.0.1:0")
 	e.NoError(err)
-	site.Admin = &admin.Admin{DB: e.db, Redis: redisrun.New(e.redis)}
+	site.Admin = &action.Admin{Servers: status.Servers{DB: e.db, Redis: redisrun.New(e.redis)}}
 	site.Metrics = prometheus.NewRegistry()
 	site.Log = e.log.logger()
 	e.background(func(ctx context.Context) error { return site.Serve(ctx, publicListener{listener}) })
@@ -117,7 +118,7 @@ func TestErrorsThatQuoteAPayloadNeedSignInOrShowPayloads(t *testing.T) {
 		e.untilServed(signedIn+path, private)
 		_, body := e.get(open + path)
 		e.NotContains(body, private, path)
-		e.Contains(body, admin.HiddenError, path)
+		e.Contains(body, status.HiddenError, path)
 	}
 
 	_, causes := e.get(open + "/causes")

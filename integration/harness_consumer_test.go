@@ -12,7 +12,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -75,11 +75,11 @@ func (e *env) untilParked(n int) {
 }
 
 // untilGroup waits until status says so of group billing of stream orders.
-func (e *env) untilGroup(what string, holds func(*admin.Group) bool) (g *admin.Group) {
+func (e *env) untilGroup(what string, holds func(*status.Group) bool) (g *status.Group) {
 	e.Helper()
 	e.until(what, func() bool {
-		status, err := admin.Admin{DB: e.db, Redis: redisrun.New(e.redis)}.Status(e.ctx)
-		if s := status.Stream("orders"); err == nil && s != nil {
+		current, err := status.Servers{DB: e.db, Redis: redisrun.New(e.redis)}.Status(e.ctx)
+		if s := current.Stream("orders"); err == nil && s != nil {
 			g = s.Group("billing")
 		}
 		return g != nil && holds(g)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
@@ -61,7 +61,7 @@ func TestStreamWithoutAGroupIsHeldUntilToldToTrim(t *testing.T) {
 	e.wantEntries("orders", e.sent.ids("orders")[:12]...)
 	e.tailpost("stream", "set", "orders", "--on-full", "trim")
 	e.wantEntries("orders", e.sent.ids("orders")[13:]...)
-	e.Equal(admin.Settings{MaxLen: 12, OnFull: "trim", Shards: 1, Mode: "stream"}, ask[admin.Stream](e, "stream", "show", "orders").Settings)
+	e.Equal(status.Settings{MaxLen: 12, OnFull: "trim", Shards: 1, Mode: "stream"}, ask[status.Stream](e, "stream", "show", "orders").Settings)
 }
 
 func TestAcknowledgedEntriesStayForKeep(t *testing.T) {
@@ -115,7 +115,7 @@ func TestScaleTenThousandStreamsFlowPastOneThatIsHeld(t *testing.T) {
 		wantEach(2 * (round + 1))
 	}
 	e.untilHeld("s0", catalog.BadKey)
-	e.Len(ask[admin.Status](e, "status").Streams, streams)
+	e.Len(ask[status.Status](e, "status").Streams, streams)
 
 	e.do("flushall")
 	wantEach(4)

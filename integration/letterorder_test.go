@@ -12,7 +12,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/migrations"
 	"github.com/tailpost/tailpost/outbox"
@@ -54,7 +54,7 @@ func TestCancelledAccountsStayCancelledAfterTheRunbooksRetry(t *testing.T) {
 	e.Zero(e.count("plans"))
 
 	const waiting = "20 event(s) wait behind them"
-	status := e.trouble(waiting)
+	shown := e.trouble(waiting)
 	e.untilServed(r.url+"/", waiting, "tailpost dlq retry")
 	e.untilServed(r.url+"/stream?name=orders", "20 held keys, 20 events waiting")
 	e.untilServed(r.url+"/letters", "held, with 1 event behind it")
@@ -63,7 +63,7 @@ func TestCancelledAccountsStayCancelledAfterTheRunbooksRetry(t *testing.T) {
 	e.Contains(e.try("trace", "account 0 pro").out, "1 event(s) wait behind it")
 
 	d.mended.Store(true)
-	e.paste(status, "dlq retry", "")
+	e.paste(shown, "dlq retry", "")
 	e.untilRows("tailpost.waiting_keys", 0)
 	e.Equal(accounts, e.count(`plans WHERE plan = 'cancelled'`))
 }
@@ -182,7 +182,7 @@ func TestLettersOfAnEarlierReleaseSayThatTheyMayHaveBeenOvertaken(t *testing.T) 
 	e.Contains(e.tailpost("dlq", "show", "x old"), mark)
 	e.Contains(e.tailpost("dlq", "summary"), "3 "+mark)
 	e.Contains(e.try("trace", "x old").out, mark)
-	e.True(ask[admin.Trace](e, "trace", "x old").Groups[0].MayBeOvertaken)
+	e.True(ask[status.Trace](e, "trace", "x old").Groups[0].MayBeOvertaken)
 	e.untilServed(r.url+"/causes", "3 "+mark)
 	e.untilServed(r.url+"/letters", mark)
 	e.untilServed(r.url+"/event?id=x+old", mark)

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 func TestLetterCommandsNameTheDatabaseThatTheyCannotReach(t *testing.T) {
@@ -13,7 +13,7 @@ func TestLetterCommandsNameTheDatabaseThatTheyCannotReach(t *testing.T) {
 	r := e.spawnRelay("a")
 	billing.consume(consumerkit.Config{}, failWithType)
 	e.account("k", "a", "b", "c")
-	e.untilGroup("billing has reported", func(g *admin.Group) bool { return g.HeldEvents == 2 })
+	e.untilGroup("billing has reported", func(g *status.Group) bool { return g.HeldEvents == 2 })
 
 	const unseen = `of group "billing" of stream "orders", with 1 dead letter(s) and 2 parked event(s)`
 	for _, command := range [][]string{

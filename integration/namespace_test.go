@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -89,8 +89,8 @@ func TestDoctorSaysThatPubSubIgnoresDatabaseNumbers(t *testing.T) {
 	e := newEnv(t)
 	e = e.withRedis(e.redisURL + "/3")
 	warns := func() bool {
-		for _, f := range ask[[]admin.Finding](e, "doctor") {
-			if f.Check == "pubsub" && f.Level == admin.Warning {
+		for _, f := range ask[[]status.Finding](e, "doctor") {
+			if f.Check == "pubsub" && f.Level == status.Warning {
 				return true
 			}
 		}

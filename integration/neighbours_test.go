@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/outbox"
@@ -254,7 +254,7 @@ func TestEntryDatedTomorrowStopsNeitherTrimmingNorTheLag(t *testing.T) {
 	e.createGroup("orders", "billing")
 	e.drain("orders", "billing", 1)
 	e.emit("orders", 5)
-	e.untilGroup("the lag has an age", func(g *admin.Group) bool { return g.LagSeconds > 0.2 && g.LagSeconds < 100 })
+	e.untilGroup("the lag has an age", func(g *status.Group) bool { return g.LagSeconds > 0.2 && g.LagSeconds < 100 })
 	e.drain("orders", "billing", 5)
 	e.until("it is trimmed", func() bool { return e.length("orders") == 0 })
 }

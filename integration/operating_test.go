@@ -15,7 +15,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
@@ -50,8 +51,8 @@ func TestStatusNamesAMissingRelay(t *testing.T) {
 	e := newEnv(t)
 	e.emit("orders", 7)
 	e.Regexp(`orders +no relay +0 +0.0 +7 `, e.trouble("no relay is working", "`tailpost relay`"))
-	e.finding("relay", admin.Problem)
-	e.Contains(ask[admin.Trace](e, "trace", "e1").Stuck, "no relay is working")
+	e.finding("relay", status.Problem)
+	e.Contains(ask[status.Trace](e, "trace", "e1").Stuck, "no relay is working")
 
 	e.spawnRelay("the-cure")
 	e.wantStream("orders")
@@ -66,7 +67,7 @@ func TestStatusNamesABadKey(t *testing.T) {
 	e.emit("orders", 7)
 	e.untilHeld("orders", catalog.BadKey)
 	e.Regexp(`held \(bad key\) +1 +\S+ +7 `, e.trouble(`key "orders" holds something other than a stream`, "Cure: Rename or delete that key"))
-	e.Contains(ask[admin.Trace](e, "trace", "e1").Stuck, "other than a stream")
+	e.Contains(ask[status.Trace](e, "trace", "e1").Stuck, "other than a stream")
 
 	e.do("rename", "orders", "elsewhere")
 	e.wantStream("orders")
@@ -85,7 +86,7 @@ func TestDoctorNamesAnAbandonedGroup(t *testing.T) {
 	e.until("the hold names the group", func() bool { return strings.Contains(e.untilHeld("orders", catalog.Full), group) })
 	e.Regexp(`held \(full\) +1 +\S+ +7 `, e.trouble(group))
 
-	abandoned := e.finding("abandoned_groups", admin.Problem)
+	abandoned := e.finding("abandoned_groups", status.Problem)
 	e.Contains(abandoned.Text, group)
 	e.paste(abandoned.Cure, "group drop", "--yes")
 	e.wantApplied("orders")
@@ -97,12 +98,12 @@ func TestStatusNamesAFullRedis(t *testing.T) {
 	e.startRelay()
 	e.fillRedis()
 	e.trouble("Redis is at maxmemory", "raise maxmemory")
-	e.finding("memory", admin.Problem)
+	e.finding("memory", status.Problem)
 
 	e.do("config", "set", "maxmemory", 1<<30)
 	e.untilLength("orders", len(e.sent.ids("orders")))
 	e.untilWell()
-	e.finding("memory", admin.OK)
+	e.finding("memory", status.OK)
 }
 
 func TestStatusNamesADeadLetterInAnotherDatabase(t *testing.T) {
@@ -120,26 +121,26 @@ func TestStatusNamesADeadLetterInAnotherDatabase(t *testing.T) {
 	billing.untilLetters(1)
 
 	there := "--consumer-database-url=" + billing.dbURL
-	status := e.try("status", there)
-	e.Equal(1, status.code)
-	e.Contains(status.out, `group "billing" of stream "orders" has 1 dead letter(s)`)
+	shown := e.try("status", there)
+	e.Equal(1, shown.code)
+	e.Contains(shown.out, `group "billing" of stream "orders" has 1 dead letter(s)`)
 	e.Contains(e.tailpost("dlq", "list", there), `\x1b[2Jno such customer`)
 
 	mended.Store(true)
-	e.paste(status.out, "dlq retry", "'"+there+"'")
+	e.paste(shown.out, "dlq retry", "'"+there+"'")
 	billing.untilEffects(1)
 	e.tailpost("status", there)
 }
 
 func TestDoctorChecksTheSetup(t *testing.T) {
 	e := bareEnv(t).withEmptyDatabase().withNewRedis()
-	e.Equal("Run `tailpost migrate up`", e.finding("schema", admin.Problem).Cure)
+	e.Equal("Run `tailpost migrate up`", e.finding("schema", status.Problem).Cure)
 	e.tailpost("migrate", "up")
 	e.do("config", "set", "maxmemory-policy", "allkeys-lru")
-	e.Equal("Set maxmemory-policy noeviction", e.finding("eviction", admin.Warning).Cure)
-	e.Contains(e.finding("persistence", admin.Warning).Cure, "set appendonly yes")
-	e.finding("redis", admin.OK)
-	e.withRedis("redis://"+e.freeAddress()).finding("redis", admin.Problem)
+	e.Equal("Set maxmemory-policy noeviction", e.finding("eviction", status.Warning).Cure)
+	e.Contains(e.finding("persistence", status.Warning).Cure, "set appendonly yes")
+	e.finding("redis", status.OK)
+	e.withRedis("redis://"+e.freeAddress()).finding("redis", status.Problem)
 }
 
 func TestStatusCountsEachGroupsProgress(t *testing.T) {
@@ -151,7 +152,7 @@ func TestStatusCountsEachGroupsProgress(t *testing.T) {
 	e.read("orders", "billing", 5)
 	e.do("xdel", "orders", e.entries("orders")[20].ID) // after which Redis reports no lag at all
 
-	s := ask[admin.Status](e, "status").Stream("orders")
+	s := ask[status.Status](e, "status").Stream("orders")
 	g := s.Group("billing")
 	e.Equal([]int64{0, 29, 14, 5, 1}, []int64{s.Backlog, s.Length, g.Lag, g.Pending, int64(g.Consumers)})
 	e.Positive(g.LagSeconds)
@@ -162,13 +163,13 @@ func TestStatusCountsEachGroupsProgress(t *testing.T) {
 
 func TestTraceFollowsAnEvent(t *testing.T) {
 	e := newEnv(t)
-	trace := func() admin.Trace { return ask[admin.Trace](e, "trace", "e1") }
+	trace := func() status.Trace { return ask[status.Trace](e, "trace", "e1") }
 	e.Equal(1, e.try("trace", "e1").code)
-	e.Equal(admin.Unknown, trace().Stage)
+	e.Equal(status.Unknown, trace().Stage)
 	e.emit("orders", 1)
-	e.Equal(admin.Written, trace().Stage)
+	e.Equal(status.Written, trace().Stage)
 	e.exec(`SELECT tailpost.sequence()`)
-	e.Equal(admin.Sequenced, trace().Stage)
+	e.Equal(status.Sequenced, trace().Stage)
 
 	e.startRelayWith(briefly)
 	for _, group := range []string{"acknowledged", "pending", "unread"} {
@@ -192,7 +193,7 @@ func TestTraceFollowsAnEvent(t *testing.T) {
 	e.tailpost("group", "drop", "orders", "unread", "--yes")
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
 	e.untilRows("tailpost.outbox", 0)
-	e.Equal(admin.Expired, trace().Stage)
+	e.Equal(status.Expired, trace().Stage)
 }
 
 func TestReplayFeedsANewGroupAndHarmsNoOther(t *testing.T) {
@@ -207,7 +208,7 @@ func TestReplayFeedsANewGroupAndHarmsNoOther(t *testing.T) {
 	e.emit("other", 3)
 	e.untilFloorIsHead()
 
-	e.EqualValues(30, ask[admin.Replay](e, "replay", "orders", "--dry-run").Events)
+	e.EqualValues(30, ask[action.Replay](e, "replay", "orders", "--dry-run").Events)
 	unconfirmed := e.try("replay", "orders", "--since", since, "--group", "projection")
 	e.Equal(2, unconfirmed.code)
 	e.Contains(unconfirmed.errors, "20 event(s)")
@@ -254,7 +255,7 @@ func TestTailFollowsEveryShardAndJoinsNoGroup(t *testing.T) {
 	e.Zero(tail.State().ExitCode())
 
 	e.True(json.Valid([]byte(e.tailpost("tail", "orders", "--no-follow", "--last", "1", "--json"))))
-	e.Empty(ask[admin.Stream](e, "stream", "show", "orders").Groups)
+	e.Empty(ask[status.Stream](e, "stream", "show", "orders").Groups)
 }
 
 func TestReplayRefusesTheNameOfADroppedGroup(t *testing.T) {
@@ -277,7 +278,7 @@ func TestTraceDoesNotTakeADroppedEventForAcknowledged(t *testing.T) {
 	e.emit("orders", 20)
 	e.wantEntries("orders", e.sent.ids("orders")[15:]...)
 	e.untilRows(`tailpost.lanes`, 1)
-	e.Equal(admin.Unaccounted, ask[admin.Trace](e, "trace", "e1").Groups[0].State)
+	e.Equal(status.Unaccounted, ask[status.Trace](e, "trace", "e1").Groups[0].State)
 }
 
 func TestLikelyMistakesArePointedOut(t *testing.T) {
@@ -286,7 +287,7 @@ func TestLikelyMistakesArePointedOut(t *testing.T) {
 	e.wantStream("orders")
 	e.untilRows(`tailpost.lanes WHERE NOT behind`, 1)
 	e.Contains(e.try("status", "--redis-url", e.redisURL+"/3").out, "none of the relay's streams")
-	e.Subset(ask[admin.Status](e, "status", "--redis-url", e.redisURL+"/3").Streams[0].Unknown, admin.Figures{admin.Backlog, admin.Length, admin.StateName})
+	e.Subset(ask[status.Status](e, "status", "--redis-url", e.redisURL+"/3").Streams[0].Unknown, status.Figures{status.Backlog, status.Length, status.StateName})
 	mistyped := e.try("status", "--database-url", e.dbURL+"&dbname=walet&sslmode=prefer").errors
 	e.Contains(mistyped, `"walet" does not exist`)
 	e.NotContains(mistyped, "TLS")

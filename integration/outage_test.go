@@ -13,7 +13,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/store"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -71,7 +71,7 @@ func TestOutageWaitsAsLongAsTheHandlerAsks(t *testing.T) {
 		return consumerkit.Unavailable(consumerkit.RetryAfter(time.Hour, errDown))
 	})
 	e.tailpost("group", "create", "orders", "billing")
-	e.untilGroup("the outage has been reported for a while", func(g *admin.Group) bool {
+	e.untilGroup("the outage has been reported for a while", func(g *status.Group) bool {
 		return !g.Outage.Since.IsZero() && time.Since(g.Outage.Since) > time.Second
 	})
 	e.EqualValues(1, calls.Load())

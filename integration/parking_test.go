@@ -16,7 +16,7 @@ import (
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
@@ -66,11 +66,11 @@ func TestFailingKeyIsParkedAndPinsNothing(t *testing.T) {
 	e.Equal([]string{"s1", "stuck", "no such customer"}, []string{waiter.EventID, waiter.Key, waiter.Error})
 	e.Equal([]int{1, 3}, []int{waiter.Attempts, int(waiter.Behind)})
 	e.WithinDuration(waiter.Since.Add(time.Hour), *waiter.NextTry, patience)
-	e.Equal(admin.GroupTrace{Name: "billing", State: admin.Parked, Behind: "s1"}, ask[admin.Trace](e, "trace", "s3").Groups[0])
+	e.Equal(status.GroupTrace{Name: "billing", State: status.Parked, Behind: "s1"}, ask[status.Trace](e, "trace", "s3").Groups[0])
 	e.Contains(e.try("parked", "retry", "s3").errors, `waits behind "s1"`)
 	e.Contains(e.try("parked", "retry", "e9").errors, `"e9" is not parked`)
-	e.untilGroup("status counts them", func(g *admin.Group) bool { return g.Parked == 4 && g.Due == 4 && g.Oldest.EventID == "s1" })
-	e.Contains(e.finding("parked", admin.Warning).Text, "no such customer")
+	e.untilGroup("status counts them", func(g *status.Group) bool { return g.Parked == 4 && g.Due == 4 && g.Oldest.EventID == "s1" })
+	e.Contains(e.finding("parked", status.Warning).Text, "no such customer")
 
 	// A flush neither repeats them nor forgets their attempts.
 	e.do("flushall")
@@ -140,7 +140,7 @@ func TestHeldKeyWaitsForItsDeadLetter(t *testing.T) {
 	e.emit("orders", 20)
 	e.untilParked(3)
 	e.untilAcknowledged("billing", "orders")
-	e.untilGroup("status counts them", func(g *admin.Group) bool { return g.HeldKeys == 2 && g.Parked == 3 && g.Due == 0 })
+	e.untilGroup("status counts them", func(g *status.Group) bool { return g.HeldKeys == 2 && g.Parked == 3 && g.Due == 0 })
 	e.trouble("2 dead letter(s), which hold 2 key(s)")
 	e.Contains(e.try("parked", "retry", "11").errors, `waits for the dead letter "6"`)
 
@@ -204,7 +204,7 @@ func TestGroupThatHasParkedAllItMayStopsReadingAndSaysSo(t *testing.T) {
 	e.untilLogged("has parked all that it may")
 	e.emit("orders", 10)
 	e.trouble("has parked all that it may")
-	e.untilGroup("the rest is unread", func(g *admin.Group) bool { return g.Lag == 10 })
+	e.untilGroup("the rest is unread", func(g *status.Group) bool { return g.Lag == 10 })
 	d.mended.Store(true)
 	e.tailpost("parked", "retry", "a")
 	e.wantApplied("orders")

@@ -12,8 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/ops/places"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -180,11 +181,11 @@ func TestEraseTakesTheKeyOutOfWhatStoppedConsumersReported(t *testing.T) {
 			}
 			operator.tailpost("erase", "--key", "adaline", "--yes", "--consumer-database-url", billing.dbURL)
 			e.NotContains(e.hashes("*:reports:*")+e.hashes("*:tries:*")+e.try("status", "--json").out, "adaline")
-			g := ask[admin.Status](e, "status").Stream("orders").Group("billing")
+			g := ask[status.Status](e, "status").Stream("orders").Group("billing")
 			if mayRewrite {
 				e.EqualValues(1, g.Parked)
 			} else {
-				e.Contains(g.Unknown, admin.ParkedSize)
+				e.Contains(g.Unknown, status.ParkedSize)
 			}
 		})
 	}
@@ -245,10 +246,10 @@ func TestDryRunCountsWhatTheRealRunDoes(t *testing.T) {
 	twoSpellings := []string{"--consumer-database-url", billing.dbURL, "--consumer-database-url", billing.dbURL + "&application_name=twice"}
 	with := func(args ...string) []string { return append(args, twoSpellings...) }
 
-	dry := ask[admin.Erasure](e, with("erase", "--key", "ada", "--dry-run")...)
-	e.Equal(dry.Places, ask[admin.Erasure](e, with("erase", "--key", "ada", "--yes")...).Places)
+	dry := ask[action.Erasure](e, with("erase", "--key", "ada", "--dry-run")...)
+	e.Equal(dry.Places, ask[action.Erasure](e, with("erase", "--key", "ada", "--yes")...).Places)
 
-	e.EqualValues(2, ask[admin.Replay](e, "replay", "orders", "--dry-run").Events, "erased events are not sent")
+	e.EqualValues(2, ask[action.Replay](e, "replay", "orders", "--dry-run").Events, "erased events are not sent")
 
 	stored := billing.count("tailpost.inbox") + billing.count("tailpost.dead_letters") + billing.count("tailpost.parked")
 	want := fmt.Sprintf("Its %d processed id(s)", stored)

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -119,18 +119,18 @@ func TestRowsCopiedInAreFoundByDoctorAndRescanned(t *testing.T) {
 	e.write(outbox.Event{ID: "first", Stream: "orders"})
 	e.wantEntries("orders", "first")
 	e.exec(`INSERT INTO tailpost.outbox (txid, event_id, stream, payload) VALUES ('5', 'low', 'orders', ''), ('4000000000', 'high', 'orders', '')`)
-	e.Contains(e.finding("unsequenced", admin.Problem).Cure, "tailpost source rescan")
+	e.Contains(e.finding("unsequenced", status.Problem).Cure, "tailpost source rescan")
 
 	e.tailpost("source", "rescan")
 	e.wantEntries("orders", "first", "low", "high")
-	e.finding("unsequenced", admin.OK)
+	e.finding("unsequenced", status.OK)
 }
 
 // finding requires doctor to make a check at the given level.
-func (e *env) finding(check string, level admin.Level) admin.Finding {
+func (e *env) finding(check string, level status.Level) status.Finding {
 	e.Helper()
-	findings := ask[[]admin.Finding](e, "doctor")
-	i := slices.IndexFunc(findings, func(f admin.Finding) bool { return f.Check == check && f.Level == level })
+	findings := ask[[]status.Finding](e, "doctor")
+	i := slices.IndexFunc(findings, func(f status.Finding) bool { return f.Check == check && f.Level == level })
 	e.GreaterOrEqual(i, 0, "no %s finding on %s in %v", level, check, findings)
 	return findings[i]
 }

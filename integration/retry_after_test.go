@@ -12,12 +12,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
 func (e *env) untilOutageHasLasted(d time.Duration) {
-	e.untilGroup("the outage has been reported for a while", func(g *admin.Group) bool {
+	e.untilGroup("the outage has been reported for a while", func(g *status.Group) bool {
 		return !g.Outage.Since.IsZero() && time.Since(g.Outage.Since) > d
 	})
 }

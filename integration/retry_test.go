@@ -13,7 +13,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -46,8 +46,8 @@ func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
 	e.untilEffects(100)
 	e.NotContains(e.effects(), "behind")
 	e.EqualValues(1, calls.Load())
-	traced := ask[admin.Trace](e, "trace", "bad").Groups[0]
-	e.Equal(admin.GroupTrace{Name: "billing", State: admin.Pending, Consumer: "successor", Attempts: 1, Error: "no such customer", At: traced.At}, traced)
+	traced := ask[status.Trace](e, "trace", "bad").Groups[0]
+	e.Equal(status.GroupTrace{Name: "billing", State: status.Pending, Consumer: "successor", Attempts: 1, Error: "no such customer", At: traced.At}, traced)
 }
 
 func TestRetriesKeepTheKeysOrder(t *testing.T) {

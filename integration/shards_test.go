@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -210,6 +210,6 @@ func TestReplayAcrossAChangeOfShardsLeavesNoBacklog(t *testing.T) {
 	e.tailpost("replay", "orders", "--yes")
 
 	e.untilRows(`tailpost.lanes WHERE NOT behind AND replays = 1 AND (floor_batch, floor_id) = (head_batch, head_id)`, 4)
-	e.Zero(ask[admin.Status](e, "status").Stream("orders").Backlog)
+	e.Zero(ask[status.Status](e, "status").Stream("orders").Backlog)
 	e.wantApplied("orders")
 }

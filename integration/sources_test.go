@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -67,8 +68,8 @@ func TestStreamDropNeedsEverySource(t *testing.T) {
 	e.Equal(30, e.length("orders"))
 
 	drop = append(drop, "--source-database-url", s.second.dbURL)
-	e.EqualValues(30, ask[admin.Drop](e, append(drop, "--dry-run")...).Events)
-	e.EqualValues(30, ask[admin.Drop](e, drop...).Events)
+	e.EqualValues(30, ask[action.Drop](e, append(drop, "--dry-run")...).Events)
+	e.EqualValues(30, ask[action.Drop](e, drop...).Events)
 	for _, source := range []*env{s.first, s.second} {
 		for _, table := range []string{"outbox", "lanes", "places"} {
 			e.Zero(source.count("tailpost."+table+" WHERE stream = 'orders'"), table)
@@ -123,7 +124,7 @@ func TestReplayForANewGroupComesFromEverySource(t *testing.T) {
 	s.second.wantNothingDone(replay, "source "+e.sourceID())
 
 	replay = append(replay, "--source-database-url", s.second.dbURL)
-	e.EqualValues(30, ask[admin.Replay](e, replay...).Events)
+	e.EqualValues(30, ask[action.Replay](e, replay...).Events)
 	got := e.drain("orders", "projection", 30)
 	sent := e.sent.ids("orders")
 	for _, ofOneSource := range [][]string{sent[:10], sent[10:]} {
@@ -154,7 +155,7 @@ func TestEverySourceTellsTheTruthAboutAPause(t *testing.T) {
 	e.untilEffects(2)
 	wantPaused := func(want bool) {
 		for _, source := range []*env{s.first, s.second} {
-			g := ask[admin.Status](source, "status").Stream("orders").Group("billing")
+			g := ask[status.Status](source, "status").Stream("orders").Group("billing")
 			e.Equal(want, g.Paused)
 			e.Equal(2020, g.Start.Year())
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/outbox"
@@ -172,9 +172,9 @@ func TestLocalDumpOfRelease6OpensAndFinishes(t *testing.T) { bareEnv(t).finishDu
 func (e *env) finishDump6(dir string) {
 	e = e.openDump(dir)
 	e.Contains(e.tailpost("dlq", "show", "dead", "--group", "ledger", "--json"), `"fields_base64":{"payload":"AP8="}`)
-	var orders *admin.Stream
+	var orders *status.Stream
 	e.until("the reports of the killed consumers no longer count", func() bool {
-		orders = ask[admin.Status](e, "status").Stream("orders")
+		orders = ask[status.Status](e, "status").Stream("orders")
 		return len(orders.Group("billing").Members)+len(orders.Group("ledger").Members) == 0
 	})
 	e.Equal(2, orders.Shards)

@@ -19,7 +19,8 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/migrations"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -156,10 +157,10 @@ func TestSurfaceOfTheCommand(t *testing.T) {
 		}
 	}
 	describe()
-	e.wantGolden("command", slices.Concat(lines, jsonFields("status", reflect.TypeFor[admin.Status]()), jsonFields("trace", reflect.TypeFor[admin.Trace]()),
-		jsonFields("replay", reflect.TypeFor[admin.Replay]()), jsonFields("dlq", reflect.TypeFor[deadletter.Letter]()),
+	e.wantGolden("command", slices.Concat(lines, jsonFields("status", reflect.TypeFor[status.Status]()), jsonFields("trace", reflect.TypeFor[status.Trace]()),
+		jsonFields("replay", reflect.TypeFor[action.Replay]()), jsonFields("dlq", reflect.TypeFor[deadletter.Letter]()),
 		jsonFields("parked", reflect.TypeFor[store.Waiter]()), jsonFields("dlq summary", reflect.TypeFor[deadletter.Cause]()),
-		jsonFields("events", reflect.TypeFor[admin.Events]()), jsonFields("erase", reflect.TypeFor[admin.Erasure]()), jsonFields("drop", reflect.TypeFor[admin.Drop]())))
+		jsonFields("events", reflect.TypeFor[status.Events]()), jsonFields("erase", reflect.TypeFor[action.Erasure]()), jsonFields("drop", reflect.TypeFor[action.Drop]())))
 }
 
 func jsonFields(path string, t reflect.Type) (lines []string) {

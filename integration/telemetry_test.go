@@ -16,7 +16,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -76,7 +76,7 @@ func TestMetricLabelsAreCapped(t *testing.T) {
 	r := e.spawnRelay("a")
 	e.exec(`SELECT tailpost.emit('s' || n, '') FROM generate_series(1, 250) n`)
 	metrics := e.untilServed(r.url+"/metrics", `tailpost_stream_length{stream="tailpost:other"} 150`)
-	e.Equal(admin.MaxStreams+1, strings.Count(metrics, "\ntailpost_stream_length{"))
+	e.Equal(status.MaxStreams+1, strings.Count(metrics, "\ntailpost_stream_length{"))
 }
 
 func TestDeploymentFilesUseRealMetrics(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -147,7 +147,7 @@ func (w *torture) check() {
 		WHERE version < previous`)
 
 	// With all done, status must say so, and know it (P11).
-	w.untilGroup("status agrees that nothing is left", func(g *admin.Group) bool {
+	w.untilGroup("status agrees that nothing is left", func(g *status.Group) bool {
 		return g.Lag+g.Pending+g.DeadLetters+g.Parked+g.HeldKeys == 0 && len(g.Unknown) == 0 && g.Outage.Since.IsZero()
 	})
 	w.Zero(w.count("tailpost.waiting_keys") + w.count("tailpost.parked"))
@@ -155,7 +155,7 @@ func (w *torture) check() {
 
 // checkReports holds status and trace against what can be counted while the group is paused (P11).
 func (w *torture) checkReports() {
-	w.untilGroup("status agrees with the servers", func(g *admin.Group) bool {
+	w.untilGroup("status agrees with the servers", func(g *status.Group) bool {
 		var unread, pending int64
 		shards, _ := w.redis.Get(w.ctx, "tailpost:{orders}:shards").Int()
 		for _, key := range wire.ShardKeys("orders", shards) {
@@ -170,8 +170,8 @@ func (w *torture) checkReports() {
 	})
 	for _, id := range column[string](w.env, `SELECT event_id FROM tailpost.outbox WHERE stream = 'orders' ORDER BY random() LIMIT 20`) {
 		applied := func() bool { return w.count(`effects WHERE event_id = $1`, id) > 0 }
-		before, trace := applied(), ask[admin.Trace](w.env, "trace", id)
-		said := slices.ContainsFunc(trace.Groups, func(g admin.GroupTrace) bool { return g.State == admin.Applied })
+		before, trace := applied(), ask[status.Trace](w.env, "trace", id)
+		said := slices.ContainsFunc(trace.Groups, func(g status.GroupTrace) bool { return g.State == status.Applied })
 		w.True(said == before || said == applied(), "P11 is broken: %+v", trace)
 	}
 }

@@ -11,16 +11,16 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
 
-func (e *env) stream(name string) *admin.Stream {
+func (e *env) stream(name string) *status.Stream {
 	e.Helper()
-	s := ask[admin.Status](e, "status").Stream(name)
+	s := ask[status.Status](e, "status").Stream(name)
 	e.NotNil(s, name)
 	return s
 }
@@ -34,7 +34,7 @@ func TestLagAfterABurstIsWithinATenth(t *testing.T) {
 			keys := wire.ShardKeys("orders", shards)
 			r := e.startRelay()
 			e.emit("orders", 64)
-			e.untilGroup("they have come", func(g *admin.Group) bool { return g.Lag == 64 })
+			e.untilGroup("they have come", func(g *status.Group) bool { return g.Lag == 64 })
 			e.untilSwept()
 			e.bulk(24_000, `CASE WHEN n % 10 > 0 THEN 'busy' ELSE n::text END`, `''`)
 			e.until("all is appended", func() bool { return e.metric(r.metrics, "tailpost_appended_events_total") > 24_064 })
@@ -50,7 +50,7 @@ func TestLagAfterABurstIsWithinATenth(t *testing.T) {
 			}
 			g := e.stream("orders").Group("billing")
 			e.InEpsilon(24_060, g.Lag, 0.1)
-			e.False(g.LagExact || g.Unknown.Has(admin.Lag))
+			e.False(g.LagExact || g.Unknown.Has(status.Lag))
 		})
 	}
 }
@@ -82,14 +82,14 @@ func TestTraceSaysWhatHappenedOrThatItIsUnknown(t *testing.T) {
 	e.tailpost("stream", "set", "orders", "--mode", "pubsub")
 	e.emit("orders", 1)
 
-	before := ask[admin.Trace](e, "trace", "e1")
-	e.Equal(admin.Trimmed, before.Stage)
-	e.Equal(admin.GroupTrace{Name: "late", State: admin.Unaccounted}, before.Groups[1])
-	e.until("the next is published", func() bool { return ask[admin.Trace](e, "trace", "e2").Stage == admin.Published })
+	before := ask[status.Trace](e, "trace", "e1")
+	e.Equal(status.Trimmed, before.Stage)
+	e.Equal(status.GroupTrace{Name: "late", State: status.Unaccounted}, before.Groups[1])
+	e.until("the next is published", func() bool { return ask[status.Trace](e, "trace", "e2").Stage == status.Published })
 
 	e.exec(`SELECT tailpost.emit('later', '', event_id => at, deliver_at => at::timestamptz) FROM unnest('{infinity,20000-01-01}'::text[]) at`)
 	for _, id := range []string{"infinity", "20000-01-01"} {
-		e.Equal(admin.Delayed, ask[admin.Trace](e, "trace", id).Stage)
+		e.Equal(status.Delayed, ask[status.Trace](e, "trace", id).Stage)
 	}
 	e.EqualValues(2, e.stream("later").Delayed)
 }
@@ -111,19 +111,19 @@ func TestWhatRedisWillNotSayIsUnknownAndHasItsCause(t *testing.T) {
 	network.Set(proxy.Silent)
 
 	for cause, blind := range map[string]*env{"refuses to answer": without("-evalsha", "-eval"), "does not answer": frozen} {
-		status := ask[admin.Status](blind, "status")
-		e.Contains(status.Problems[0].Text, cause)
-		orders := status.Stream("orders")
+		current := ask[status.Status](blind, "status")
+		e.Contains(current.Problems[0].Text, cause)
+		orders := current.Stream("orders")
 		e.Zero(orders.Backlog)
-		e.Equal(admin.Figures{admin.Length, admin.StateName}, orders.Unknown)
-		e.Subset(orders.Group("plain").Unknown, admin.Figures{admin.Lag, admin.PendingSize, admin.DeadLetters})
+		e.Equal(status.Figures{status.Length, status.StateName}, orders.Unknown)
+		e.Subset(orders.Group("plain").Unknown, status.Figures{status.Lag, status.PendingSize, status.DeadLetters})
 
-		trace := ask[admin.Trace](blind, "trace", "e1")
+		trace := ask[status.Trace](blind, "trace", "e1")
 		e.Contains(trace.Summary(), "is unknown")
-		e.Equal([]admin.Progress{admin.Applied, admin.Unseen}, []admin.Progress{trace.Groups[0].State, trace.Groups[1].State})
+		e.Equal([]status.Progress{status.Applied, status.Unseen}, []status.Progress{trace.Groups[0].State, trace.Groups[1].State})
 	}
-	e.Contains(without("-evalsha", "-eval").finding("abandoned_groups", admin.Warning).Text, "unknown")
-	e.Contains(without("-info").finding("redis", admin.Warning).Text, "are unknown: NOPERM")
+	e.Contains(without("-evalsha", "-eval").finding("abandoned_groups", status.Warning).Text, "unknown")
+	e.Contains(without("-info").finding("redis", status.Warning).Text, "are unknown: NOPERM")
 }
 
 func TestLikelyMistakesOfSetupAreNamedByStatus(t *testing.T) {
@@ -141,7 +141,7 @@ func TestLikelyMistakesOfSetupAreNamedByStatus(t *testing.T) {
 	for _, text := range []string{sources, `group "billing" waits on the stream "ordres"`, `group "forgotten" of stream "orders" has no consumer, and has kept 10 entries`} {
 		e.until("status says "+text, func() bool { return strings.Contains(e.try("status").out, text) })
 	}
-	e.Contains(e.finding("sources", admin.Warning).Text, sources)
+	e.Contains(e.finding("sources", status.Warning).Text, sources)
 }
 
 func TestTransactionIDsThatLoseTheirEpochAreShownAndMended(t *testing.T) {

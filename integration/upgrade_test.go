@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/migrations"
@@ -76,9 +76,9 @@ func (u upgrade) finish(appliedByOlder int) {
 	u.Zero(u.count(`effects WHERE attempt > 1`))
 	u.Empty(u.letters())
 
-	for _, finding := range ask[[]admin.Finding](u.as.relay, "doctor") {
+	for _, finding := range ask[[]status.Finding](u.as.relay, "doctor") {
 		// The older consumers report that they cannot work, which is true.
-		u.False(finding.Level == admin.Problem && finding.Check != "consumers", finding.Text)
+		u.False(finding.Level == status.Problem && finding.Check != "consumers", finding.Text)
 	}
 	u.wantNothingDenied()
 }

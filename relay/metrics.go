@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/source/lane"
@@ -14,7 +14,7 @@ import (
 
 // metrics count what this process does. What the servers hold is reported by admin's collector.
 type metrics struct {
-	gauges                                *admin.Collector
+	gauges                                *status.Collector
 	appended, refilled, refills, removals prometheus.Counter
 	holds, published                      *prometheus.CounterVec
 	latency                               prometheus.Histogram
@@ -33,7 +33,7 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 		return vec
 	}
 	m := &metrics{
-		gauges:    metric.Add(set, admin.NewCollector()),
+		gauges:    metric.Add(set, status.NewCollector()),
 		appended:  counter("tailpost_appended_events_total", "Events appended to a stream for the first time."),
 		refilled:  counter("tailpost_refilled_events_total", "Events appended again, by a refill or a replay."),
 		refills:   counter("tailpost_refills_total", "Times that a Redis key was found to lack events it had been sent."),

@@ -18,7 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/redisrun"
@@ -60,7 +60,7 @@ type Relay struct {
 	timings   wire.Timings
 	log       *slog.Logger
 	metrics   *metrics
-	subject   *admin.Subject
+	subject   *status.Subject
 	trouble   atomic.Pointer[error]
 }
 
@@ -92,7 +92,7 @@ func New(cfg Config) (*Relay, error) {
 	if r.metrics, err = newMetrics(cfg.Metrics); err != nil {
 		return nil, fmt.Errorf("relay: register metrics: %w", err)
 	}
-	r.subject = r.metrics.gauges.Watch(admin.Admin{DB: r.db, Redis: r.redis, Consumers: cfg.ConsumerDBs})
+	r.subject = r.metrics.gauges.Watch(status.Servers{DB: r.db, Redis: r.redis, Consumers: cfg.ConsumerDBs})
 	return r, nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 func globalFlags() []cli.Flag {
@@ -65,7 +65,7 @@ func run(least, most int, do func(context.Context, *call) error) cli.ActionFunc 
 }
 
 // operate is run for a command that needs both servers.
-func operate(least, most int, do func(context.Context, *call, admin.Admin) error) cli.ActionFunc {
+func operate(least, most int, do func(context.Context, *call, action.Admin) error) cli.ActionFunc {
 	return run(least, most, func(ctx context.Context, c *call) error {
 		a, err := c.admin(ctx)
 		if err == nil {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 func filterFlags(more ...cli.Flag) []cli.Flag {
@@ -151,7 +151,7 @@ func retryLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) e
 		wouldDo: "%d dead letter(s) would be retried.",
 		done:    "%d dead letter(s) will be retried by a running consumer. One that fails again stays listed.",
 	}
-	if overtaken := admin.CountOvertaken(plan); overtaken > 0 {
+	if overtaken := action.CountOvertaken(plan); overtaken > 0 {
 		words.warning = fmt.Sprintf("%d of %d dead letter(s) may have been overtaken: newer events of the same key "+
 			"may have been applied already, and a retry could undo them. See them with `tailpost dlq list --overtaken`, "+
 			"and discard those that are out of date, or leave them out with --in-order.", overtaken, plan.Size())
@@ -175,14 +175,14 @@ func discardLetters(ctx context.Context, c *call, a stores, f deadletter.Filter)
 
 func countOfLetters(n int64) letterCount { return letterCount{Letters: n} }
 
-type letterPlanner func(context.Context, deadletter.Filter) (admin.LetterPlan, error)
+type letterPlanner func(context.Context, deadletter.Filter) (action.LetterPlan, error)
 
 // planLetters refuses a filter that names no letters, or matches none.
-func planLetters(ctx context.Context, c *call, f deadletter.Filter, planner letterPlanner) (admin.LetterPlan, error) {
+func planLetters(ctx context.Context, c *call, f deadletter.Filter, planner letterPlanner) (action.LetterPlan, error) {
 	if reflect.ValueOf(f).IsZero() && !c.Bool("all") {
-		return admin.LetterPlan{}, errors.New("which dead letters? Give event ids, a filter such as --group, or --all")
+		return action.LetterPlan{}, errors.New("which dead letters? Give event ids, a filter such as --group, or --all")
 	}
-	plan, err := slowly(c, "reading", func() (admin.LetterPlan, error) { return planner(ctx, f) })
+	plan, err := slowly(c, "reading", func() (action.LetterPlan, error) { return planner(ctx, f) })
 	if err != nil {
 		return plan, err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 func dropStreamsCommand() *cli.Command {
@@ -19,8 +19,8 @@ func dropStreamsCommand() *cli.Command {
 	}
 }
 
-func dropStreams(ctx context.Context, c *call, a admin.Admin) error {
-	plan, err := inSteps(c, "counting", func(progress func(float64)) (admin.Drop, error) {
+func dropStreams(ctx context.Context, c *call, a action.Admin) error {
+	plan, err := inSteps(c, "counting", func(progress func(float64)) (action.Drop, error) {
 		return a.PlanDrop(ctx, c.Args().Slice(), progress)
 	})
 	if err != nil {
@@ -34,7 +34,7 @@ func dropStreams(ctx context.Context, c *call, a admin.Admin) error {
 	what += fmt.Sprintf(", with %d event(s) in Postgres", plan.Events)
 	plan.DryRun = c.Bool("dry-run")
 	if plan.DryRun {
-		return show(c, plan, func(admin.Drop) { c.say("This would drop %s.", what) })
+		return show(c, plan, func(action.Drop) { c.say("This would drop %s.", what) })
 	}
 
 	if err := c.confirm(ctx, "This drops %s, delivered or not, and their groups, dead letters and parked events.", what); err != nil {
@@ -51,5 +51,5 @@ func dropStreams(ctx context.Context, c *call, a admin.Admin) error {
 	if err != nil {
 		return fmt.Errorf("%w. Run it again to finish", err)
 	}
-	return show(c, plan, func(d admin.Drop) { c.say("Dropped %d stream(s).", len(d.Streams)) })
+	return show(c, plan, func(d action.Drop) { c.say("Dropped %d stream(s).", len(d.Streams)) })
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -27,12 +28,12 @@ func eraseCommand() *cli.Command {
 	}
 }
 
-func erase(ctx context.Context, c *call, a admin.Admin) error {
+func erase(ctx context.Context, c *call, a action.Admin) error {
 	key, stream := c.String("key"), c.String("stream")
 	if key == "" {
 		return errors.New("which key? Give --key KEY")
 	}
-	var scope admin.Scope
+	var scope status.Scope
 	where := "every stream of this database"
 	if stream != "" {
 		if err := wire.CheckText("stream", stream, wire.MaxName); err != nil {
@@ -48,7 +49,7 @@ func erase(ctx context.Context, c *call, a admin.Admin) error {
 	}
 	dryRun := c.Bool("dry-run")
 	if !dryRun {
-		for _, line := range admin.Describe(reach.Gaps) {
+		for _, line := range status.Describe(reach.Gaps) {
 			c.tell("This will not reach %s.", line)
 		}
 		const question = "Every event with the key %q in %s will be deleted for good, whichever source wrote it, handled or not."
@@ -57,7 +58,7 @@ func erase(ctx context.Context, c *call, a admin.Admin) error {
 		}
 	}
 
-	erasure, err := inSteps(c, "searching", func(progress func(float64)) (admin.Erasure, error) {
+	erasure, err := inSteps(c, "searching", func(progress func(float64)) (action.Erasure, error) {
 		return a.Erase(ctx, key, scope, dryRun, progress)
 	})
 	if err != nil && !dryRun {
@@ -66,7 +67,7 @@ func erase(ctx context.Context, c *call, a admin.Admin) error {
 	if err != nil {
 		return err
 	}
-	if err := show(c, erasure, func(e admin.Erasure) { render.Erasure(os.Stdout, e) }); err != nil {
+	if err := show(c, erasure, func(e action.Erasure) { render.Erasure(os.Stdout, e) }); err != nil {
 		return err
 	}
 	return troubleIf(!erasure.Complete())

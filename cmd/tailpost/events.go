@@ -10,7 +10,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 func timeFlags(what string) []cli.Flag {
@@ -45,8 +46,8 @@ func eventsCommand() *cli.Command {
 	}
 }
 
-func listEvents(ctx context.Context, c *call, a admin.Admin) error {
-	s := admin.Search{Key: c.String("key"), Correlation: c.String("correlation"), Stream: c.String("stream"), Type: c.String("type")}
+func listEvents(ctx context.Context, c *call, a action.Admin) error {
+	s := status.Search{Key: c.String("key"), Correlation: c.String("correlation"), Stream: c.String("stream"), Type: c.String("type")}
 	if (s.Key == "") == (s.Correlation == "") {
 		return errors.New("which events? Give either --key KEY or --correlation ID")
 	}
@@ -57,12 +58,12 @@ func listEvents(ctx context.Context, c *call, a admin.Admin) error {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	page, err := inSteps(c, "searching", func(progress func(float64)) (admin.Events, error) {
+	page, err := inSteps(c, "searching", func(progress func(float64)) (status.Events, error) {
 		s.Progress = progress
 		return a.Events(ctx, s)
 	})
 	if err == nil {
-		err = show(c, page, func(page admin.Events) { render.Events(os.Stdout, page.Events) })
+		err = show(c, page, func(page status.Events) { render.Events(os.Stdout, page.Events) })
 	}
 	if err != nil {
 		return err
@@ -70,8 +71,8 @@ func listEvents(ctx context.Context, c *call, a admin.Admin) error {
 	if page.Next > 0 {
 		c.tell("There are more: add --before %d, or raise --limit.", page.Next)
 	} else if len(page.Events) == 0 && s.Stream != "" {
-		if status, err := a.Status(ctx); err == nil {
-			tellIfMistyped(c, status)
+		if current, err := a.Status(ctx); err == nil {
+			tellIfMistyped(c, current)
 		}
 	}
 	return troubleIf(len(page.Events) == 0 && page.Next == 0)

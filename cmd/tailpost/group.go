@@ -11,7 +11,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
@@ -33,11 +34,11 @@ func groupCommand() *cli.Command {
 			{
 				Name: "pause", Usage: "stop a group from starting events; they wait in the stream", ArgsUsage: "STREAM GROUP",
 				Description: "Takes effect within 2 s. Exits 1 if a running program would ignore it.",
-				Action:      operate(2, 2, func(ctx context.Context, c *call, a admin.Admin) error { return pauseGroup(ctx, c, a, true) }),
+				Action:      operate(2, 2, func(ctx context.Context, c *call, a action.Admin) error { return pauseGroup(ctx, c, a, true) }),
 			},
 			{
 				Name: "resume", Usage: "let a paused group go on", ArgsUsage: "STREAM GROUP",
-				Action: operate(2, 2, func(ctx context.Context, c *call, a admin.Admin) error { return pauseGroup(ctx, c, a, false) }),
+				Action: operate(2, 2, func(ctx context.Context, c *call, a action.Admin) error { return pauseGroup(ctx, c, a, false) }),
 			},
 			{
 				Name: "drop", Usage: "stop keeping entries for a group that has been retired", ArgsUsage: "STREAM GROUP",
@@ -52,8 +53,8 @@ func groupCommand() *cli.Command {
 	}
 }
 
-func listGroups(ctx context.Context, c *call, a admin.Admin) error {
-	all, err := status(ctx, c, a)
+func listGroups(ctx context.Context, c *call, a action.Admin) error {
+	all, err := readStatus(ctx, c, a)
 	if err != nil {
 		return err
 	}
@@ -62,11 +63,11 @@ func listGroups(ctx context.Context, c *call, a admin.Admin) error {
 		if err != nil {
 			return err
 		}
-		all.Streams = []*admin.Stream{s}
+		all.Streams = []*status.Stream{s}
 	}
 	type row struct {
 		Stream string `json:"stream"`
-		*admin.Group
+		*status.Group
 	}
 	rows := []row{}
 	for _, s := range all.Streams {
@@ -77,7 +78,7 @@ func listGroups(ctx context.Context, c *call, a admin.Admin) error {
 	return show(c, rows, func([]row) { render.Groups(os.Stdout, all.Streams) })
 }
 
-func createGroup(ctx context.Context, c *call, a admin.Admin) error {
+func createGroup(ctx context.Context, c *call, a action.Admin) error {
 	g := groupRef{c.Args().Get(0), c.Args().Get(1)}
 	start, err := flagValue(c, "from", func(text string) (time.Time, error) {
 		if strings.EqualFold(text, "now") {
@@ -110,8 +111,8 @@ func createGroup(ctx context.Context, c *call, a admin.Admin) error {
 }
 
 // confirmSkipping asks before a new start makes a group that exists skip events.
-func confirmSkipping(ctx context.Context, c *call, a admin.Admin, ref groupRef, start time.Time) error {
-	all, err := status(ctx, c, a)
+func confirmSkipping(ctx context.Context, c *call, a action.Admin, ref groupRef, start time.Time) error {
+	all, err := readStatus(ctx, c, a)
 	if err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func confirmSkipping(ctx context.Context, c *call, a admin.Admin, ref groupRef, 
 	return c.confirm(ctx, "Group %q exists, and will skip those of its %d unfinished event(s) that were written earlier.", g.Name, unfinished)
 }
 
-func pauseGroup(ctx context.Context, c *call, a admin.Admin, paused bool) error {
+func pauseGroup(ctx context.Context, c *call, a action.Admin, paused bool) error {
 	s, g, err := findGroup(ctx, c, a)
 	if err == nil {
 		err = a.Pause(ctx, s.Name, g.Name, paused)
@@ -145,7 +146,7 @@ func pauseGroup(ctx context.Context, c *call, a admin.Admin, paused bool) error 
 }
 
 // tellIfIgnored looks again for a while: a consumer that has just started or stopped has no report either.
-func tellIfIgnored(ctx context.Context, c *call, a admin.Admin) error {
+func tellIfIgnored(ctx context.Context, c *call, a action.Admin) error {
 	_, g, err := findGroup(ctx, c, a)
 	for looks := 0; err == nil && g.NotInForce != "" && looks < 8 && pause.For(ctx, 500*time.Millisecond); looks++ {
 		_, g, err = findGroup(ctx, c, a)
@@ -158,7 +159,7 @@ func tellIfIgnored(ctx context.Context, c *call, a admin.Admin) error {
 }
 
 // findGroup looks up the command's two arguments.
-func findGroup(ctx context.Context, c *call, a admin.Admin) (*admin.Stream, *admin.Group, error) {
+func findGroup(ctx context.Context, c *call, a action.Admin) (*status.Stream, *status.Group, error) {
 	s, err := findStream(ctx, c, a)
 	if err != nil {
 		return nil, nil, err
@@ -169,8 +170,8 @@ func findGroup(ctx context.Context, c *call, a admin.Admin) (*admin.Stream, *adm
 	return nil, nil, fmt.Errorf("stream %q has no group %q: see `tailpost group list`", s.Name, c.Args().Get(1))
 }
 
-func dropGroup(ctx context.Context, c *call, a admin.Admin) error {
-	plan, err := slowly(c, "counting", func() (admin.GroupDrop, error) {
+func dropGroup(ctx context.Context, c *call, a action.Admin) error {
+	plan, err := slowly(c, "counting", func() (action.GroupDrop, error) {
 		return a.PlanGroupDrop(ctx, c.Args().Get(0), c.Args().Get(1), c.Bool("purge"))
 	})
 	if err != nil {
@@ -182,7 +183,7 @@ func dropGroup(ctx context.Context, c *call, a admin.Admin) error {
 	loss := describeGroupDrop(plan)
 	plan.DryRun = c.Bool("dry-run")
 	if plan.DryRun {
-		return show(c, plan, func(admin.GroupDrop) { c.say("Nothing was done. Without --dry-run: %s", loss) })
+		return show(c, plan, func(action.GroupDrop) { c.say("Nothing was done. Without --dry-run: %s", loss) })
 	}
 
 	if err := c.confirm(ctx, "%s", loss); err != nil {
@@ -191,10 +192,10 @@ func dropGroup(ctx context.Context, c *call, a admin.Admin) error {
 	if err := c.doInSteps("dropping", func(func(float64)) error { return a.DropGroup(ctx, plan) }); err != nil {
 		return fmt.Errorf("%w. Run it again to finish", err)
 	}
-	return show(c, plan, func(d admin.GroupDrop) { c.say("Dropped group %q of stream %q.", d.Group, d.Stream) })
+	return show(c, plan, func(d action.GroupDrop) { c.say("Dropped group %q of stream %q.", d.Group, d.Stream) })
 }
 
-func describeGroupDrop(plan admin.GroupDrop) string {
+func describeGroupDrop(plan action.GroupDrop) string {
 	loss := fmt.Sprintf("Group %q will never get the %d event(s) that it has yet to acknowledge, nor later ones.",
 		plan.Group, plan.Unacknowledged)
 	if plan.Purge {

@@ -10,7 +10,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -23,7 +24,7 @@ func statusCommand() *cli.Command {
 			&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Usage: "repeat every second"},
 			&cli.BoolFlag{Name: "all", Usage: "list every stream, not just the 100 that most need attention (JSON always does)"},
 		},
-		Action: operate(0, 0, func(ctx context.Context, c *call, a admin.Admin) error {
+		Action: operate(0, 0, func(ctx context.Context, c *call, a action.Admin) error {
 			if !c.Bool("watch") {
 				return showStatus(ctx, c, a)
 			}
@@ -37,14 +38,14 @@ func statusCommand() *cli.Command {
 	}
 }
 
-func status(ctx context.Context, c *call, a admin.Admin) (admin.Status, error) {
-	return slowly(c, "asking Postgres and Redis", func() (admin.Status, error) { return a.Status(ctx) })
+func readStatus(ctx context.Context, c *call, a action.Admin) (status.Status, error) {
+	return slowly(c, "asking Postgres and Redis", func() (status.Status, error) { return a.Status(ctx) })
 }
 
-func showStatus(ctx context.Context, c *call, a admin.Admin) error {
-	s, err := status(ctx, c, a)
+func showStatus(ctx context.Context, c *call, a action.Admin) error {
+	s, err := readStatus(ctx, c, a)
 	if err == nil {
-		err = show(c, s, func(s admin.Status) {
+		err = show(c, s, func(s status.Status) {
 			if c.Bool("watch") && isTerminal(os.Stdout) {
 				fmt.Print("\x1b[H\x1b[2J")
 			}
@@ -64,15 +65,15 @@ func traceCommand() *cli.Command {
 	return &cli.Command{
 		Name: "trace", Usage: "follow one event from the outbox to each group", ArgsUsage: "EVENT_ID",
 		Description: "Exits 1 if the event is unknown, stuck or a dead letter.",
-		Action: operate(1, 1, func(ctx context.Context, c *call, a admin.Admin) error {
-			t, err := slowly(c, "searching", func() (admin.Trace, error) { return a.Trace(ctx, c.Args().First()) })
+		Action: operate(1, 1, func(ctx context.Context, c *call, a action.Admin) error {
+			t, err := slowly(c, "searching", func() (status.Trace, error) { return a.Trace(ctx, c.Args().First()) })
 			if err == nil {
-				err = show(c, t, func(t admin.Trace) { render.Trace(os.Stdout, t) })
+				err = show(c, t, func(t status.Trace) { render.Trace(os.Stdout, t) })
 			}
 			if err != nil {
 				return err
 			}
-			if t.Stage == admin.Unknown && wire.ParseEntryID(t.EventID).String() == t.EventID {
+			if t.Stage == status.Unknown && wire.ParseEntryID(t.EventID).String() == t.EventID {
 				c.tell("That looks like the id of a Redis entry. Give the entry's event_id field.")
 			}
 			return troubleIf(t.Troubled())
@@ -89,11 +90,11 @@ func doctorCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			findings, _ := slowly(c, "checking", func() ([]admin.Finding, error) { return a.Doctor(ctx), nil })
-			if err := show(c, findings, func(f []admin.Finding) { render.Findings(os.Stdout, f) }); err != nil {
+			findings, _ := slowly(c, "checking", func() ([]status.Finding, error) { return a.Doctor(ctx), nil })
+			if err := show(c, findings, func(f []status.Finding) { render.Findings(os.Stdout, f) }); err != nil {
 				return err
 			}
-			return troubleIf(slices.ContainsFunc(findings, func(f admin.Finding) bool { return f.Level == admin.Problem }))
+			return troubleIf(slices.ContainsFunc(findings, func(f status.Finding) bool { return f.Level == status.Problem }))
 		}),
 	}
 }
@@ -105,13 +106,13 @@ func tailCommand() *cli.Command {
 			&cli.StringFlag{Name: "last", Aliases: []string{"n"}, Value: "10", Usage: "begin with the last `N` entries"},
 			&cli.BoolFlag{Name: "no-follow", Usage: "stop after those"},
 		},
-		Action: operate(1, 1, func(ctx context.Context, c *call, a admin.Admin) error {
+		Action: operate(1, 1, func(ctx context.Context, c *call, a action.Admin) error {
 			last, err := limit(c, "last", 100_000)
 			if err != nil {
 				return err
 			}
 			c.tellIfNew(ctx, a.DB, c.Args().First())
-			return a.Tail(ctx, c.Args().First(), last, !c.Bool("no-follow"), func(e admin.Entry) error {
+			return a.Tail(ctx, c.Args().First(), last, !c.Bool("no-follow"), func(e status.Entry) error {
 				return show(c, render.NewEntry(e.Key, e.ID.String(), e.Fields), func(e render.Entry) { fmt.Println(e.Line()) })
 			})
 		}),

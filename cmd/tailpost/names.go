@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -56,18 +56,18 @@ func typedNames(cmd *cli.Command) (streams, groups []string) {
 }
 
 // checkingNames has an action refuse a new name with white space around it.
-func checkingNames(action cli.ActionFunc) cli.ActionFunc {
+func checkingNames(next cli.ActionFunc) cli.ActionFunc {
 	return func(ctx context.Context, cmd *cli.Command) error {
 		streams, groups := typedNames(cmd)
 		if !slices.ContainsFunc(slices.Concat(streams, groups), isPadded) {
-			return action(ctx, cmd)
+			return next(ctx, cmd)
 		}
 		check := run(0, cmd.NArg(), func(ctx context.Context, c *call) error { return c.checkNames(ctx, streams, groups) })
 		err := check(ctx, cmd)
 		if err != nil && !mayNotLook(err) {
 			return err
 		}
-		return action(ctx, cmd)
+		return next(ctx, cmd)
 	}
 }
 
@@ -154,8 +154,8 @@ func (c *call) checkGroup(ctx context.Context, streams []string, group string) e
 	if err != nil {
 		return err
 	}
-	status, err := a.Status(ctx)
-	if err != nil || slices.ContainsFunc(status.Streams, func(s *admin.Stream) bool { return s.Group(group) != nil }) {
+	current, err := a.Status(ctx)
+	if err != nil || slices.ContainsFunc(current.Streams, func(s *status.Stream) bool { return s.Group(group) != nil }) {
 		return err
 	}
 	return paddedError("group", group)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/internal/consumer/store"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 func parkedCommand() *cli.Command {
@@ -64,7 +64,7 @@ func hurryParked(ctx context.Context, c *call, a stores) error {
 	if reflect.ValueOf(filter).IsZero() && !c.Bool("all") {
 		return errors.New("which parked events? Give event ids, a filter such as --group, or --all")
 	}
-	plan, err := slowly(c, "reading", func() (admin.ParkedPlan, error) { return a.PlanHurry(ctx, filter) })
+	plan, err := slowly(c, "reading", func() (action.ParkedPlan, error) { return a.PlanHurry(ctx, filter) })
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func buryParked(ctx context.Context, c *call, a stores) error {
 	if c.Bool("all") == (c.NArg() > 0) {
 		return errors.New("which parked events? Give either event ids or --all")
 	}
-	plan, err := slowly(c, "reading", func() (admin.ParkedPlan, error) { return a.PlanBury(ctx, letterFilter(c)) })
+	plan, err := slowly(c, "reading", func() (action.ParkedPlan, error) { return a.PlanBury(ctx, letterFilter(c)) })
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 // wording is how a command speaks of its plan.
@@ -16,7 +16,7 @@ type wording struct {
 }
 
 // carryOut applies the plan or, under --dry-run, only describes it. The result is what a count is in JSON.
-func carryOut[T admin.Member, R any](ctx context.Context, c *call, plan admin.Plan[T], words wording, result func(int64) R) error {
+func carryOut[T action.Member, R any](ctx context.Context, c *call, plan action.Plan[T], words wording, result func(int64) R) error {
 	size := plan.Size()
 	if c.Bool("dry-run") {
 		if words.warning != "" {

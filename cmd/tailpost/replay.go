@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 func replayCommand() *cli.Command {
@@ -26,14 +26,14 @@ func replayCommand() *cli.Command {
 	}
 }
 
-func replay(ctx context.Context, c *call, a admin.Admin) error {
+func replay(ctx context.Context, c *call, a action.Admin) error {
 	var since time.Time
 	if given, err := flagValue(c, "since", parseMoment(-1)); err != nil {
 		return err
 	} else if given != nil {
 		since = *given
 	}
-	plan, err := slowly(c, "counting", func() (admin.Replay, error) { return a.PlanReplay(ctx, c.Args().First(), since, c.String("group")) })
+	plan, err := slowly(c, "counting", func() (action.Replay, error) { return a.PlanReplay(ctx, c.Args().First(), since, c.String("group")) })
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func replay(ctx context.Context, c *call, a admin.Admin) error {
 	const summary = "%d event(s) of stream %q, from %s on, %s. New events wait behind them."
 	from := plan.From.Local().Format(time.DateTime)
 	if c.Bool("dry-run") {
-		return show(c, plan, func(p admin.Replay) { c.say(summary, p.Events, p.Stream, from, "would be sent again") })
+		return show(c, plan, func(p action.Replay) { c.say(summary, p.Events, p.Stream, from, "would be sent again") })
 	}
 	if err := c.confirm(ctx, summary, plan.Events, plan.Stream, from, "will be sent again"); err != nil {
 		return err
@@ -59,7 +59,7 @@ func replay(ctx context.Context, c *call, a admin.Admin) error {
 	if err := a.Replay(ctx, plan); err != nil {
 		return err
 	}
-	return show(c, plan, func(admin.Replay) {
+	return show(c, plan, func(action.Replay) {
 		c.say("The relay is sending them. `tailpost status --watch` shows the backlog fall.")
 	})
 }

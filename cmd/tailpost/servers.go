@@ -12,7 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/connect"
@@ -42,23 +43,23 @@ func (c *call) open(ctx context.Context, flag, url, passwordFile string) (*pgxpo
 	return db, nil
 }
 
-func (c *call) admin(ctx context.Context) (admin.Admin, error) {
+func (c *call) admin(ctx context.Context) (action.Admin, error) {
 	db, err := c.database(ctx)
 	if err != nil {
-		return admin.Admin{}, err
+		return action.Admin{}, err
 	}
 	sourceURLs := c.otherURLs("source-database-url")
 	sources, err := c.openAll(ctx, "TAILPOST_SOURCE_DATABASE_URL or --source-database-url", sourceURLs)
 	if err != nil {
-		return admin.Admin{}, err
+		return action.Admin{}, err
 	}
 	consumerURLs := slices.DeleteFunc(c.consumerURLs(), func(url string) bool { return slices.Contains(sourceURLs, url) })
 	consumers, err := c.openAll(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", consumerURLs)
 	if err != nil {
-		return admin.Admin{}, err
+		return action.Admin{}, err
 	}
 	client, err := c.redis()
-	return admin.Admin{DB: db, Redis: redisrun.New(client), Consumers: consumers, Sources: sources}, err
+	return action.Admin{Servers: status.Servers{DB: db, Redis: redisrun.New(client), Consumers: consumers, Sources: sources}}, err
 }
 
 func (c *call) openAll(ctx context.Context, flag string, urls []string) ([]*pgxpool.Pool, error) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/support/shell"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -39,7 +39,7 @@ func sourceCommand() *cli.Command {
 			},
 			{
 				Name: "rescan", Usage: "publish outbox rows that were copied in from another database",
-				Action: operate(0, 0, func(ctx context.Context, c *call, a admin.Admin) error {
+				Action: operate(0, 0, func(ctx context.Context, c *call, a action.Admin) error {
 					if err := batchlog.Rescan(ctx, a.DB); err != nil {
 						return err
 					}
@@ -50,7 +50,7 @@ func sourceCommand() *cli.Command {
 	}
 }
 
-func renewSource(ctx context.Context, c *call, a admin.Admin) error {
+func renewSource(ctx context.Context, c *call, a action.Admin) error {
 	old, err := a.SourceID(ctx)
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func renewSource(ctx context.Context, c *call, a admin.Admin) error {
 	})
 }
 
-func retireSource(ctx context.Context, c *call, a admin.Admin) error {
+func retireSource(ctx context.Context, c *call, a action.Admin) error {
 	plan, err := a.PlanRetirement(ctx, c.Args().First())
 	if err != nil {
 		return err
@@ -93,7 +93,7 @@ func retireSource(ctx context.Context, c *call, a admin.Admin) error {
 		}
 		result = fmt.Sprintf("Retired source %s.", plan.Source)
 	}
-	if err := show(c, plan, func(admin.Retirement) { c.say("%s", result) }); err != nil {
+	if err := show(c, plan, func(action.Retirement) { c.say("%s", result) }); err != nil {
 		return err
 	}
 	return c.tellGaps(plan.Gaps)
@@ -103,7 +103,7 @@ type namespaceRef struct {
 	Namespace wire.Namespace `json:"namespace"`
 }
 
-func setNamespace(ctx context.Context, c *call, a admin.Admin) error {
+func setNamespace(ctx context.Context, c *call, a action.Admin) error {
 	ref := namespaceRef{a.Redis.Namespace}
 	if c.NArg() > 0 {
 		ref.Namespace = wire.Namespace(strings.TrimSuffix(c.Args().First(), ":"))

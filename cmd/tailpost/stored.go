@@ -7,12 +7,13 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 // stores is an Admin for what groups have stored: their dead letters and parked events.
 type stores struct {
-	admin.Admin
+	action.Admin
 	// partial means that some may be out of its reach.
 	partial bool
 }
@@ -28,8 +29,8 @@ func (s stores) none(sentence string) string {
 // onStores is operate for a command on dead letters or parked events. The command does what it can in the places
 // within reach. If there are others, it then names them and exits with 1.
 func onStores(least, most int, do func(context.Context, *call, stores) error) cli.ActionFunc {
-	return operate(least, most, func(ctx context.Context, c *call, a admin.Admin) error {
-		reach, err := a.Reach(ctx, admin.ScopeOf(letterFilter(c)))
+	return operate(least, most, func(ctx context.Context, c *call, a action.Admin) error {
+		reach, err := a.Reach(ctx, status.ScopeOf(letterFilter(c)))
 		if err != nil {
 			return err
 		}
@@ -38,12 +39,12 @@ func onStores(least, most int, do func(context.Context, *call, stores) error) cl
 
 		err = do(ctx, c, stores{Admin: a, partial: len(gaps) > 0})
 		if c.String("stream") != "" || c.String("group") != "" {
-			if status, err := a.Status(ctx); err == nil {
-				tellIfMistyped(c, status)
+			if current, err := a.Status(ctx); err == nil {
+				tellIfMistyped(c, current)
 			}
 		}
 		trouble := c.tellGaps(gaps)
-		if trouble != nil && (errors.Is(err, errNoLetter) || errors.Is(err, admin.ErrNotParked)) {
+		if trouble != nil && (errors.Is(err, errNoLetter) || errors.Is(err, action.ErrNotParked)) {
 			c.tell("Nothing matches in the places that were reached.")
 			return trouble
 		}
@@ -55,12 +56,12 @@ func onStores(least, most int, do func(context.Context, *call, stores) error) cl
 }
 
 // tellIfMistyped keeps a filter that matches nothing from passing for good news.
-func tellIfMistyped(c *call, s admin.Status) {
+func tellIfMistyped(c *call, s status.Status) {
 	if name := c.String("stream"); name != "" && s.Stream(name) == nil {
 		c.tell("There is no stream %q: see `tailpost stream list`.", name)
 	}
 	group := c.String("group")
-	hasGroup := func(stream *admin.Stream) bool { return stream.Group(group) != nil }
+	hasGroup := func(stream *status.Stream) bool { return stream.Group(group) != nil }
 	if group != "" && !slices.ContainsFunc(s.Streams, hasGroup) {
 		c.tell("There is no group %q: see `tailpost group list`.", group)
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
@@ -38,25 +39,25 @@ func streamCommand() *cli.Command {
 			},
 			{
 				Name: "list", Usage: "list the streams with their settings",
-				Action: operate(0, 0, func(ctx context.Context, c *call, a admin.Admin) error {
-					s, err := status(ctx, c, a)
+				Action: operate(0, 0, func(ctx context.Context, c *call, a action.Admin) error {
+					s, err := readStatus(ctx, c, a)
 					if err != nil {
 						return err
 					}
-					return show(c, s.Streams, func(streams []*admin.Stream) { render.Settings(os.Stdout, streams) })
+					return show(c, s.Streams, func(streams []*status.Stream) { render.Settings(os.Stdout, streams) })
 				}),
 			},
 			{
 				Name: "show", Usage: "show one stream and its groups", ArgsUsage: "NAME",
-				Action: operate(1, 1, func(ctx context.Context, c *call, a admin.Admin) error {
+				Action: operate(1, 1, func(ctx context.Context, c *call, a action.Admin) error {
 					s, err := findStream(ctx, c, a)
 					if err == nil {
-						err = show(c, s, func(s *admin.Stream) { render.Stream(os.Stdout, s) })
+						err = show(c, s, func(s *status.Stream) { render.Stream(os.Stdout, s) })
 					}
 					if err != nil {
 						return err
 					}
-					return troubleIf(s.State == admin.Held)
+					return troubleIf(s.State == status.Held)
 				}),
 			},
 		},
@@ -64,15 +65,15 @@ func streamCommand() *cli.Command {
 }
 
 // findStream looks up the command's first argument.
-func findStream(ctx context.Context, c *call, a admin.Admin) (*admin.Stream, error) {
-	all, err := status(ctx, c, a)
+func findStream(ctx context.Context, c *call, a action.Admin) (*status.Stream, error) {
+	all, err := readStatus(ctx, c, a)
 	if err != nil {
 		return nil, err
 	}
 	return streamIn(all, c.Args().First())
 }
 
-func streamIn(all admin.Status, name string) (*admin.Stream, error) {
+func streamIn(all status.Status, name string) (*status.Stream, error) {
 	if s := all.Stream(name); s != nil {
 		return s, nil
 	}
@@ -122,15 +123,15 @@ func setStream(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	return show(c, admin.NewSettings(state.Settings.Of(name)), func(s admin.Settings) {
-		render.Settings(os.Stdout, []*admin.Stream{{Name: name, Settings: s}})
+	return show(c, status.NewSettings(state.Settings.Of(name)), func(s status.Settings) {
+		render.Settings(os.Stdout, []*status.Stream{{Name: name, Settings: s}})
 	})
 }
 
 func awaitLayout(ctx context.Context, c *call, db *pgxpool.Pool, name string) error {
 	said := ""
 	for wait := time.Duration(0); pause.For(ctx, wait); wait = 200 * time.Millisecond {
-		settled, cause, err := admin.Settled(ctx, db, name)
+		settled, cause, err := status.Settled(ctx, db, name)
 		if ctx.Err() != nil {
 			break
 		} else if err != nil || settled {

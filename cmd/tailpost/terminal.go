@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 // show prints a result as JSON, or for people.
@@ -36,8 +36,8 @@ func (*call) tell(format string, args ...any) {
 }
 
 // tellGaps names the places that a command could not reach, and has it exit with 1 if there are any.
-func (c *call) tellGaps(gaps []admin.Gap) error {
-	for _, line := range admin.Describe(gaps) {
+func (c *call) tellGaps(gaps []status.Gap) error {
+	for _, line := range status.Describe(gaps) {
 		c.tell("Not reached: %s.", line)
 	}
 	return troubleIf(len(gaps) > 0)

@@ -8,19 +8,19 @@ import (
 	"strings"
 
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/pg"
 )
 
-// An action is what a command does, on what a filter picks.
-type action struct {
+// A button is what a command does, on what a filter picks.
+type button struct {
 	// Button is what it is called. Question and done each have a place for the count of the noun.
 	Button, question, Consequence, done, noun string
 	Destroys                                  bool
-	plan                                      func(context.Context, admin.Admin, deadletter.Filter, shown) (change, error)
+	plan                                      func(context.Context, action.Admin, deadletter.Filter, shown) (change, error)
 }
 
-var actions = map[string]action{
+var actions = map[string]button{
 	"retry": {
 		Button: "Retry", question: "Retry %s?", done: "%s will be retried.", noun: "dead letter", plan: planRetry,
 		Consequence: "A running consumer gives each one more attempt. One that fails again stays a dead letter.",
@@ -54,40 +54,40 @@ type change struct {
 	apply   func(context.Context) (int64, error)
 }
 
-func changeOf[T admin.Member](plan admin.Plan[T], limit shown) change {
+func changeOf[T action.Member](plan action.Plan[T], limit shown) change {
 	plan = plan.Only(func(member T) bool { return limit.allows(member) })
 	return change{size: plan.Size(), members: formatShown(plan.Members()), apply: plan.Apply}
 }
 
-func planRetry(ctx context.Context, a admin.Admin, f deadletter.Filter, limit shown) (change, error) {
+func planRetry(ctx context.Context, a action.Admin, f deadletter.Filter, limit shown) (change, error) {
 	plan, err := a.PlanRetry(ctx, f)
 	if err != nil {
 		return change{}, err
 	}
 	c := changeOf(plan, limit)
-	c.overtaken = admin.CountOvertaken(plan)
+	c.overtaken = action.CountOvertaken(plan)
 	return c, nil
 }
 
-func planDiscard(ctx context.Context, a admin.Admin, f deadletter.Filter, limit shown) (change, error) {
+func planDiscard(ctx context.Context, a action.Admin, f deadletter.Filter, limit shown) (change, error) {
 	plan, err := a.PlanDiscard(ctx, f)
 	return changeOf(plan, limit), err
 }
 
-func planHurry(ctx context.Context, a admin.Admin, f deadletter.Filter, limit shown) (change, error) {
+func planHurry(ctx context.Context, a action.Admin, f deadletter.Filter, limit shown) (change, error) {
 	plan, err := a.PlanHurry(ctx, f)
 	return changeOf(plan, limit), err
 }
 
-func planPause(ctx context.Context, a admin.Admin, f deadletter.Filter, _ shown) (change, error) {
+func planPause(ctx context.Context, a action.Admin, f deadletter.Filter, _ shown) (change, error) {
 	return planControl(ctx, a, f, true)
 }
 
-func planResume(ctx context.Context, a admin.Admin, f deadletter.Filter, _ shown) (change, error) {
+func planResume(ctx context.Context, a action.Admin, f deadletter.Filter, _ shown) (change, error) {
 	return planControl(ctx, a, f, false)
 }
 
-func planControl(ctx context.Context, a admin.Admin, f deadletter.Filter, paused bool) (change, error) {
+func planControl(ctx context.Context, a action.Admin, f deadletter.Filter, paused bool) (change, error) {
 	status, err := a.Status(ctx)
 	if err != nil {
 		return change{}, err
@@ -101,7 +101,7 @@ func planControl(ctx context.Context, a admin.Admin, f deadletter.Filter, paused
 }
 
 type confirmation struct {
-	action
+	button
 	change   change
 	Question string
 	Filter   deadletter.Filter
@@ -144,7 +144,7 @@ func prepare(ctx context.Context, v visit, limit shown) (confirmation, error) {
 	}
 
 	c := confirmation{
-		action: act, change: planned, Filter: picked.filter, Unreached: picked.unreached,
+		button: act, change: planned, Filter: picked.filter, Unreached: picked.unreached,
 		Question: fmt.Sprintf(act.question, counted(planned.size, act.noun)),
 		Back:     wayBack(v.Get("back")), Target: "./act?" + v.Encode(), Shown: planned.members, Overtaken: planned.overtaken,
 	}

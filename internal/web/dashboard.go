@@ -11,7 +11,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 )
 
@@ -33,7 +34,7 @@ const patience = 30 * time.Second
 func newDashboard(s Site) *dashboard {
 	return &dashboard{
 		Site:      s,
-		watcher:   watcher{shared: &admin.Watcher{Admin: *s.Admin, Patience: 15 * time.Second}, hidesErrors: s.hidesErrors()},
+		watcher:   watcher{shared: &status.Watcher{Servers: s.Admin.Servers, Patience: 15 * time.Second}, hidesErrors: s.hidesErrors()},
 		turns:     make(chan struct{}, 2),
 		templates: template.Must(template.New("").Funcs(helpers(s)).ParseFS(files, "templates/*.html")),
 	}
@@ -41,11 +42,11 @@ func newDashboard(s Site) *dashboard {
 
 // A watcher gives the status as this dashboard's viewers may see it.
 type watcher struct {
-	shared      *admin.Watcher
+	shared      *status.Watcher
 	hidesErrors bool
 }
 
-func (w watcher) Status(ctx context.Context) (admin.Status, error) {
+func (w watcher) Status(ctx context.Context) (status.Status, error) {
 	status, err := w.shared.Status(ctx)
 	if err == nil && w.hidesErrors {
 		return status.WithoutErrors(), nil
@@ -76,7 +77,7 @@ func (d *dashboard) routes() http.Handler {
 		reply(w, status.Capped(), err)
 	})
 	mux.HandleFunc("GET /dashboard/trace", func(w http.ResponseWriter, r *http.Request) {
-		trace, err := inTurn(d, r, func(ctx context.Context, v visit) (admin.Trace, error) { return v.Trace(ctx, v.Get("id")) })
+		trace, err := inTurn(d, r, func(ctx context.Context, v visit) (status.Trace, error) { return v.Trace(ctx, v.Get("id")) })
 		reply(w, trace, err)
 	})
 	return mux
@@ -107,7 +108,7 @@ func (d *dashboard) pulse(ctx context.Context) (p pulse) {
 
 // A visit is one request, with an Admin that is ready for it.
 type visit struct {
-	admin.Admin
+	action.Admin
 	url.Values
 	request *http.Request
 }
@@ -130,7 +131,7 @@ func inTurn[T any](d *dashboard, r *http.Request, work func(context.Context, vis
 	}
 	result, err = work(ctx, visit{Admin: a, Values: r.URL.Query(), request: r})
 	if d.hidesErrors() {
-		result = admin.HideErrors(result)
+		result = status.HideErrors(result)
 	}
 	return result, err
 }

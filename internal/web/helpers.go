@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 // A figure is exact, an estimate or unknown, and is never shown as more than it is.
@@ -46,25 +46,25 @@ func counted(n int64, noun string) string {
 	return number(n) + " " + noun
 }
 
-func backlogOf(s *admin.Stream) figure {
-	return figure{s.Backlog, !s.BacklogExact, s.Unknown.Has(admin.Backlog)}
+func backlogOf(s *status.Stream) figure {
+	return figure{s.Backlog, !s.BacklogExact, s.Unknown.Has(status.Backlog)}
 }
 
-func lagOf(g *admin.Group) figure { return figure{g.Lag, !g.LagExact, g.Unknown.Has(admin.Lag)} }
+func lagOf(g *status.Group) figure { return figure{g.Lag, !g.LagExact, g.Unknown.Has(status.Lag)} }
 
-func unacknowledged(g *admin.Group) figure {
-	return lagOf(g).plus(figure{Value: g.Pending, Unknown: g.Unknown.Has(admin.PendingSize)})
+func unacknowledged(g *status.Group) figure {
+	return lagOf(g).plus(figure{Value: g.Pending, Unknown: g.Unknown.Has(status.PendingSize)})
 }
 
-func dead(g *admin.Group) figure {
-	return figure{Value: g.DeadLetters, Unknown: g.Unknown.Has(admin.DeadLetters)}
+func dead(g *status.Group) figure {
+	return figure{Value: g.DeadLetters, Unknown: g.Unknown.Has(status.DeadLetters)}
 }
 
-func parked(g *admin.Group) figure {
-	return figure{Value: g.Parked, Unknown: g.Unknown.Has(admin.ParkedSize)}
+func parked(g *status.Group) figure {
+	return figure{Value: g.Parked, Unknown: g.Unknown.Has(status.ParkedSize)}
 }
 
-func sum(s *admin.Stream, of func(*admin.Group) figure) (total figure) {
+func sum(s *status.Stream, of func(*status.Group) figure) (total figure) {
 	for _, g := range s.Groups {
 		total = total.plus(of(g))
 	}
@@ -119,13 +119,13 @@ func helpers(s Site) template.FuncMap {
 		"text":      func(payload []byte) string { return strings.ToValidUTF8(string(payload), "\uFFFD") },
 		"stamp":     func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000 UTC") },
 		"iso":       func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
-		"figure": func(value int64, unknown admin.Figures, name admin.Figure) figure {
+		"figure": func(value int64, unknown status.Figures, name status.Figure) figure {
 			return figure{Value: value, Unknown: unknown.Has(name)}
 		},
 		"backlog": backlogOf, "lag": lagOf, "dead": dead, "parked": parked,
-		"allUnacknowledged": func(s *admin.Stream) figure { return sum(s, unacknowledged) },
-		"allDead":           func(s *admin.Stream) figure { return sum(s, dead) },
-		"allParked":         func(s *admin.Stream) figure { return sum(s, parked) },
+		"allUnacknowledged": func(s *status.Stream) figure { return sum(s, unacknowledged) },
+		"allDead":           func(s *status.Stream) figure { return sum(s, dead) },
+		"allParked":         func(s *status.Stream) figure { return sum(s, parked) },
 		"pageFor": func(check string) string {
 			return map[string]string{"dead_letters": "./causes", "parked": "./parked"}[check]
 		},

@@ -10,7 +10,8 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -41,11 +42,11 @@ func partOf[T any](v visit, all []T) part[T] {
 }
 
 type overview struct {
-	Problems, Notes []admin.Finding
+	Problems, Notes []status.Finding
 	// Unlisted counts the findings beyond those.
 	Unlisted int
 	Charts   []chart
-	Streams  []*admin.Stream
+	Streams  []*status.Stream
 	Total    int
 }
 
@@ -69,20 +70,20 @@ func (d *dashboard) overview(ctx context.Context, _ visit) (overview, error) {
 }
 
 type streamList struct {
-	part[*admin.Stream]
+	part[*status.Stream]
 	Total int
 }
 
 func (d *dashboard) streams(ctx context.Context, v visit) (streamList, error) {
 	s, err := d.watcher.Status(ctx)
 	text := strings.ToLower(strings.TrimSpace(v.Get("name")))
-	found := slices.DeleteFunc(slices.Clone(s.Streams), func(s *admin.Stream) bool { return !strings.Contains(strings.ToLower(s.Name), text) })
+	found := slices.DeleteFunc(slices.Clone(s.Streams), func(s *status.Stream) bool { return !strings.Contains(strings.ToLower(s.Name), text) })
 	return streamList{partOf(v, found), len(found)}, err
 }
 
 type streamPage struct {
-	*admin.Stream
-	Findings []admin.Finding
+	*status.Stream
+	Findings []status.Finding
 }
 
 func (d *dashboard) stream(ctx context.Context, v visit) (streamPage, error) {
@@ -91,52 +92,52 @@ func (d *dashboard) stream(ctx context.Context, v visit) (streamPage, error) {
 	if err == nil && p.Stream == nil {
 		err = mistake(fmt.Sprintf("There is no stream %q.", v.Get("name")))
 	}
-	p.Findings = slices.DeleteFunc(slices.Concat(s.Problems, s.Notes), func(f admin.Finding) bool {
+	p.Findings = slices.DeleteFunc(slices.Concat(s.Problems, s.Notes), func(f status.Finding) bool {
 		return !strings.Contains(f.Text, "stream "+strconv.Quote(v.Get("name")))
 	})
 	return p, err
 }
 
 // search takes its text for an event's id, a key and a correlation id at once.
-func (d *dashboard) search(ctx context.Context, v visit) (admin.Events, error) {
+func (d *dashboard) search(ctx context.Context, v visit) (status.Events, error) {
 	text := strings.TrimSpace(v.Get("q"))
 	if text == "" || wire.CheckText("", text, wire.MaxKey) != nil {
-		return admin.Events{}, mistake("Search for an event's id, a key or a correlation id, of up to 1,024 bytes.")
+		return status.Events{}, mistake("Search for an event's id, a key or a correlation id, of up to 1,024 bytes.")
 	}
 	before, _ := strconv.ParseInt(v.Get("before"), 10, 64)
 	if before == 0 && len(text) <= wire.MaxName && !v.Has("chain") {
 		if t, err := v.Trace(ctx, text); err != nil {
-			return admin.Events{}, err
-		} else if t.Stage != admin.Unknown && t.Key != text {
-			return admin.Events{}, redirect(link("event", "id", text))
+			return status.Events{}, err
+		} else if t.Stage != status.Unknown && t.Key != text {
+			return status.Events{}, redirect(link("event", "id", text))
 		}
 	}
-	return v.Events(ctx, admin.Search{Key: text, Correlation: text, Before: before, Limit: 20, Budget: 3 * time.Second})
+	return v.Events(ctx, status.Search{Key: text, Correlation: text, Before: before, Limit: 20, Budget: 3 * time.Second})
 }
 
 type eventPage struct {
-	admin.Trace
-	Caused admin.Events
+	status.Trace
+	Caused status.Events
 }
 
 func (d *dashboard) event(ctx context.Context, v visit) (p eventPage, err error) {
 	if wire.CheckText("", v.Get("id"), wire.MaxName) != nil || v.Get("id") == "" {
 		return p, mistake("An event's id is 1 to 255 bytes of text.")
 	}
-	if p.Trace, err = v.Trace(ctx, v.Get("id")); err != nil || p.Stage == admin.Unknown || p.Stage == admin.Delayed {
+	if p.Trace, err = v.Trace(ctx, v.Get("id")); err != nil || p.Stage == status.Unknown || p.Stage == status.Delayed {
 		return p, err
 	}
 	if p.Payload == nil && d.ShowPayloads {
 		p.Payload = v.DeadPayload(ctx, p.Trace)
 	}
-	p.Caused, err = v.Events(ctx, admin.Search{Cause: p.EventID, Since: p.WrittenAt, Limit: 20, Budget: time.Second})
+	p.Caused, err = v.Events(ctx, status.Search{Cause: p.EventID, Since: p.WrittenAt, Limit: 20, Budget: time.Second})
 	return p, err
 }
 
 // A selection is what an address picks among the dead letters and parked events.
 type selection struct {
 	// admin has only the databases that answered.
-	admin  admin.Admin
+	admin  action.Admin
 	filter deadletter.Filter
 	// unreached names the places in which there may be more.
 	unreached []string
@@ -152,11 +153,11 @@ func (v visit) selection(ctx context.Context) (selection, error) {
 	if v.Has("in-order") {
 		f.Overtaken = new(false)
 	}
-	reach, err := v.Reach(ctx, admin.ScopeOf(f))
+	reach, err := v.Reach(ctx, status.ScopeOf(f))
 	if err != nil {
 		return selection{}, err
 	}
-	s := selection{admin: v.Within(reach), unreached: admin.Describe(reach.StoreGaps())}
+	s := selection{admin: v.Within(reach), unreached: status.Describe(reach.StoreGaps())}
 	s.filter, err = s.admin.WithCause(ctx, f, v.Get("cause"))
 	return s, err
 }

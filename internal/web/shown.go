@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 // A confirmation's form carries a digest of each letter or event that it asks about. So whichever relay gets the
@@ -19,7 +19,7 @@ const (
 
 type digest [digestSize]byte
 
-func digestOf(member admin.Member) digest {
+func digestOf(member action.Member) digest {
 	sum := sha256.Sum256([]byte(member.Name()))
 	return digest(sum[:digestSize])
 }
@@ -31,9 +31,9 @@ type shown struct {
 	digests map[digest]bool
 }
 
-func (s shown) allows(member admin.Member) bool { return s.all || s.digests[digestOf(member)] }
+func (s shown) allows(member action.Member) bool { return s.all || s.digests[digestOf(member)] }
 
-func formatShown[T admin.Member](members []T) string {
+func formatShown[T action.Member](members []T) string {
 	packed := make([]byte, 0, digestSize*len(members))
 	for _, member := range members {
 		d := digestOf(member)

@@ -16,13 +16,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 // A Site is what one process serves.
 type Site struct {
 	// Admin is nil for a process that has no dashboard.
-	Admin   *admin.Admin
+	Admin   *action.Admin
 	Ready   func() error
 	Metrics prometheus.Gatherer
 	Log     *slog.Logger

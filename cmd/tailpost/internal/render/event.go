@@ -8,12 +8,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // Trace prints an event's way.
-func Trace(w io.Writer, t admin.Trace) {
+func Trace(w io.Writer, t status.Trace) {
 	table(w, slices.DeleteFunc([][]string{
 		{"Event", t.EventID}, {"Is", t.Summary()}, {"Stuck", t.Stuck}, {"Stream", t.Stream}, {"Key", t.Key}, {"Type", t.Type},
 		{"Due", moment(t.DeliverAt)}, {"Written", moment(t.WrittenAt)}, {"Sequenced", moment(t.SequencedAt)},
@@ -27,7 +28,7 @@ func Trace(w io.Writer, t admin.Trace) {
 		at := moment(g.At)
 		if g.Behind != "" {
 			at = "behind " + g.Behind
-		} else if at != "" && (g.State == admin.Pending || g.State == admin.Parked) {
+		} else if at != "" && (g.State == status.Pending || g.State == status.Parked) {
 			at = "next try " + at
 		}
 		rows = append(rows, []string{g.Name, string(g.State), at, g.Consumer, count(g.Attempts), shorten(g.Error, 200)})
@@ -45,7 +46,7 @@ func Trace(w io.Writer, t admin.Trace) {
 }
 
 // Events lists events, with what each group has made of them.
-func Events(w io.Writer, events []admin.Trace) {
+func Events(w io.Writer, events []status.Trace) {
 	if len(events) == 0 {
 		fmt.Fprintln(w, "No such event is in the outbox.")
 		return
@@ -56,13 +57,13 @@ func Events(w io.Writer, events []admin.Trace) {
 		for i, g := range t.Groups {
 			groups[i] = g.Name + ": " + string(g.State)
 		}
-		rows = append(rows, []string{moment(t.WrittenAt), t.EventID, t.Stream, shorten(t.Key, 40), t.Type, unless(t.Unknown, admin.StageName, stage), strings.Join(groups, ", ")})
+		rows = append(rows, []string{moment(t.WrittenAt), t.EventID, t.Stream, shorten(t.Key, 40), t.Type, unless(t.Unknown, status.StageName, stage), strings.Join(groups, ", ")})
 	}
 	table(w, rows)
 }
 
 // Erasure prints what was found in each place.
-func Erasure(w io.Writer, e admin.Erasure) {
+func Erasure(w io.Writer, e action.Erasure) {
 	rows := [][]string{{"PLACE", "ERASED", "NOTE"}}
 	if e.DryRun {
 		rows[0][1] = "WOULD ERASE"

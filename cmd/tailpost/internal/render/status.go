@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailpost/tailpost/internal/ops/admin"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 // Status prints the relay, the streams, their groups and the problems.
-func Status(w io.Writer, s admin.Status) {
+func Status(w io.Writer, s status.Status) {
 	source := s.Source
 	if s.Namespace != "" {
 		source += ", namespace " + s.Namespace
@@ -30,26 +30,26 @@ func Status(w io.Writer, s admin.Status) {
 	}
 }
 
-func streams(w io.Writer, all []*admin.Stream) {
+func streams(w io.Writer, all []*status.Stream) {
 	rows := [][]string{{"STREAM", "STATE", "SHARDS", "EVENTS/S", "BACKLOG", "OLDEST", "LENGTH", "DELAYED"}}
 	for _, s := range all {
 		state := strings.ReplaceAll(string(s.State), "_", " ")
-		if s.State == admin.Held {
+		if s.State == status.Held {
 			state += " (" + strings.ReplaceAll(string(s.Reason), "_", " ") + ")"
 		}
 		rows = append(rows, []string{
-			s.Name, unless(s.Unknown, admin.StateName, state), count(s.Shards), fmt.Sprintf("%.1f", s.Rate), unless(s.Unknown, admin.Backlog, estimate(s.Backlog, s.BacklogExact)),
-			age(s.BacklogSeconds), unless(s.Unknown, admin.Length, count(s.Length)), unless(s.Unknown, admin.DelayedSize, count(s.Delayed)),
+			s.Name, unless(s.Unknown, status.StateName, state), count(s.Shards), fmt.Sprintf("%.1f", s.Rate), unless(s.Unknown, status.Backlog, estimate(s.Backlog, s.BacklogExact)),
+			age(s.BacklogSeconds), unless(s.Unknown, status.Length, count(s.Length)), unless(s.Unknown, status.DelayedSize, count(s.Delayed)),
 		})
 	}
 	table(w, rows)
-	if slices.ContainsFunc(all, func(s *admin.Stream) bool { return len(s.Groups) > 0 }) {
+	if slices.ContainsFunc(all, func(s *status.Stream) bool { return len(s.Groups) > 0 }) {
 		fmt.Fprintln(w)
 		Groups(w, all)
 	}
 }
 
-func unless(unknown admin.Figures, figure admin.Figure, text string) string {
+func unless(unknown status.Figures, figure status.Figure, text string) string {
 	if unknown.Has(figure) {
 		return "?"
 	}
@@ -57,23 +57,23 @@ func unless(unknown admin.Figures, figure admin.Figure, text string) string {
 }
 
 // Groups prints the streams' groups. A figure that is unknown shows as a question mark.
-func Groups(w io.Writer, all []*admin.Stream) {
+func Groups(w io.Writer, all []*status.Stream) {
 	rows := [][]string{{"STREAM", "GROUP", "LAG", "OLDEST", "PENDING", "CONSUMERS", "DEAD", "PARKED", "HELD KEYS", "HELD EVENTS", "NOTE"}}
 	for _, s := range all {
 		for _, g := range s.Groups {
 			u := g.Unknown
 			rows = append(rows, []string{
-				s.Name, g.Name, unless(u, admin.Lag, estimate(g.Lag, g.LagExact)), unless(u, admin.LagSeconds, age(g.LagSeconds)),
-				unless(u, admin.PendingSize, count(g.Pending)), unless(u, admin.Consumers, count(g.Consumers)),
-				unless(u, admin.DeadLetters, count(g.DeadLetters)), unless(u, admin.ParkedSize, count(g.Parked)), unless(u, admin.HeldKeys, count(g.HeldKeys)),
-				unless(u, admin.HeldEvents, count(g.HeldEvents)), note(g),
+				s.Name, g.Name, unless(u, status.Lag, estimate(g.Lag, g.LagExact)), unless(u, status.LagSeconds, age(g.LagSeconds)),
+				unless(u, status.PendingSize, count(g.Pending)), unless(u, status.Consumers, count(g.Consumers)),
+				unless(u, status.DeadLetters, count(g.DeadLetters)), unless(u, status.ParkedSize, count(g.Parked)), unless(u, status.HeldKeys, count(g.HeldKeys)),
+				unless(u, status.HeldEvents, count(g.HeldEvents)), note(g),
 			})
 		}
 	}
 	table(w, rows)
 }
 
-func note(g *admin.Group) string {
+func note(g *status.Group) string {
 	var notes []string
 	if g.Paused {
 		notes = append(notes, "paused")
@@ -94,7 +94,7 @@ func note(g *admin.Group) string {
 }
 
 // Settings prints each stream's settings.
-func Settings(w io.Writer, all []*admin.Stream) {
+func Settings(w io.Writer, all []*status.Stream) {
 	rows := [][]string{{"STREAM", "MAX-LEN", "KEEP", "ON-FULL", "SHARDS", "MODE"}}
 	for _, s := range all {
 		rows = append(rows, []string{
@@ -105,17 +105,17 @@ func Settings(w io.Writer, all []*admin.Stream) {
 }
 
 // Stream prints all that is known of one stream.
-func Stream(w io.Writer, s *admin.Stream) {
-	Settings(w, []*admin.Stream{s})
+func Stream(w io.Writer, s *status.Stream) {
+	Settings(w, []*status.Stream{s})
 	fmt.Fprintln(w)
-	streams(w, []*admin.Stream{s})
+	streams(w, []*status.Stream{s})
 	if s.Cause != "" {
 		fmt.Fprintf(w, "\nHeld: %s.\n", Text(s.Cause))
 	}
 }
 
 // Findings prints the doctor's checks.
-func Findings(w io.Writer, findings []admin.Finding) {
+func Findings(w io.Writer, findings []status.Finding) {
 	var rows [][]string
 	for _, f := range findings {
 		rows = append(rows, []string{string(f.Level), strings.ReplaceAll(f.Check, "_", " "), f.Text})

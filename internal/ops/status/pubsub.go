@@ -1,0 +1,26 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailpost/tailpost/internal/source/catalog"
+)
+
+// checkPubSub warns whoever counts on a database number to keep two environments apart.
+func (a Servers) checkPubSub(status Status) []Finding {
+	client, standalone := a.Redis.Client.(*redis.Client)
+	publishes := slices.ContainsFunc(status.Streams, func(s *Stream) bool { return catalog.Mode(s.Settings.Mode).Publishes() })
+	if !standalone || client.Options().DB == 0 || !publishes || status.Namespace != "" {
+		return nil
+	}
+	return []Finding{{
+		Check: "pubsub",
+		Level: Warning,
+		Text: fmt.Sprintf("Pub/Sub ignores Redis's database numbers, so subscribers on every number hear what is published on %d",
+			client.Options().DB),
+		Cure: "To keep environments apart, give each a Redis of its own, or a namespace with `tailpost source namespace`",
+	}}
+}
