@@ -11,10 +11,10 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v3"
 
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/pg/schema"
-	"github.com/tailpost/tailpost/internal/push"
 	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/internal/wire"
 )

@@ -18,10 +18,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
 	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
-	"github.com/tailpost/tailpost/internal/push"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
