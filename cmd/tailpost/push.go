@@ -13,10 +13,8 @@ import (
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/web"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 func pushCommand() *cli.Command {
@@ -97,8 +95,7 @@ func runPush(ctx context.Context, c *call) error {
 	registry := newRegistry()
 	cfg.Metrics = registry
 	consumer, err := consumerkit.NewTwoStep(cfg, func(ctx context.Context, m consumerkit.Message) (func(context.Context, pgx.Tx) error, error) {
-		event := wire.Event{ID: m.ID, Type: m.Type, Key: m.Key, CreatedAt: m.CreatedAt, Payload: m.Payload, Headers: m.Headers}
-		return nil, endpoint.Post(ctx, execute.Delivery{Event: event, Stream: m.Stream, Attempt: m.Attempt})
+		return nil, endpoint.Post(ctx, m)
 	})
 	if err != nil {
 		return err

@@ -15,16 +15,17 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
-// describe returns the headers of a CloudEvent in binary mode.
-func (e *Endpoint) describe(ctx context.Context, m execute.Delivery, omittedHeaders int) http.Header {
-	h := http.Header{}
+// cloudEventHeader returns the HTTP headers that describe the event, as CloudEvents' binary mode has them.
+// omittedHeaders is how many of the event's own headers were left out, because the receiver refused their size.
+func (e *Endpoint) cloudEventHeader(ctx context.Context, m consumerkit.Message, omittedHeaders int) http.Header {
+	header := http.Header{}
 	set := func(attribute, value string) {
 		if value != "" {
-			h.Set("Ce-"+attribute, escape(value))
+			header.Set("Ce-"+attribute, escape(value))
 		}
 	}
 	set("Specversion", "1.0")
@@ -42,9 +43,9 @@ func (e *Endpoint) describe(ctx context.Context, m execute.Delivery, omittedHead
 	if omittedHeaders > 0 {
 		set("Omittedheaders", strconv.Itoa(omittedHeaders))
 	}
-	h.Set("Content-Type", e.contentType)
-	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(h))
-	return h
+	header.Set("Content-Type", e.contentType)
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(header))
+	return header
 }
 
 func asJSON(headers map[string]string) string {
@@ -64,6 +65,7 @@ func headersThatFit(headers map[string]string) map[string]string {
 	smallestFirst := slices.SortedFunc(maps.Keys(headers), func(a, b string) int {
 		return cmp.Or(cmp.Compare(sizes[a], sizes[b]), cmp.Compare(a, b))
 	})
+
 	fitting := map[string]string{}
 	total := 0
 	for _, name := range smallestFirst {
@@ -76,15 +78,16 @@ func headersThatFit(headers map[string]string) map[string]string {
 	return fitting
 }
 
-// escape is CloudEvents' percent-encoding, which keeps more as it is than any of net/url's.
-func escape(s string) string {
-	var b strings.Builder
-	for _, c := range []byte(s) {
-		if c <= ' ' || c > '~' || c == '"' || c == '%' {
-			fmt.Fprintf(&b, "%%%02X", c)
+// escape applies CloudEvents' percent-encoding. The functions of net/url would escape more than it asks for.
+func escape(text string) string {
+	var escaped strings.Builder
+	for _, c := range []byte(text) {
+		isVisibleASCII := c > ' ' && c <= '~'
+		if isVisibleASCII && c != '"' && c != '%' {
+			escaped.WriteByte(c)
 		} else {
-			b.WriteByte(c)
+			fmt.Fprintf(&escaped, "%%%02X", c)
 		}
 	}
-	return b.String()
+	return escaped.String()
 }

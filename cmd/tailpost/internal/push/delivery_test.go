@@ -19,10 +19,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
-	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 const timeout = 20 * time.Second
@@ -35,11 +34,11 @@ func newEndpoint(t *testing.T, address string) *push.Endpoint {
 }
 
 // deliver fails the test if the delivery takes the whole timeout.
-func deliver(t *testing.T, endpoint *push.Endpoint, event wire.Event) schedule.Outcome {
+func deliver(t *testing.T, endpoint *push.Endpoint, event consumerkit.Message) schedule.Outcome {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
-	outcome := handler.Judge(endpoint.Post(ctx, execute.Delivery{Event: event}))
+	outcome := handler.Judge(endpoint.Post(ctx, event))
 	require.NoError(t, ctx.Err(), "it waited for the timeout")
 	return outcome
 }
@@ -76,7 +75,7 @@ func TestFrontThatAnswersNothingIsAnOutage(t *testing.T) {
 	for _, address := range []string{"http://" + hangsUp, "https://" + hangsUp, "http://" + readsFirst, wantsCertificate.URL} {
 		endpoint := newEndpoint(t, address)
 		endpoint.Trust(wantsCertificate.Certificate())
-		outcome := deliver(t, endpoint, wire.Event{ID: "a", Payload: []byte("{}")})
+		outcome := deliver(t, endpoint, consumerkit.Message{ID: "a", Payload: []byte("{}")})
 		require.Equal(t, schedule.Unavailable, outcome.Kind, "%s: %s", address, outcome.Error)
 	}
 }
@@ -102,12 +101,12 @@ func TestEventThatDropsTheConnectionIsPostedAtMostTwice(t *testing.T) {
 		together.Add(connections)
 		var posts sync.WaitGroup
 		for range connections {
-			posts.Go(func() { deliver(t, endpoint, wire.Event{ID: "fine"}) })
+			posts.Go(func() { deliver(t, endpoint, consumerkit.Message{ID: "fine"}) })
 		}
 		posts.Wait()
 
 		drops.Store(0)
-		outcome := deliver(t, endpoint, wire.Event{ID: "poison", Payload: []byte(payload)})
+		outcome := deliver(t, endpoint, consumerkit.Message{ID: "poison", Payload: []byte(payload)})
 		require.Equal(t, schedule.Failed, outcome.Kind, outcome.Error)
 		require.LessOrEqual(t, drops.Load(), int64(2))
 	}
@@ -151,12 +150,12 @@ func TestSilentHTTP2ConnectionIsReplaced(t *testing.T) {
 	})
 	endpoint := newEndpoint(t, "https://"+front)
 	endpoint.Trust(server.Certificate())
-	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, wire.Event{ID: "a"}))
+	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, consumerkit.Message{ID: "a"}))
 
 	first := <-silencers
 	first.Store(true)
-	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, wire.Event{ID: "b"}))
-	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, wire.Event{ID: "c"}))
+	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, consumerkit.Message{ID: "b"}))
+	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, consumerkit.Message{ID: "c"}))
 }
 
 func TestLargeHeadersAreLeftOutOnlyForAReceiverThatRefusesThem(t *testing.T) {
@@ -181,10 +180,10 @@ func TestLargeHeadersAreLeftOutOnlyForAReceiverThatRefusesThem(t *testing.T) {
 		t.Cleanup(server.Close)
 		endpoint := newEndpoint(t, server.URL)
 		endpoint.Trust(server.Certificate())
-		deliver(t, endpoint, wire.Event{ID: "small"}) // over HTTP/2, this makes the limit known
+		deliver(t, endpoint, consumerkit.Message{ID: "small"}) // over HTTP/2, this makes the limit known
 		<-received
 
-		outcome := deliver(t, endpoint, wire.Event{ID: "large", Headers: all})
+		outcome := deliver(t, endpoint, consumerkit.Message{ID: "large", Headers: all})
 		require.Equal(t, schedule.Done, outcome.Kind, "%s: %s", name, outcome.Error)
 		header := <-received
 		document, err := url.PathUnescape(header.Get("Ce-Headers"))
@@ -206,7 +205,7 @@ func TestStatusIsEnoughWhenTheBodyNeverEnds(t *testing.T) {
 			<-r.Context().Done()
 		}))
 		t.Cleanup(server.Close)
-		require.Equal(t, want, deliver(t, newEndpoint(t, server.URL), wire.Event{ID: "a"}).Kind)
+		require.Equal(t, want, deliver(t, newEndpoint(t, server.URL), consumerkit.Message{ID: "a"}).Kind)
 	}
 }
 

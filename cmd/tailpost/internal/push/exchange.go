@@ -14,26 +14,31 @@ import (
 	"time"
 )
 
-func newTransport(o Options) *http.Transport {
-	// A host that never answers is an outage, so each step gives up well before the attempt does.
-	step := o.Timeout / 3
+func newTransport(options Options) *http.Transport {
+	// A host that never answers is an outage, and must use no attempt. So dialling, the handshake and a ping each give
+	// up well before the attempt's own timeout.
+	stepTimeout := options.Timeout / 3
 	dialer := &net.Dialer{
-		Timeout:         step,
+		Timeout:         stepTimeout,
 		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3},
 	}
 	return &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            dialer.DialContext,
-		TLSHandshakeTimeout:    step,
-		MaxIdleConnsPerHost:    o.Concurrency,
+		TLSHandshakeTimeout:    stepTimeout,
+		MaxIdleConnsPerHost:    options.Concurrency,
 		IdleConnTimeout:        time.Minute,
 		MaxResponseHeaderBytes: 1 << 20,
 		ForceAttemptHTTP2:      true,
 		// Without pings, an HTTP/2 connection that has gone silent would get every later request too.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: min(step, 2*time.Second), PingTimeout: min(step, 4*time.Second)},
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: min(stepTimeout, 2*time.Second),
+			PingTimeout:     min(stepTimeout, 4*time.Second),
+		},
 	}
 }
 
+// newClient returns a client that follows no redirect, which could turn the POST into a GET and lose the event.
 func newClient(transport *http.Transport) *http.Client {
 	return &http.Client{
 		Transport:     transport,
@@ -41,33 +46,41 @@ func newClient(transport *http.Transport) *http.Client {
 	}
 }
 
+// A request is an HTTP request that can be sent more than once.
 type request struct {
-	method, url string
-	header      http.Header
-	body        []byte
+	method string
+	url    string
+	header http.Header
+	body   []byte
 }
 
 // An exchange is what came of one request: a reply, or an error.
 type exchange struct {
 	reply reply
 	err   error
-	// connected means that the request may have been written, and reused that its connection was not new.
-	connected, reused bool
+	// connected means that the request got a connection, so the receiver may have seen it.
+	connected bool
+	// reused means that the connection had served an earlier request.
+	reused bool
 }
 
-// The status is the answer, so the body gets little time. That of a success is read only to keep the connection.
+// The status decides the outcome, so the body gets little time. A failure's body goes into the error. A success's
+// body is read only so that the connection can be reused.
 const (
 	maxBody         = 16 << 10
 	successBodyTime = 50 * time.Millisecond
 	failureBodyTime = 500 * time.Millisecond
 )
 
+// send makes the request once, and notes how far it got.
 func (r request) send(ctx context.Context, client *http.Client) exchange {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+
 	var connected, reused atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		// net/http starts again by itself if it knows that the server has not taken the request.
+		// net/http tries another connection if it knows that the server has not taken the request.
+		// Only the last connection counts.
 		GetConn: func(string) {
 			connected.Store(false)
 			reused.Store(false)
@@ -95,11 +108,11 @@ func (r request) send(ctx context.Context, client *http.Client) exchange {
 	}
 	timer := time.AfterFunc(bodyTime, cancel)
 	defer timer.Stop()
-	answer.body, _ = io.ReadAll(io.LimitReader(response.Body, maxBody)) // a part of it will do
+	answer.body, _ = io.ReadAll(io.LimitReader(response.Body, maxBody)) // After an error, a part of the body will do.
 	return exchange{reply: answer, connected: true, reused: reused.Load()}
 }
 
-// withoutURL leaves out the URL, which may have a token in it.
+// withoutURL takes the URL out of net/http's error, because it may have a token in it.
 func withoutURL(err error) error {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		return wrapper.Err
@@ -115,8 +128,10 @@ func (x exchange) mayRefuseHeaders() bool {
 		return strings.Contains(text, "header list larger than peer's advertised limit") ||
 			strings.Contains(text, "COMPRESSION_ERROR") || strings.Contains(text, "ENHANCE_YOUR_CALM")
 	}
+	const nginxHeaderTooLarge = 494
 	switch x.reply.status {
-	case 400, 413, 431, 494:
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusRequestHeaderFieldsTooLarge,
+		nginxHeaderTooLarge:
 		return true
 	default:
 		return false

@@ -11,54 +11,67 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/consumer/execute"
-	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/consumerkit"
 )
 
-// Options are the command's.
+// Options describe an endpoint. They come from the flags of `tailpost push`.
 type Options struct {
-	URL, ContentType string
+	URL         string
+	ContentType string
 	// Secrets each sign every request, so that one can be replaced with no gap.
-	Secrets     []string
+	Secrets []string
+	// Concurrency is the most requests that are under way at once.
 	Concurrency int
-	Timeout     time.Duration
-	Log         *slog.Logger
+	// Timeout is how long the caller gives each Post.
+	Timeout time.Duration
+	Log     *slog.Logger
 }
 
-// An Endpoint is safe for concurrent use. None of its errors has its URL or a secret.
+// An Endpoint is a URL that receives events. It is safe for concurrent use. No error quotes its URL or a secret.
 type Endpoint struct {
-	url, contentType string
-	keys             [][]byte
-	log              *slog.Logger
-	// pooled reuses its connections, and fresh makes a new one for each request.
-	pooled, fresh *http.Client
+	url         string
+	contentType string
+	keys        [][]byte
+	log         *slog.Logger
+	// pooled reuses its connections.
+	pooled *http.Client
+	// fresh makes a new connection for each request.
+	fresh *http.Client
 }
 
-// New checks the options.
-func New(o Options) (*Endpoint, error) {
-	u, err := url.Parse(o.URL)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+// New checks the options. It makes no request.
+func New(options Options) (*Endpoint, error) {
+	if !isHTTPURL(options.URL) {
 		return nil, errors.New("--url must be like https://example.com/events or http://localhost:3000")
 	}
-	keys, err := parseSecrets(o.Secrets)
+	keys, err := parseSecrets(options.Secrets)
 	if err != nil {
 		return nil, err
 	}
-	singleUse := newTransport(o)
+	singleUse := newTransport(options)
 	singleUse.DisableKeepAlives = true
 	return &Endpoint{
-		url:         o.URL,
-		contentType: o.ContentType,
+		url:         options.URL,
+		contentType: options.ContentType,
 		keys:        keys,
-		log:         cmp.Or(o.Log, slog.Default()),
-		pooled:      newClient(newTransport(o)),
+		log:         cmp.Or(options.Log, slog.Default()),
+		pooled:      newClient(newTransport(options)),
 		fresh:       newClient(singleUse),
 	}, nil
 }
 
-// Post delivers an event, and returns an error as a handler would.
-func (e *Endpoint) Post(ctx context.Context, m execute.Delivery) error {
-	result := e.post(ctx, m, 0)
+func isHTTPURL(text string) bool {
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Hostname() == "" {
+		return false
+	}
+	return parsed.Scheme == "http" || parsed.Scheme == "https"
+}
+
+// Post delivers an event. Its error is one for a handler to return: it tells the event's own failure, which uses an
+// attempt, from an outage, which does not.
+func (e *Endpoint) Post(ctx context.Context, m consumerkit.Message) error {
+	result := e.send(ctx, m, 0)
 	if result.mayRefuseHeaders() {
 		fewer := headersThatFit(m.Headers)
 		omitted := len(m.Headers) - len(fewer)
@@ -66,27 +79,28 @@ func (e *Endpoint) Post(ctx context.Context, m execute.Delivery) error {
 			e.log.Warn("the receiver refused an event with large headers, so it is sent without the largest: "+
 				"raise the receiver's limit on headers", "event_id", m.ID, "omitted", omitted)
 			m.Headers = fewer
-			result = e.post(ctx, m, omitted)
+			result = e.send(ctx, m, omitted)
 		}
 	}
 
 	switch {
 	case result.err == nil:
-		return result.reply.judge()
+		return result.reply.handlerError()
 	case !result.connected:
-		return handler.Unavailable(result.err)
+		return consumerkit.Unavailable(result.err)
 	case e.hangsUpOnAnything(ctx):
-		return handler.Unavailable(fmt.Errorf("the receiver takes connections, but answers no request: %w", result.err))
+		return consumerkit.Unavailable(fmt.Errorf("the receiver takes connections, but answers no request: %w", result.err))
 	default:
 		return fmt.Errorf("no reply: %w", result.err)
 	}
 }
 
-// post sends the event, and sends it once more if the connection may have been dead beforehand.
+// send posts the event. If that fails on a reused connection, which may have died while it was idle, send posts the
+// event once more on a new one.
 //
 // The request has no Idempotency-Key, because net/http would then repeat it on every idle connection in turn.
-func (e *Endpoint) post(ctx context.Context, m execute.Delivery, omittedHeaders int) exchange {
-	header := e.describe(ctx, m, omittedHeaders)
+func (e *Endpoint) send(ctx context.Context, m consumerkit.Message, omittedHeaders int) exchange {
+	header := e.cloudEventHeader(ctx, m, omittedHeaders)
 	e.sign(header, m, time.Now())
 	post := request{method: http.MethodPost, url: e.url, header: header, body: m.Payload}
 
@@ -98,7 +112,8 @@ func (e *Endpoint) post(ctx context.Context, m execute.Delivery, omittedHeaders 
 	e.pooled.CloseIdleConnections()
 	second := post.send(ctx, e.fresh)
 	if !second.connected {
-		return first // the event may be what brought the receiver down
+		// The event may be what brought the receiver down, so this is not taken for an outage.
+		return first
 	}
 	return second
 }

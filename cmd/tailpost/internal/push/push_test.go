@@ -11,17 +11,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
-	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 func post(t *testing.T, url string, id string) schedule.Outcome {
 	t.Helper()
 	endpoint, err := push.New(push.Options{URL: url, Timeout: time.Minute})
 	require.NoError(t, err)
-	return handler.Judge(endpoint.Post(t.Context(), execute.Delivery{Event: wire.Event{ID: id}}))
+	return handler.Judge(endpoint.Post(t.Context(), consumerkit.Message{ID: id}))
 }
 
 func TestEachStatusHasItsOutcome(t *testing.T) {

@@ -10,57 +10,69 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/consumerkit"
 )
 
-// maxWait bounds what a receiver can ask for.
+// maxWait is the longest wait that a receiver can ask for with Retry-After.
 const maxWait = time.Hour
 
+// A reply is the receiver's HTTP response.
 type reply struct {
 	status int
 	header http.Header
-	// body is at most the start of it.
+	// body has the first maxBody bytes, or as many as came in time.
 	body []byte
 }
 
 func (r reply) succeeded() bool { return r.status/100 == 2 }
 
-// judge returns the error that a handler would.
-func (r reply) judge() error {
+func (r reply) isRedirect() bool { return r.status/100 == 3 }
+
+// handlerError tells the consumer what to do with the event: it is applied, dead, to be tried again, or in an outage.
+func (r reply) handlerError() error {
 	if r.succeeded() {
 		return nil
 	}
 	status := strings.TrimSpace(fmt.Sprintf("%d %s", r.status, http.StatusText(r.status)))
-	err := fmt.Errorf("%s: %.500s", status, cmp.Or(string(bytes.TrimSpace(r.body)), "no body"))
+	body := cmp.Or(string(bytes.TrimSpace(r.body)), "no body")
+	err := fmt.Errorf("%s: %.500s", status, body)
+
 	if r.status == http.StatusRequestEntityTooLarge || r.status == http.StatusUnprocessableEntity {
-		return handler.Permanent(err)
+		return consumerkit.Permanent(err)
 	}
-	if r.status/100 == 3 {
+	if r.isRedirect() {
 		err = fmt.Errorf("%w (redirects are not followed: give the final --url)", err)
 	}
 	if wait := r.retryAfter(); wait > 0 {
-		err = handler.RetryAfter(min(wait, maxWait), err)
+		err = consumerkit.RetryAfter(min(wait, maxWait), err)
 	}
-	if isOutage(r.status) {
-		return handler.Unavailable(err)
+	if r.isOutage() {
+		return consumerkit.Unavailable(err)
 	}
 	return err
 }
 
 // isOutage reports whether the status is about the receiver or the way to it, so that any event would get it.
-func isOutage(status int) bool {
-	switch status {
-	case 401, 403, 404, 405, 407, 408, 410, 415, 421, 425, 429, 501, 502, 503, 504, 505:
-		return true
+func (r reply) isOutage() bool {
+	switch r.status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
+		return true // The credentials are wrong.
+	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusGone, http.StatusUnsupportedMediaType,
+		http.StatusMisdirectedRequest, http.StatusNotImplemented, http.StatusHTTPVersionNotSupported:
+		return true // The options are wrong, or the receiver is not deployed.
+	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true // The receiver is busy or down.
 	}
-	redirect := status/100 == 3
-	originIsDown := status >= 520 && status <= 530 // as Cloudflare says it
-	return redirect || originIsDown
+	// Cloudflare answers with these when it cannot reach the server behind it.
+	originIsDown := r.status >= 520 && r.status <= 530
+	return originIsDown || r.isRedirect()
 }
 
-// retryAfter is zero or less unless the reply asks for a wait.
+// retryAfter reads the Retry-After header, which has seconds or a date. It returns zero or less for no wait.
 func (r reply) retryAfter() time.Duration {
 	text := r.header.Get("Retry-After")
+	// For a number that is too large, ParseUint returns the largest that fits.
 	seconds, err := strconv.ParseUint(text, 10, 31)
 	if err == nil || errors.Is(err, strconv.ErrRange) {
 		return time.Duration(seconds) * time.Second

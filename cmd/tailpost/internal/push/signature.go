@@ -10,12 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/consumer/execute"
+	"github.com/tailpost/tailpost/consumerkit"
 )
 
 // minKeyBytes is the least that Standard Webhooks allows.
 const minKeyBytes = 24
 
+// parseSecrets decodes the secrets into signing keys. Its error never quotes one.
 func parseSecrets(secrets []string) ([][]byte, error) {
 	var keys [][]byte
 	for _, secret := range secrets {
@@ -29,20 +30,22 @@ func parseSecrets(secrets []string) ([][]byte, error) {
 	return keys, nil
 }
 
-// sign sets the headers of Standard Webhooks.
-func (e *Endpoint) sign(h http.Header, m execute.Delivery, now time.Time) {
-	id := strings.ReplaceAll(escape(m.ID), ".", "%2E") // a dot separates the parts of what is signed
-	stamp := strconv.FormatInt(now.Unix(), 10)
-	h.Set("Webhook-Id", id)
-	h.Set("Webhook-Timestamp", stamp)
+// sign sets the headers of Standard Webhooks, with one signature for each key.
+func (e *Endpoint) sign(header http.Header, m consumerkit.Message, now time.Time) {
+	// What is signed is "ID.TIMESTAMP.PAYLOAD", so a dot in the id would be ambiguous.
+	id := strings.ReplaceAll(escape(m.ID), ".", "%2E")
+	timestamp := strconv.FormatInt(now.Unix(), 10)
+	header.Set("Webhook-Id", id)
+	header.Set("Webhook-Timestamp", timestamp)
+
 	var signatures []string
 	for _, key := range e.keys {
 		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(id + "." + stamp + "."))
+		mac.Write([]byte(id + "." + timestamp + "."))
 		mac.Write(m.Payload)
 		signatures = append(signatures, "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
 	}
 	if len(signatures) > 0 {
-		h.Set("Webhook-Signature", strings.Join(signatures, " "))
+		header.Set("Webhook-Signature", strings.Join(signatures, " "))
 	}
 }
