@@ -25,28 +25,31 @@ import (
 	"github.com/tailpost/tailpost/migrations"
 )
 
-// A Demo is the running stack.
+// A Demo is a running Postgres, Redis and relay, with the shop that uses them.
 type Demo struct {
 	out      io.Writer
 	postgres localstack.Postgres
 	redis    localstack.Redis
 	relay    *localstack.Process
-	listen   string
+	// listen is the address of the relay's dashboard.
+	listen string
 
 	db     *pgxpool.Pool
 	client *redis.Client
 	bank   shop.FakeBank
+	// placed counts the orders, including those that were rolled back.
 	placed int
 
-	// cleanUp runs in reverse.
+	// cleanUp undoes what has been started. Stop runs it from last to first.
 	cleanUp []func()
 }
 
 // Start starts the servers and a relay. It tells its story on out.
 func Start(ctx context.Context, out io.Writer) (*Demo, error) {
-	_, noPostgres := localstack.PostgresProgram("initdb")
-	_, noRedis := localstack.RedisProgram()
-	if err := errors.Join(noPostgres, noRedis); err != nil {
+	// Both are looked for first, so that one error names all that has to be installed.
+	_, postgresErr := localstack.PostgresProgram("initdb")
+	_, redisErr := localstack.RedisProgram()
+	if err := errors.Join(postgresErr, redisErr); err != nil {
 		return nil, err
 	}
 	d := &Demo{out: out}
@@ -57,25 +60,12 @@ func Start(ctx context.Context, out io.Writer) (*Demo, error) {
 	return d, nil
 }
 
-func (d *Demo) start(ctx context.Context) (err error) {
+func (d *Demo) start(ctx context.Context) error {
 	d.say("Starting a throwaway Postgres and Redis.")
-	if d.postgres, err = localstack.StartPostgres(ctx); err != nil {
+	if err := d.startPostgres(ctx); err != nil {
 		return err
 	}
-	d.cleanUp = append(d.cleanUp, d.postgres.Remove)
-	if d.redis, err = localstack.StartRedis(ctx); err != nil {
-		return err
-	}
-	d.client = redis.NewClient(&redis.Options{Addr: d.redis.Addr()})
-	d.cleanUp = append(d.cleanUp, d.redis.Remove, func() { _ = d.client.Close() })
-	if d.db, err = pgxpool.New(ctx, d.postgres.URL("postgres")+"&pool_max_conns=10"); err != nil {
-		return err
-	}
-	d.cleanUp = append(d.cleanUp, d.db.Close)
-	if err := migrations.Up(ctx, d.db); err != nil {
-		return err
-	}
-	if _, err := d.db.Exec(ctx, shop.Schema); err != nil {
+	if err := d.startRedis(ctx); err != nil {
 		return err
 	}
 
@@ -87,7 +77,43 @@ func (d *Demo) start(ctx context.Context) (err error) {
 	if err := d.startRelay(); err != nil {
 		return err
 	}
-	d.cleanUp = append(d.cleanUp, func() { d.relay.End(syscall.SIGKILL) })
+	// The demo replaces the relay, so this ends whichever one runs by then.
+	d.onStop(func() { d.relay.End(syscall.SIGKILL) })
+	return nil
+}
+
+// startPostgres also creates Tailpost's tables and the shop's.
+func (d *Demo) startPostgres(ctx context.Context) error {
+	server, err := localstack.StartPostgres(ctx)
+	if err != nil {
+		return err
+	}
+	d.postgres = server
+	d.onStop(server.Remove)
+
+	d.db, err = pgxpool.New(ctx, server.URL("postgres")+"&pool_max_conns=10")
+	if err != nil {
+		return err
+	}
+	d.onStop(d.db.Close)
+
+	if err := migrations.Up(ctx, d.db); err != nil {
+		return err
+	}
+	_, err = d.db.Exec(ctx, shop.Schema)
+	return err
+}
+
+func (d *Demo) startRedis(ctx context.Context) error {
+	server, err := localstack.StartRedis(ctx)
+	if err != nil {
+		return err
+	}
+	d.redis = server
+	d.onStop(server.Remove)
+
+	d.client = redis.NewClient(&redis.Options{Addr: server.Addr()})
+	d.onStop(func() { _ = d.client.Close() })
 	return nil
 }
 
@@ -97,29 +123,48 @@ func (d *Demo) startRelay() error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(self, "relay", "--database-url", d.postgres.URL("postgres"), "--redis-url", d.redis.URL(), "--listen", d.listen, "--show-payloads")
+	cmd := exec.Command(self, "relay",
+		"--database-url", d.postgres.URL("postgres"),
+		"--redis-url", d.redis.URL(),
+		"--listen", d.listen,
+		"--show-payloads")
 	// The user's own settings must not lead it to another server.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TAILPOST_") })
-	relay, err := localstack.Start(cmd)
-	if err == nil {
-		d.relay = relay
-	}
-	return err
-}
+	isSetting := func(variable string) bool { return strings.HasPrefix(variable, "TAILPOST_") }
+	cmd.Env = slices.DeleteFunc(os.Environ(), isSetting)
 
-func (d *Demo) openShop(ctx context.Context) error {
-	bank := httptest.NewServer(&d.bank)
-	consumers, err := shop.Consumers(consumerkit.Config{DB: d.db, Redis: d.client, Concurrency: 4, Logger: slog.New(slog.DiscardHandler)}, shop.Bank(bank.URL))
-	ctx, stop := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	d.cleanUp = append(d.cleanUp, bank.Close, running.Wait, stop)
+	relay, err := localstack.Start(cmd)
 	if err != nil {
 		return err
 	}
-	for _, c := range consumers {
-		running.Go(func() { _ = c.Run(ctx) }) // the schema is there
-	}
+	d.relay = relay
 	return nil
+}
+
+// openShop starts the bank and the shop's consumers.
+func (d *Demo) openShop(ctx context.Context) error {
+	bank := httptest.NewServer(&d.bank)
+	d.onStop(bank.Close)
+
+	cfg := consumerkit.Config{DB: d.db, Redis: d.client, Concurrency: 4, Logger: slog.New(slog.DiscardHandler)}
+	consumers, err := shop.Consumers(cfg, shop.Bank(bank.URL))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, consumer := range consumers {
+		// Run fails only on a schema that does not suit it, and this one has just been migrated.
+		running.Go(func() { _ = consumer.Run(ctx) })
+	}
+	d.onStop(func() {
+		cancel()
+		running.Wait()
+	})
+	return nil
+}
+
+func (d *Demo) onStop(undo func()) {
+	d.cleanUp = append(d.cleanUp, undo)
 }
 
 // Stop leaves nothing running, and nothing on disk.

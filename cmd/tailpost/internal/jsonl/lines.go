@@ -15,17 +15,19 @@ const maxLine = 64 << 20
 
 var errTooLong = errors.New("longer than 64 MiB: write one event on each line, with a payload of at most 8 MiB")
 
-// A lineReader looks at each byte once, however long a line is.
+// A lineReader splits its input into lines. Unlike bufio.Scanner, it looks at each byte once, however long a line is.
 type lineReader struct{ input *bufio.Reader }
 
 // newLineReader returns a reader that fails as soon as ctx ends, even while the input is silent.
 func newLineReader(ctx context.Context, input io.Reader) lineReader {
+	// A read from the input cannot be interrupted, but a read from a pipe can.
 	reading, writing := io.Pipe()
 	context.AfterFunc(ctx, func() { writing.CloseWithError(context.Cause(ctx)) })
 	go func() {
 		_, err := io.Copy(writing, input)
 		writing.CloseWithError(err)
 	}()
+	// A byte order mark is dropped. If it says UTF-16, as it does in files from PowerShell, the text is converted.
 	decoded := transform.NewReader(reading, unicode.BOMOverride(transform.Nop))
 	return lineReader{input: bufio.NewReaderSize(decoded, 64<<10)}
 }

@@ -12,10 +12,13 @@ import (
 	"github.com/tailpost/tailpost/outbox"
 )
 
+// maxProblems is how many faulty lines an error lists. Reading stops there.
+const maxProblems = 20
+
+// The input is written in batches, so that it may be larger than memory.
 const (
-	maxProblems = 20
-	// The input is written in pieces, so that it may be larger than memory.
-	pieceEvents, pieceBytes = 1000, 8 << 20
+	maxBatchEvents = 1000
+	maxBatchBytes  = 8 << 20
 )
 
 // Options say how lines become events.
@@ -26,43 +29,30 @@ type Options struct {
 	CheckStream func(name string) error
 }
 
+// A writer collects events into batches. After a faulty line it writes no more, but goes on checking, so that one run
+// reports many faults.
 type writer struct {
 	Options
-	tx       pgx.Tx
-	lineOf   map[string]int // by event id
-	piece    []outbox.Event
-	bytes    int
+	tx pgx.Tx
+	// lineOfID has the line number of each event id that the input has given.
+	lineOfID map[string]int
+	// batch has the events that are yet to be written, and batchBytes the length of their lines.
+	batch      []outbox.Event
+	batchBytes int
+	// accepted counts the events of all batches.
+	accepted int
 	problems []error
 }
 
-// Write writes the input's events to tx, and counts them. After an error, which lists the faulty
+// Write writes the input's events to tx, and returns how many there were. After an error, which lists the faulty
 // lines, tx must be rolled back.
-func Write(ctx context.Context, tx pgx.Tx, input io.Reader, options Options) (events int, err error) {
+func Write(ctx context.Context, tx pgx.Tx, input io.Reader, options Options) (int, error) {
 	ctx, stopReading := context.WithCancel(ctx)
 	defer stopReading()
-	w := writer{Options: options, tx: tx, lineOf: map[string]int{}}
-	lines := newLineReader(ctx, input)
-	for number := 1; len(w.problems) < maxProblems; number++ {
-		line, err := lines.next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if errors.Is(err, errTooLong) {
-			w.refuse(number, err)
-			break
-		}
-		if err != nil {
-			return 0, fmt.Errorf("no event was written: read the input: %w", err)
-		}
-		if data := bytes.TrimSpace(line); len(data) > 0 {
-			events++
-			w.add(number, data)
-		}
-		if len(w.piece) >= pieceEvents || w.bytes >= pieceBytes {
-			if err := w.flush(ctx); err != nil {
-				return 0, err
-			}
-		}
+
+	w := writer{Options: options, tx: tx, lineOfID: map[string]int{}}
+	if err := w.addLines(ctx, newLineReader(ctx, input)); err != nil {
+		return 0, err
 	}
 	if err := w.flush(ctx); err != nil {
 		return 0, err
@@ -70,52 +60,106 @@ func Write(ctx context.Context, tx pgx.Tx, input io.Reader, options Options) (ev
 	if len(w.problems) > 0 {
 		return 0, fmt.Errorf("no event was written:\n%w", errors.Join(w.problems...))
 	}
-	return events, nil
+	return w.accepted, nil
 }
 
-func (w *writer) refuse(number int, err error) {
+// addLines reads to the end of the input, and flushes each batch that fills up.
+func (w *writer) addLines(ctx context.Context, lines lineReader) error {
+	for number := 1; len(w.problems) < maxProblems; number++ {
+		data, err := lines.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if errors.Is(err, errTooLong) {
+			// The reader is in the middle of that line, so there is no going on.
+			w.addProblem(number, err)
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("no event was written: read the input: %w", err)
+		}
+
+		data = bytes.TrimSpace(data)
+		if len(data) == 0 {
+			continue
+		}
+		if err := w.addLine(number, data); err != nil {
+			w.addProblem(number, err)
+		}
+		if len(w.batch) >= maxBatchEvents || w.batchBytes >= maxBatchBytes {
+			if err := w.flush(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// addLine adds the line's event to the batch, or says what is wrong with it.
+func (w *writer) addLine(number int, data []byte) error {
+	event, err := Parse(data, w.Defaults)
+	if err != nil {
+		return err
+	}
+	if err := w.CheckStream(event.Stream); err != nil {
+		return err
+	}
+	if first, isRepeated := w.lineOfID[event.ID]; isRepeated {
+		return fmt.Errorf("event id %q is also on line %d: give each event its own", event.ID, first)
+	}
+
+	if event.ID != "" {
+		w.lineOfID[event.ID] = number
+	}
+	w.batch = append(w.batch, event)
+	w.batchBytes += len(data)
+	w.accepted++
+	return nil
+}
+
+func (w *writer) addProblem(number int, err error) {
 	if len(w.problems) < maxProblems {
 		w.problems = append(w.problems, fmt.Errorf("line %d: %w", number, err))
 	}
 }
 
-func (w *writer) add(number int, data []byte) {
-	event, err := Parse(data, w.Defaults)
-	if err == nil {
-		err = w.CheckStream(event.Stream)
-	}
-	if first := w.lineOf[event.ID]; err == nil && first > 0 {
-		err = fmt.Errorf("event id %q is also on line %d: give each event its own", event.ID, first)
-	}
+// flush empties the batch, and writes it unless there has been a problem. It looks for ids that are taken first,
+// because the error from Postgres would not say on which line they are.
+func (w *writer) flush(ctx context.Context) error {
+	batch := w.batch
+	w.batch = nil
+	w.batchBytes = 0
+
+	taken, err := takenIDs(ctx, w.tx, batch)
 	if err != nil {
-		w.refuse(number, err)
-		return
+		return err
 	}
-	if event.ID != "" {
-		w.lineOf[event.ID] = number
+	for _, id := range taken {
+		problem := fmt.Errorf("event id %q is already in the outbox: give another, or remove the line", id)
+		w.addProblem(w.lineOfID[id], problem)
 	}
-	w.piece, w.bytes = append(w.piece, event), w.bytes+len(data)
+	if len(w.problems) > 0 {
+		return nil
+	}
+	return outbox.Write(ctx, w.tx, batch...)
 }
 
-// flush looks for ids that are taken before it writes, because Postgres would not say on which line.
-func (w *writer) flush(ctx context.Context) error {
-	piece := w.piece
-	w.piece, w.bytes = nil, 0
+const takenIDsSQL = `
+	SELECT given FROM unnest($1::text[]) given
+	WHERE EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = given)
+	   OR EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = given)`
+
+// takenIDs returns those of the events' ids that the database has already.
+func takenIDs(ctx context.Context, tx pgx.Tx, events []outbox.Event) ([]string, error) {
 	var ids []string
-	for _, event := range piece {
+	for _, event := range events {
 		if event.ID != "" {
 			ids = append(ids, event.ID)
 		}
 	}
-	rows, _ := w.tx.Query(ctx, `
-		SELECT given FROM unnest($1::text[]) given
-		WHERE EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = given) OR EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = given)`, ids)
-	taken, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	for _, id := range taken {
-		w.refuse(w.lineOf[id], fmt.Errorf("event id %q is already in the outbox: give another, or remove the line", id))
+	rows, err := tx.Query(ctx, takenIDsSQL, ids)
+	if err != nil {
+		return nil, err
 	}
-	if err != nil || len(w.problems) > 0 {
-		return err
-	}
-	return outbox.Write(ctx, w.tx, piece...)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
