@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -40,7 +41,7 @@ func runRelay(ctx context.Context, c *call) error {
 		return err
 	}
 	registry := newRegistry()
-	cfg := relay.Config{DB: a.DB, Redis: a.Redis.Client, ConsumerDBs: a.Consumers, Logger: c.log, Metrics: registry}
+	cfg := relay.Config{DB: a.DB, Redis: redisrun.ClientOf(a.Redis), ConsumerDBs: a.Consumers, Logger: c.log, Metrics: registry}
 	if retention != nil {
 		if cfg.Retention = *retention; *retention == 0 {
 			return errors.New("--retention is 0: use 1s or more")

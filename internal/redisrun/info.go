@@ -21,46 +21,30 @@ type Node struct {
 	Clustered   bool   `json:"clustered"`
 }
 
-// Short reports whether the node has used nine tenths of its memory.
+// Short reports whether the node is short of memory: it has used nine tenths of its limit.
 func (n Node) Short() bool { return n.MaxMemory > 0 && n.UsedMemory > n.MaxMemory/10*9 }
 
-// Nodes describes each master that answers, largest first. It fails only if none does.
-func (r *Runner) Nodes(ctx context.Context) ([]Node, error) {
-	var mu sync.Mutex
+func (c *client) nodes(ctx context.Context) ([]Node, error) {
+	if c.cluster == nil {
+		node, err := describe(ctx, c.redis)
+		if err != nil {
+			return nil, err
+		}
+		return []Node{node}, nil
+	}
+
+	var mu sync.Mutex // ForEachMaster calls the masters concurrently
 	var nodes []Node
-	describe := func(ctx context.Context, client redis.UniversalClient) error {
-		info, err := Await(ctx, func(ctx context.Context) (map[string]map[string]string, error) {
-			cmd := redis.NewInfoCmd(ctx, "info")
-			_ = client.Process(ctx, cmd) // cmd carries the error
-			return cmd.Result()
-		})
+	err := c.cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+		node, err := describe(ctx, master)
 		if err != nil {
 			return err
 		}
-		number := func(section, name string) int64 {
-			n, _ := strconv.ParseInt(info[section][name], 10, 64)
-			return n
-		}
 		mu.Lock()
 		defer mu.Unlock()
-		nodes = append(nodes, Node{
-			Version:     cmp.Or(info["Server"]["valkey_version"], info["Server"]["redis_version"]),
-			Policy:      info["Memory"]["maxmemory_policy"],
-			UsedMemory:  number("Memory", "used_memory"),
-			MaxMemory:   number("Memory", "maxmemory"),
-			EvictedKeys: number("Stats", "evicted_keys"),
-			AppendOnly:  number("Persistence", "aof_enabled") == 1,
-			Clustered:   number("Cluster", "cluster_enabled") == 1,
-		})
+		nodes = append(nodes, node)
 		return nil
-	}
-
-	var err error
-	if r.cluster == nil {
-		err = describe(ctx, r.Client)
-	} else {
-		err = r.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return describe(ctx, node) })
-	}
+	})
 	if len(nodes) == 0 {
 		return nil, err
 	}
@@ -68,29 +52,60 @@ func (r *Runner) Nodes(ctx context.Context) ([]Node, error) {
 	return nodes, nil
 }
 
-// Ping succeeds if Redis, or any node of a Cluster, answers.
-func (r *Runner) Ping(ctx context.Context) error {
-	_, err := Await(ctx, func(ctx context.Context) (struct{}, error) {
-		if r.cluster == nil {
-			return struct{}{}, r.Client.Ping(ctx).Err()
+// describe reads one server's INFO.
+func describe(ctx context.Context, master redis.UniversalClient) (Node, error) {
+	sections, err := within(ctx, Timeout, func(ctx context.Context) (map[string]map[string]string, error) {
+		cmd := redis.NewInfoCmd(ctx, "info")
+		_ = master.Process(ctx, cmd) // cmd carries the error
+		return cmd.Result()
+	})
+	if err != nil {
+		return Node{}, err
+	}
+	number := func(section, name string) int64 {
+		n, _ := strconv.ParseInt(sections[section][name], 10, 64)
+		return n
+	}
+	return Node{
+		Version:     cmp.Or(sections["Server"]["valkey_version"], sections["Server"]["redis_version"]),
+		Policy:      sections["Memory"]["maxmemory_policy"],
+		UsedMemory:  number("Memory", "used_memory"),
+		MaxMemory:   number("Memory", "maxmemory"),
+		EvictedKeys: number("Stats", "evicted_keys"),
+		AppendOnly:  number("Persistence", "aof_enabled") == 1,
+		Clustered:   number("Cluster", "cluster_enabled") == 1,
+	}, nil
+}
+
+func (c *client) ping(ctx context.Context) error {
+	_, err := within(ctx, Timeout, func(ctx context.Context) (struct{}, error) {
+		if c.cluster == nil {
+			return struct{}{}, c.redis.Ping(ctx).Err()
 		}
-		first := make(chan error, 1)
-		report := func(err error) {
-			select {
-			case first <- err:
-			default:
-			}
-		}
-		go func() {
-			report(r.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-				err := node.Ping(ctx).Err()
-				if err == nil {
-					report(nil)
-				}
-				return err
-			}))
-		}()
-		return struct{}{}, <-first
+		return struct{}{}, c.pingAnyMaster(ctx)
 	})
 	return err
+}
+
+// pingAnyMaster succeeds as soon as one master answers, without waiting for silent ones.
+// It fails once all have failed.
+func (c *client) pingAnyMaster(ctx context.Context) error {
+	result := make(chan error, 1)
+	reportIfFirst := func(err error) {
+		select {
+		case result <- err:
+		default:
+		}
+	}
+	go func() {
+		err := c.cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+			if err := master.Ping(ctx).Err(); err != nil {
+				return err
+			}
+			reportIfFirst(nil)
+			return nil
+		})
+		reportIfFirst(err)
+	}()
+	return <-result
 }

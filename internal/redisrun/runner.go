@@ -5,74 +5,52 @@ package redisrun
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Timeout is how long a server may be silent. A large call gets more, and silence is then noticed by
-// the small ones beside it. A call that has been given up on may still run later, so every call must
-// be fenced or harmless.
-const Timeout = 4 * time.Second
-
-// largeCall is what a slow link cannot carry within a client's default timeouts.
-const largeCall = 3 << 19
-
-var errSilent = errors.New("no answer from Redis in time")
-
-// A Runner is safe for concurrent use.
+// A Runner runs calls in one namespace. It is safe for concurrent use.
 type Runner struct {
-	Client redis.UniversalClient
 	// Namespace is put before the keys of each call.
 	Namespace wire.Namespace
-	cluster   *redis.ClusterClient // nil for any other client
-	*outages
+	server    server
 }
 
-type outages struct {
-	mu   sync.Mutex
-	down map[string]*outage // by node address
+// server is what a Runner needs of Redis. Only *client implements it.
+//
+// It is an interface, like Reply, to keep builds quick. The compiler generates thousands of methods
+// in every package that can reach go-redis's client types through a field or a method signature.
+// So neither Runner nor Reply may mention a type of go-redis.
+type server interface {
+	run(ctx context.Context, calls []Call) []Reply
+	awaitEntries(ctx context.Context, keys, afterIDs []string, block time.Duration) ([]string, error)
+	nodes(ctx context.Context) ([]Node, error)
+	ping(ctx context.Context) error
+	topology() Topology
 }
 
-type outage struct {
-	cause   error
-	probing bool
+// New returns a runner that uses the client, without a namespace.
+func New(redis redis.UniversalClient) *Runner {
+	return &Runner{server: newClient(redis)}
 }
 
-// New wraps a client.
-func New(client redis.UniversalClient) *Runner {
-	cluster, _ := client.(*redis.ClusterClient)
-	return &Runner{Client: client, cluster: cluster, outages: &outages{down: map[string]*outage{}}}
+// ClientOf returns the client that New was given. See server for why it is not a method.
+func ClientOf(r *Runner) redis.UniversalClient {
+	return r.server.(*client).redis //nolint:forcetypeassert // only *client implements server
 }
 
 // In returns a runner on the same client for the given namespace.
 func (r *Runner) In(namespace wire.Namespace) *Runner {
-	other := *r
-	other.Namespace = namespace
-	return &other
+	return &Runner{Namespace: namespace, server: r.server}
 }
 
-// One runs a single call.
-func (r *Runner) One(ctx context.Context, call Call) *redis.Cmd { return r.Run(ctx, []Call{call})[0] }
-
-// All runs the calls for their effect, and returns the first error.
-func (r *Runner) All(ctx context.Context, calls []Call) error {
-	for _, reply := range r.Run(ctx, calls) {
-		if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) {
-			return err
-		}
-	}
-	return nil
-}
-
-// Run returns a reply, or an error, for each call.
-func (r *Runner) Run(ctx context.Context, calls []Call) []*redis.Cmd {
+// Run returns a reply for each call, in the order of the calls. Each reply carries its own error.
+func (r *Runner) Run(ctx context.Context, calls []Call) []Reply {
 	if len(calls) == 0 {
 		return nil
 	}
@@ -82,181 +60,57 @@ func (r *Runner) Run(ctx context.Context, calls []Call) []*redis.Cmd {
 			calls[i] = call.in(r.Namespace)
 		}
 	}
-	if r.cluster == nil {
-		return r.pipeline(ctx, calls)
-	}
-
-	replies := make([]*redis.Cmd, len(calls))
-	addresses, err := Await(ctx, func(ctx context.Context) ([]string, error) { return r.locate(ctx, calls) })
-	if err != nil {
-		return failAll(ctx, len(calls), err)
-	}
-	byNode := map[string][]int{}
-	for i, address := range addresses {
-		byNode[address] = append(byNode[address], i)
-	}
-	var nodes sync.WaitGroup
-	for address, indexes := range byNode {
-		nodes.Go(func() {
-			share := make([]Call, len(indexes))
-			for n, i := range indexes {
-				share[n] = calls[i]
-			}
-			for n, reply := range r.onNode(ctx, address, share) {
-				replies[indexes[n]] = reply
-			}
-		})
-	}
-	nodes.Wait()
-	return replies
+	return r.server.run(ctx, calls)
 }
 
-func (r *Runner) locate(ctx context.Context, calls []Call) ([]string, error) {
-	addresses := make([]string, len(calls))
-	for i, call := range calls {
-		node, err := r.cluster.MasterForKey(ctx, call.key(0))
-		if err != nil {
-			return nil, err
-		}
-		addresses[i] = node.Options().Addr
-	}
-	return addresses, nil
+// One runs a single call.
+func (r *Runner) One(ctx context.Context, call Call) Reply {
+	return r.Run(ctx, []Call{call})[0]
 }
 
-// onNode fails at once for a node that was last unreachable, and looks for it in the background.
-func (r *Runner) onNode(ctx context.Context, address string, calls []Call) []*redis.Cmd {
-	r.mu.Lock()
-	if o := r.down[address]; o != nil {
-		defer r.mu.Unlock()
-		if !o.probing {
-			o.probing = true
-			go r.probe(ctx, address, o, calls[0].key(0))
-		}
-		return failAll(ctx, len(calls), o.cause)
-	}
-	r.mu.Unlock()
-
-	replies := r.pipeline(ctx, calls)
-	if err := replies[0].Err(); Unreachable(err) && ctx.Err() == nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.down[address] = &outage{cause: fmt.Errorf("node %s: %w", address, err)}
-	}
-	return replies
-}
-
-func (r *Runner) probe(ctx context.Context, address string, o *outage, key string) {
-	r.cluster.ReloadState(ctx)
-	err := r.pipeline(ctx, []Call{Command("exists", key)})[0].Err()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if o.probing = false; !Unreachable(err) {
-		delete(r.down, address)
-	}
-}
-
-func (r *Runner) pipeline(ctx context.Context, calls []Call) []*redis.Cmd {
-	bytes := size(calls)
-	limit := Timeout + pause.Transfer(bytes)
-	replies, err := within(ctx, limit, func(ctx context.Context) ([]*redis.Cmd, error) {
-		client := r.Client
-		if bytes > largeCall {
-			client = r.patient(ctx, calls[0], limit)
-		}
-		return r.send(ctx, client, calls)
-	})
-	if err != nil {
-		return failAll(ctx, len(calls), err)
-	}
-	return replies
-}
-
-// patient returns a client with longer timeouts. In a Cluster, only that of a node can be given them.
-func (r *Runner) patient(ctx context.Context, call Call, limit time.Duration) redis.UniversalClient {
-	node, _ := r.Client.(*redis.Client)
-	if r.cluster != nil {
-		node, _ = r.cluster.MasterForKey(ctx, call.key(0)) // failing that, the call fails too
-	}
-	if node == nil {
-		return r.Client
-	}
-	return node.WithTimeout(limit)
-}
-
-// send repeats the calls whose script the server lacked, or whose slot had moved from the node.
-func (r *Runner) send(ctx context.Context, client redis.UniversalClient, calls []Call) ([]*redis.Cmd, error) {
-	replies := make([]*redis.Cmd, len(calls))
-	pipe := client.Pipeline()
-	for i, call := range calls {
-		replies[i] = call.queue(ctx, pipe)
-	}
-	if _, err := pipe.Exec(ctx); err == nil {
-		return replies, nil
-	} else if !anyFailed(replies) {
-		return nil, err // it never got a connection
-	}
-	sent, redirected := map[*Script]bool{}, r.Client.Pipeline()
-	for i, call := range calls {
-		switch err := replies[i].Err(); {
-		case call.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
-			if !sent[call.script] {
-				sent[call.script], call = true, call.whole()
-			}
-			replies[i] = call.queue(ctx, pipe)
-		case client != r.Client && (redis.HasErrorPrefix(err, "MOVED") || redis.HasErrorPrefix(err, "ASK")):
-			replies[i] = call.queue(ctx, redirected)
+// All runs the calls for their effect, and returns the first error. A nil reply is not an error.
+func (r *Runner) All(ctx context.Context, calls []Call) error {
+	for _, reply := range r.Run(ctx, calls) {
+		err := reply.Err()
+		if err != nil && !errors.Is(err, redis.Nil) {
+			return err
 		}
 	}
-	_, _ = pipe.Exec(ctx) // each reply carries its own error
-	_, _ = redirected.Exec(ctx)
-	return replies, nil
+	return nil
 }
 
-func anyFailed(replies []*redis.Cmd) bool {
-	for _, reply := range replies {
-		if reply.Err() != nil {
-			return true
-		}
+// AwaitEntries waits until some stream keys[i] has an entry after afterIDs[i], and returns the keys
+// that have one. It returns none once block has passed. It holds a connection while it waits.
+// In a Cluster the keys must share a slot.
+func (r *Runner) AwaitEntries(ctx context.Context, keys, afterIDs []string, block time.Duration) ([]string, error) {
+	fullKeys := make([]string, len(keys), len(keys)+len(afterIDs))
+	for i, key := range keys {
+		fullKeys[i] = r.Namespace.Key(key)
 	}
-	return false
-}
-
-func failAll(ctx context.Context, n int, err error) []*redis.Cmd {
-	failed := redis.NewCmd(ctx)
-	failed.SetErr(err)
-	replies := make([]*redis.Cmd, n)
-	for i := range replies {
-		replies[i] = failed
+	woken, err := r.server.awaitEntries(ctx, fullKeys, afterIDs, block)
+	prefix := r.Namespace.Key("")
+	for i, fullKey := range woken {
+		woken[i] = strings.TrimPrefix(fullKey, prefix)
 	}
-	return replies
+	return woken, err
 }
 
-// Await gives up on use when ctx ends or the Timeout passes. By default go-redis interrupts a
-// read for neither.
-func Await[T any](ctx context.Context, use func(context.Context) (T, error)) (T, error) {
-	return within(ctx, Timeout, use)
+// Nodes describes each master that answers, the one that uses most memory first.
+// It fails only if none answers.
+func (r *Runner) Nodes(ctx context.Context) ([]Node, error) { return r.server.nodes(ctx) }
+
+// Ping succeeds if Redis, or any node of a Cluster, answers.
+func (r *Runner) Ping(ctx context.Context) error { return r.server.ping(ctx) }
+
+// A Topology says what kind of Redis the client was set up for.
+type Topology struct {
+	// Standalone means one server, whether or not it is found through Sentinel.
+	Standalone bool
+	// Cluster means a Redis Cluster. Both flags are false for a client of any other type.
+	Cluster bool
+	// DB is the database number of a standalone client.
+	DB int
 }
 
-func within[T any](ctx context.Context, limit time.Duration, use func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, errSilent)
-	defer cancel()
-	var value, zero T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = use(ctx)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return zero, context.Cause(ctx)
-	}
-}
-
-// Unreachable reports whether err is a failure to get an answer, rather than an answer.
-func Unreachable(err error) bool {
-	_, answered := errors.AsType[redis.Error](err)
-	return err != nil && !answered
-}
+// Topology describes the client. It asks the server nothing.
+func (r *Runner) Topology() Topology { return r.server.topology() }

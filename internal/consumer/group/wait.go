@@ -2,11 +2,7 @@ package group
 
 import (
 	"context"
-	"errors"
-	"strings"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 )
@@ -16,7 +12,7 @@ type Watch struct{ Key, After string }
 
 // WaitsAtOnce is how many keys one Wait can watch. In a Cluster they would have to share a slot.
 func WaitsAtOnce(r *redisrun.Runner) int {
-	if _, single := r.Client.(*redis.Client); single {
+	if r.Topology().Standalone {
 		return MaxIDs
 	}
 	return 1
@@ -25,19 +21,19 @@ func WaitsAtOnce(r *redisrun.Runner) int {
 // Wait returns the keys that have a new entry: when one has, or soon in any case. It holds a
 // connection, because a script cannot block.
 func Wait(ctx context.Context, r *redisrun.Runner, watches []Watch) (map[string]bool, error) {
-	args := make([]string, 2*len(watches))
+	keys := make([]string, len(watches))
+	afterIDs := make([]string, len(watches))
 	for i, w := range watches {
-		args[i], args[len(watches)+i] = r.Namespace.Key(w.Key), w.After
+		keys[i] = w.Key
+		afterIDs[i] = w.After
 	}
-	streams, err := redisrun.Await(ctx, func(ctx context.Context) ([]redis.XStream, error) {
-		return r.Client.XRead(ctx, &redis.XReadArgs{Streams: args, Count: 1, Block: 500 * time.Millisecond}).Result()
-	})
-	if err != nil && !errors.Is(err, redis.Nil) {
+	withEntries, err := r.AwaitEntries(ctx, keys, afterIDs, 500*time.Millisecond)
+	if err != nil {
 		return nil, err
 	}
 	woken := map[string]bool{}
-	for _, s := range streams {
-		woken[strings.TrimPrefix(s.Stream, r.Namespace.Key(""))] = true
+	for _, key := range withEntries {
+		woken[key] = true
 	}
 	return woken, nil
 }

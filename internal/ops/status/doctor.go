@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/pg/schema"
@@ -113,7 +112,7 @@ func (a Servers) checkGrants(ctx context.Context) Finding {
 func (a Servers) checkNode(n redisrun.Node, refusing bool) []Finding {
 	version := Finding{"redis", OK, n.Version, ""}
 	major, minor, _ := strings.Cut(n.Version, ".")
-	_, asCluster := a.Redis.Client.(*redis.ClusterClient)
+	asCluster := a.Redis.Topology().Cluster
 	if number, _ := strconv.Atoi(major); number < 6 || number == 6 && strings.HasPrefix(minor, "0.") {
 		version = Finding{"redis", Problem, n.Version + " is too old", "Upgrade to Redis 6.2 or later, or Valkey"}
 	} else if n.Clustered && !asCluster {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
@@ -179,14 +178,13 @@ func (a *tracer) between(survey window.Survey, lane catalog.Lane, p wire.Positio
 }
 
 func (a Servers) tracePending(ctx context.Context, key string, id wire.EntryID, g *GroupTrace) error {
-	pending, err := redisrun.Await(ctx, func(ctx context.Context) ([]redis.XPendingExt, error) {
-		return a.Redis.Client.XPendingExt(ctx, &redis.XPendingExtArgs{Stream: a.Redis.Namespace.Key(key), Group: g.Name, Start: id.String(), End: id.String(), Count: 1}).Result()
-	})
+	// The reply has a row for the entry if it is pending: its id, its consumer, and more.
+	pending, err := redisrun.Rows(a.Redis.One(ctx, redisrun.Command("xpending", key, g.Name, id.String(), id.String(), 1)))
 	if err != nil || len(pending) == 0 {
 		return err
 	}
 	tries, err := group.TriesOf(ctx, a.Redis, key, g.Name, id)
-	g.State, g.Consumer, g.Attempts, g.Error, g.At = Pending, pending[0].Consumer, tries.Failures, tries.Error, tries.Due.UTC()
+	g.State, g.Consumer, g.Attempts, g.Error, g.At = Pending, pending[0][1], tries.Failures, tries.Error, tries.Due.UTC()
 	return err
 }
 
