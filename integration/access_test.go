@@ -94,7 +94,7 @@ func TestLeastPrivilegesAreEnough(t *testing.T) {
 	e.untilEffects(23)
 	e.untilRows("tailpost.outbox", 0)
 	relayer.tailpost("doctor")
-	e.NotContains(e.log.String(), "cannot")
+	e.wantNoOutage()
 	e.wantNothingDenied()
 }
 
@@ -133,7 +133,7 @@ func TestLocalRedisOverTLS(t *testing.T) {
 
 func (e *env) wantNothingDenied() {
 	e.Helper()
-	e.NotContains(e.log.String(), "denied")
+	e.wantNeverLogged("denied")
 	for _, denied := range reply(e, e.redis.ACLLog(e.ctx, 10)) {
 		e.Regexp("^client", denied.Object, "only go-redis's greeting is denied, which it can do without")
 	}

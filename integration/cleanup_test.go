@@ -16,9 +16,9 @@ import (
 
 var briefly = relay.Config{Retention: time.Millisecond}
 
-func (e *env) untilRows(from string, n int) {
+func (e *env) untilRows(from string, n int, args ...any) {
 	e.Helper()
-	e.until("the rows of "+from+" are as many as expected", func() bool { return e.count(from) == n })
+	e.until("the rows of "+from+" are as many as expected", func() bool { return e.count(from, args...) == n })
 }
 
 func TestCleanUpKeepsWhatAGroupStillNeeds(t *testing.T) {
@@ -110,7 +110,7 @@ func TestScaleSeveralRelaysCleanALargeTableUnderLoad(t *testing.T) {
 	stop()
 	e.do("flushall")
 	e.wantStream("orders")
-	e.NotContains(e.log.String(), "clean up")
+	e.wantNeverLogged("SQLSTATE") // such as a deadlock between two that clean
 }
 
 // Work is counted in pages, which a busy machine does not change.

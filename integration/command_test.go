@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -80,7 +79,7 @@ func TestLocalDemoTalliesAndLeavesNothing(t *testing.T) {
 	cmd := e.command(shared.binary, "demo", "--keep")
 	cmd.Env = append(cmd.Env, "TMPDIR="+scratch)
 	demo := e.start(cmd)
-	e.untilLogged("TAILPOST_REDIS_URL")
+	e.untilPrinted("TAILPOST_REDIS_URL")
 
 	tally := regexp.MustCompile(`committed (\d+), (.*)`).FindStringSubmatch(e.log.String())
 	e.Equal(fmt.Sprintf("published %s, billed %[1]s, lost 0, duplicated 0, dead 0", tally[1]), tally[2])
@@ -98,14 +97,15 @@ func TestLocalDemoTalliesAndLeavesNothing(t *testing.T) {
 func TestDemoNamesTheCommandThatInstallsAServer(t *testing.T) {
 	e := bareEnv(t)
 	cmd := e.command(shared.binary, "demo")
-	cmd.Env = []string{"PATH=" + t.TempDir()}
+	cmd.Env = []string{"PATH=" + t.TempDir(), e.raceSetting}
 	e.Regexp("Redis is not installed: run `.* install redis", e.finish(cmd).errors)
 }
 
 func TestShopTakesPaysAndBooksAnOrder(t *testing.T) {
 	e := newEnv(t)
-	program, address := filepath.Join(t.TempDir(), "shop"), e.freeAddress()
-	e.succeed(e.command("go", "build", "-buildvcs=false", "-o", program, "../examples/shop/cmd/shop"))
+	program, err := build(e.ctx, "shop", "../examples/shop/cmd/shop", raceDetectorIsOn())
+	e.NoError(err)
+	address := e.freeAddress()
 	cmd := e.command(program)
 	cmd.Env = append(cmd.Env, "LISTEN="+address)
 	shop := e.start(cmd)
@@ -118,7 +118,7 @@ func TestShopTakesPaysAndBooksAnOrder(t *testing.T) {
 	e.until("it is paid and booked", func() bool { return e.count(`orders WHERE status = 'paid'`) == 1 && e.count("ledger") == 2 })
 	e.Equal([]int{1207, -1207}, column[int](e, `SELECT cents FROM ledger ORDER BY cents DESC`))
 	e.Equal(1, e.count(`tailpost.outbox e JOIN orders o ON e.headers ->> 'correlation_id' = o.id WHERE type = 'payment.accepted'`))
-	e.Contains(e.log.String(), "handler failed")
+	e.Positive(e.timesPrinted(" attempt=1 "), "the first attempt has failed")
 	shop.End(syscall.SIGTERM)
 	e.Zero(shop.State().ExitCode())
 }

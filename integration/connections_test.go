@@ -14,6 +14,9 @@ import (
 	"github.com/tailpost/tailpost/relay"
 )
 
+// tooManyConnections is how Postgres refuses one.
+const tooManyConnections = "too many connections"
+
 // limitedPool returns a pool with room for eight connections, of a role that may have two. It counts
 // how often the pool tries to connect.
 func (e *env) limitedPool() (db *pgxpool.Pool, connects *atomic.Int64) {
@@ -48,12 +51,12 @@ func TestRelayWhoseRoleMayHaveTwoConnectionsWorksSteadily(t *testing.T) {
 	stop := e.load("orders")
 	e.write(outbox.Event{ID: "delayed", Stream: "later", DeliverAt: time.Now().Add(time.Second)})
 	e.untilRenewed(3)
-	e.Zero(e.log.count("too many connections"))
+	e.wantNeverLogged(tooManyConnections)
 	stop()
 	e.wantStream("orders")
 	e.wantBacklog("backlog", 20_000)
 	e.wantEntries("later", "delayed")
-	e.Zero(e.log.count("too many connections"))
+	e.wantNeverLogged(tooManyConnections)
 	e.Less(connects.Load(), int64(50), "the relay keeps asking for connections that it cannot have")
 }
 
@@ -69,7 +72,7 @@ func TestWaitForAConnectionEndsInTimeAndNamesTheLimit(t *testing.T) {
 	defer cancel()
 	_, err := pg.Acquire(ctx, db)
 	e.ErrorIs(err, context.DeadlineExceeded)
-	e.ErrorContains(err, "too many connections for role")
+	e.ErrorContains(err, tooManyConnections+" for role")
 
 	// A limit that is lifted is noticed, though no connection comes back.
 	e.exec(`ALTER ROLE ` + db.Config().ConnConfig.User + ` CONNECTION LIMIT 3`)

@@ -94,7 +94,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	key := wire.Namespace(namespace).Key
 	e.set("orders", relay.StreamSettings{Shards: 2})
 	as.operator.tailpost("group", "create", "orders", "slow")
-	as.relay.startRelay()
+	r := as.relay.startRelay()
 	stop := as.consumer.consume(consumerkit.Config{Namespace: namespace}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if m.Type == "bad" {
 			return failWithType(ctx, tx, m)
@@ -140,7 +140,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 		{"parked", "bury", "--all", "--yes"}, {"dlq", "discard", "bob1", "--yes"}, {"stream", "set", "orders", "--keep", "2h"}, {"group", "drop", "orders", "slow", "--purge", "--yes"}} {
 		as.operator.tailpost(command...)
 	}
-	e.NotContains(e.log.String(), "someone else")
+	e.Zero(e.metric(r.metrics, "tailpost_removals_total"), "an erasure is taken for a loss")
 
 	stop()
 	as.operator.tailpost("stream", "drop", "ord*", "--yes")
@@ -265,7 +265,7 @@ func TestDropLeavesOtherStreamsAndOtherPeoplesKeys(t *testing.T) {
 
 func TestScaleHundredThousandMistakenStreamsAreDropped(t *testing.T) {
 	e := newEnv(t)
-	e.spawnRelay("a")
+	e.spawnPlainRelay("a")
 	e.wantStream("orders")
 	e.exec(`INSERT INTO tailpost.outbox (stream, payload) SELECT 'order-' || n, '' FROM generate_series(1, 100000) n`)
 	e.untilRows("tailpost.lanes", 100_001)

@@ -32,7 +32,7 @@ func TestPauseSurvivesRestartsAndLosses(t *testing.T) {
 	e.tailpost("group", "pause", "orders", "billing")
 	e.emit("orders", 10)
 	e.untilIdle(10)
-	e.untilLogged("the group is paused")
+	e.untilRows(`tailpost.seen_controls WHERE paused`, 1)
 	e.Contains(e.tailpost("group", "list"), "paused")
 	e.Contains(e.finding("controls", status.Warning).Cure, "tailpost group resume orders billing")
 

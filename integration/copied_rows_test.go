@@ -56,7 +56,7 @@ func TestTransactionThatDrewAReusedIDIsWaitedFor(t *testing.T) {
 	open := e.begin()
 	e.NoError(outbox.Write(e.ctx, open, outbox.Event{ID: "open", Stream: "orders"}))
 	e.startRelay()
-	e.untilLogged(fmt.Sprintf("process %d", open.Conn().PgConn().PID()))
+	e.untilLogged(atWarn("error", fmt.Sprintf("process %d", open.Conn().PgConn().PID())))
 
 	e.NoError(outbox.Write(e.ctx, open, outbox.Event{ID: "second", Stream: "orders"}))
 	e.NoError(open.Commit(e.ctx))

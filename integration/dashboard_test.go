@@ -62,6 +62,6 @@ func TestDashboardWithAPasswordGuardsEveryPageAndAction(t *testing.T) {
 	e.Zero(e.count("tailpost.group_controls"))
 	e.Equal(http.StatusSeeOther, status("POST", guarded.url+pause, "s3cr3t é"))
 	e.Equal(1, e.count("tailpost.group_controls WHERE paused"))
-	e.untilLogged(`msg="dashboard action" action=pause user=ada`)
-	e.NotContains(e.log.String(), "s3cr3t")
+	e.untilLogged(atInfo("action", "pause", "user", "ada"))
+	e.wantNeverLogged("s3cr3t")
 }

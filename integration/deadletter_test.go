@@ -197,7 +197,7 @@ func TestPendingEntryTrimmedBySomeoneElseIsReported(t *testing.T) {
 			e.untilAcknowledged("billing", "orders")
 			e.ElementsMatch(slices.Delete(ids, 1, 2), e.effects())
 			e.Equal(1, e.metric(metrics, outcomes, "trimmed"))
-			e.Equal(1, e.log.count("a pending entry was trimmed"))
+			e.Equal(1, e.log.count(atError("key", "orders", "entry_id", anyValue)))
 		})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
@@ -45,7 +44,7 @@ func TestCancelSaysWhetherItWasInTime(t *testing.T) {
 	e.False(cancel(tx, "pgx"))
 	e.NoError(tx.Commit(e.ctx))
 	e.True(value[bool](e, `SELECT tailpost.cancel('psql')`))
-	plain, err := stdlib.OpenDBFromPool(e.db).BeginTx(e.ctx, nil)
+	plain, err := e.sqlDB().BeginTx(e.ctx, nil)
 	e.NoError(err)
 	inTime, err := outbox.CancelSQL(e.ctx, plain, "sql")
 	e.NoError(err)
@@ -77,7 +76,8 @@ func TestRepeatedIDCannotWedgeDelayedEvents(t *testing.T) {
 	e.wantEntries("orders", "taken", "behind")
 	e.NoError(rival.Rollback(e.ctx))
 	e.wantEntries("orders", "taken", "behind", "contested")
-	e.Equal(1, e.log.count("dropped a delayed event"))
+	e.Equal(1, e.log.count(atWarn("event_id", anyValue)))
+	e.Equal(1, e.log.count(atWarn("event_id", "taken")), "the event that was dropped is named")
 }
 
 func TestWaitingEventsCostAPollNothing(t *testing.T) {

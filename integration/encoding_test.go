@@ -95,7 +95,7 @@ func TestConnectionThatClaimsAnotherEncodingGarblesNothing(t *testing.T) {
 	latin := e.withClientEncoding("LATIN1")
 	latin.write(outbox.Event{Stream: "café", Key: "Müller"})
 	latin.startRelay()
-	e.untilLogged("add client_encoding=UTF8")
+	e.untilLogged(atWarn("error", "client_encoding=UTF8"))
 	e.Zero(e.length("café"))
 
 	// The command sets the encoding itself.

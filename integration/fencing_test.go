@@ -40,9 +40,7 @@ func TestDeposedRelayWithdrawsNoMarker(t *testing.T) {
 			})
 		}
 	}))
-	r, err := relay.New(relay.Config{DB: e.db, Redis: hooked.redis, Logger: e.log.logger()})
-	e.NoError(err)
-	e.background(r.Run)
+	r := hooked.startRelay()
 	e.background(func(ctx context.Context) error {
 		for pause.For(ctx, 100*time.Millisecond) {
 			_, _ = e.db.Exec(ctx, `UPDATE tailpost.relay SET expires_at = 'infinity' WHERE holder_name = 'successor'`)
@@ -52,7 +50,8 @@ func TestDeposedRelayWithdrawsNoMarker(t *testing.T) {
 	e.untilRows(`tailpost.lanes WHERE shards = 2 AND NOT behind`, 2)
 
 	e.set("orders", relay.StreamSettings{Shards: 4})
-	e.untilLogged("standing by")
+	e.untilRows(`tailpost.relay WHERE holder_name = $1`, 1, "successor")
+	e.until("the deposed relay has stopped working", func() bool { return e.metric(r.metrics, "tailpost_relay_working") == 0 })
 	_, found := e.group("orders:0", "tailpost:"+value[string](e, `SELECT source FROM tailpost.relay`))
 	e.True(found, "the marker is gone")
 }

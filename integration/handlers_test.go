@@ -48,7 +48,7 @@ func TestHandlersThatHangCostAnAttemptEachAndStopNothing(t *testing.T) {
 	e.wantApplied("orders")
 	e.Equal(4, e.count(`effects WHERE attempt = 2`))
 	e.Equal(4, e.metric(metrics, "tailpost_consumer_abandoned_handlers_total"))
-	e.Contains(e.log.String(), "integration.(*gate).pass", "the log has the stack")
+	e.Positive(e.log.count(atError("error", "integration.(*gate).pass")), "the log has the stack")
 
 	// Waking at last, they can commit nothing.
 	close(g.open)
@@ -136,7 +136,7 @@ func TestAnotherServersErrorIsNoOutageForABatch(t *testing.T) {
 		return applyAll(ctx, tx, batch)
 	}))
 	e.wantAppliedBut([]string{"bad"}, "orders")
-	e.NotContains(e.log.String(), "cannot apply")
+	e.Zero(e.log.count(cannotApply))
 }
 
 // onCommit has each transaction that has an effect of such an event run the statement as it commits.
@@ -177,7 +177,7 @@ func TestLocalNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
 	e.inject("a", "k")
 	e.inject("b", "l")
 	e.untilEffects(3) // their COMMITs were cancelled, so the primary shows them
-	e.untilLogged("is a synchronous standby down")
+	e.untilLogged(atWarn("error", "synchronous standby"))
 	waits := map[time.Time]bool{}
 	e.until("it has found their ids, time and again", func() bool {
 		for _, began := range column[time.Time](e, `SELECT xact_start FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND xact_start IS NOT NULL`) {
@@ -257,5 +257,5 @@ func TestBackoffThatPanicsKillsNothing(t *testing.T) {
 		return apply(ctx, tx, m)
 	})
 	e.untilEffects(1)
-	e.Contains(e.log.String(), "Config.Backoff panicked")
+	e.Positive(e.log.count(atError("panic", "index out of range")))
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"net/http"
 	"os"
 	"os/signal"
@@ -52,7 +53,7 @@ func (e *env) spawn(c child) *localstack.Process {
 	spec, err := json.Marshal(c)
 	e.NoError(err)
 	cmd := e.command(os.Args[0])
-	cmd.Env = append(cmd.Env, childVariable+"="+string(spec), "POD_NAME="+c.Name, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	cmd.Env = append(cmd.Env, childVariable+"="+string(spec), "POD_NAME="+c.Name)
 	return e.start(cmd)
 }
 
@@ -91,6 +92,7 @@ func (c child) run(ctx context.Context) error {
 	timings.ShardLease = cmp.Or(c.Lease, timings.ShardLease)
 	consumer, err := consumerkit.New(consumerkit.Config{
 		Timings: &timings,
+		Logger:  slog.New(slog.NewTextHandler(os.Stderr, nil)),
 		DB:      db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4, EventsPerTx: c.EventsPerTx, Remember: c.Remember,
 		MaxAttempts: cmp.Or(c.MaxAttempts, 1000), Backoff: backoff(20 * time.Millisecond), HandlerTimeout: cmp.Or(c.HandlerTimeout, 3*time.Second),
 	}, c.handle)

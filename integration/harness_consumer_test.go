@@ -38,7 +38,12 @@ func (e *env) config(cfg consumerkit.Config) consumerkit.Config {
 	if cfg.Backoff == nil {
 		cfg.Backoff = backoff(10 * time.Millisecond)
 	}
-	cfg.Redis, cfg.Logger, cfg.Timings = e.redis, e.log.logger(), new(e.timings)
+	if cfg.Metrics == nil {
+		cfg.Metrics = e.consumerMetrics
+	}
+	cfg.Redis = e.redis
+	cfg.Logger = e.log.logger()
+	cfg.Timings = new(e.timings)
 	if cfg.Streams == nil {
 		cfg.Stream = cmp.Or(cfg.Stream, "orders")
 	}
@@ -67,6 +72,17 @@ func quickly(v *wire.Timings) {
 	v.HandlerGrace = 200 * time.Millisecond
 	v.ParkAfter = 300 * time.Millisecond
 	v.Probe = wire.Backoff{First: 20 * time.Millisecond, Longest: 200 * time.Millisecond}
+}
+
+// deliveries counts those that had the outcome, over the consumers that have no registry of their own.
+func (e *env) deliveries(outcome string) int {
+	e.Helper()
+	return e.metric(e.consumerMetrics, outcomes, outcome)
+}
+
+func (e *env) untilOutcome(outcome string) {
+	e.Helper()
+	e.until("a delivery is counted as "+outcome, func() bool { return e.deliveries(outcome) > 0 })
 }
 
 func (e *env) untilParked(n int) {

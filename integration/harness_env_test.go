@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"fmt"
 	"net/url"
 	"os"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -38,6 +41,10 @@ type env struct {
 	sent    *record
 	log     *logBuffer
 	timings wire.Timings
+	// consumerMetrics has the metrics of the consumers that were given no registry of their own.
+	consumerMetrics *prometheus.Registry
+	// raceSetting goes into the environment of each process.
+	raceSetting string
 }
 
 // newEnv makes the test parallel, and gives it a migrated database and a Redis of its own.
@@ -56,7 +63,16 @@ func bareEnv(t *testing.T) *env {
 // serialEnv is bareEnv for a test that must run alone.
 func serialEnv(t *testing.T) *env {
 	t.Helper()
-	return &env{T: t, Assertions: require.New(t), ctx: t.Context(), sent: newRecord(), log: newLogBuffer(t), timings: wire.DefaultTimings()}
+	return &env{
+		T:               t,
+		Assertions:      require.New(t),
+		ctx:             t.Context(),
+		sent:            newRecord(),
+		log:             newLogBuffer(t),
+		timings:         wire.DefaultTimings(),
+		consumerMetrics: prometheus.NewRegistry(),
+		raceSetting:     watchForRaces(t),
+	}
 }
 
 func (e *env) withDatabase(address string) *env {
@@ -83,6 +99,13 @@ func (e *env) pool(address string) *pgxpool.Pool {
 	db, err := pgxpool.NewWithConfig(context.WithoutCancel(e.ctx), cfg)
 	e.NoError(err)
 	e.Cleanup(func() { go db.Close() }) // it would wait for any transaction that a failed test left open
+	return db
+}
+
+// sqlDB opens the env's pool for database/sql.
+func (e *env) sqlDB() *sql.DB {
+	db := stdlib.OpenDBFromPool(e.db)
+	e.Cleanup(func() { _ = db.Close() })
 	return db
 }
 

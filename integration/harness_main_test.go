@@ -5,18 +5,14 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"runtime"
-	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
 
 	"github.com/tailpost/tailpost/migrations"
 )
@@ -26,7 +22,9 @@ var shared struct {
 	backend  backend
 	postgres server
 	admin    *pgxpool.Pool
-	// binary is the built command.
+	// dir is a scratch folder.
+	dir string
+	// binary is the built command. It has the race detector if the tests do.
 	binary string
 }
 
@@ -49,9 +47,10 @@ func withShared(ctx context.Context, m *testing.M) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	shared.binary = filepath.Join(dir, "tailpost")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", shared.binary, "../cmd/tailpost").CombinedOutput(); err != nil {
-		return fmt.Errorf("build the command: %w\n%s", err, output)
+	shared.dir = dir
+	shared.binary, err = build(ctx, "tailpost", "../cmd/tailpost", raceDetectorIsOn())
+	if err != nil {
+		return err
 	}
 
 	if shared.backend, err = pickBackend(ctx); err != nil {
@@ -69,10 +68,11 @@ func withShared(ctx context.Context, m *testing.M) error {
 	if err := makeTemplate(ctx); err != nil {
 		return err
 	}
+	before := goleak.IgnoreCurrent()
 	if m.Run() != 0 {
 		return nil // a failed test may leave anything behind
 	}
-	return checkLeaks()
+	return findLeaks(before)
 }
 
 const templateDatabase = "migrated"
@@ -95,18 +95,21 @@ func makeTemplate(ctx context.Context) error {
 	return err
 }
 
-// checkLeaks requires every goroutine that the product started to have ended, now that each Run has.
-func checkLeaks() error {
-	product := regexp.MustCompile(`created by github.com/tailpost/tailpost/(relay|consumerkit|outbox|internal)|errgroup|\(\*WaitGroup\)\.Go`)
-	stacks := make([]byte, 16<<20)
-	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		all := strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n")
-		leaked := slices.DeleteFunc(all, func(stack string) bool { return !product.MatchString(stack) || strings.Contains(stack, "localstack") })
-		if len(leaked) == 0 {
-			return nil
-		}
-		if time.Since(began) > patience/3 {
-			return fmt.Errorf("%d goroutine(s) outlive their Run:\n%s", len(leaked), strings.Join(leaked[:min(len(leaked), 5)], "\n\n"))
+// findLeaks requires every goroutine that was started during the tests to have ended, now that each Run has.
+func findLeaks(before goleak.Option) error {
+	ignored := []goleak.Option{
+		before,
+		// These belong to the clients of the tests and of Docker.
+		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
+		goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
+		goleak.IgnoreAnyFunction("github.com/testcontainers/testcontainers-go.(*Reaper).connect.func1"),
+	}
+	// Find waits for about a second, but a pool may take longer to close a connection that was cut.
+	began := time.Now()
+	for {
+		err := goleak.Find(ignored...)
+		if err == nil || time.Since(began) > patience/3 {
+			return err
 		}
 	}
 }

@@ -21,7 +21,7 @@ func (e *env) command(program string, args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "TAILPOST_") && !strings.HasPrefix(v, "TAILPOST_POSTGRES_BIN=") && !strings.HasPrefix(v, "TAILPOST_REDIS_SERVER=")
 	})
-	cmd.Env = append(cmd.Env, "TAILPOST_DATABASE_URL="+e.dbURL, "TAILPOST_REDIS_URL="+e.redisURL)
+	cmd.Env = append(cmd.Env, "TAILPOST_DATABASE_URL="+e.dbURL, "TAILPOST_REDIS_URL="+e.redisURL, e.raceSetting)
 	return cmd
 }
 
@@ -43,8 +43,19 @@ type relayProcess struct {
 }
 
 func (e *env) spawnRelay(name string, flags ...string) relayProcess {
+	return e.spawnRelayFrom(shared.binary, name, flags...)
+}
+
+// spawnPlainRelay runs a relay without the race detector, which would make it many times slower and larger.
+func (e *env) spawnPlainRelay(name string) relayProcess {
+	binary, err := plainBinary()
+	e.NoError(err)
+	return e.spawnRelayFrom(binary, name)
+}
+
+func (e *env) spawnRelayFrom(binary, name string, flags ...string) relayProcess {
 	address := e.freeAddress()
-	cmd := e.command(shared.binary, append([]string{"relay", "--listen", address}, flags...)...)
+	cmd := e.command(binary, append([]string{"relay", "--listen", address}, flags...)...)
 	cmd.Env = append(cmd.Env, "POD_NAME="+name)
 	return relayProcess{e.start(cmd), "http://" + address}
 }

@@ -36,11 +36,11 @@ const buildReleaseScript = `
 
 // fileOf returns the path of a file of the release, or of a program in its folder "bin".
 func (e *env) fileOf(r *release, path string) string {
-	dir := filepath.Join(filepath.Dir(shared.binary), r.commit)
+	dir := filepath.Join(shared.dir, r.commit)
 	r.built.Do(func() {
-		build := exec.Command("bash", "-ec", buildReleaseScript, "", dir, r.commit, r.data)
-		build.Stderr = os.Stderr
-		r.buildErr = build.Run()
+		script := exec.Command("bash", "-ec", buildReleaseScript, "", dir, r.commit, r.data)
+		script.Stderr = os.Stderr
+		r.buildErr = script.Run()
 	})
 	e.NoError(r.buildErr, "build commit %s, which a shallow clone lacks", r.commit)
 	return filepath.Join(dir, path)

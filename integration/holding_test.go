@@ -27,7 +27,7 @@ func TestBadKeyHoldsOnlyItsStream(t *testing.T) {
 
 	e.do("del", "orders")
 	e.wantStream("orders")
-	e.Equal(1, e.log.count("stream held"))
+	e.Equal(1, e.log.count(streamHeld))
 }
 
 func TestAbandonedGroupHoldsItsStreamAndLosesNothing(t *testing.T) {
@@ -120,7 +120,7 @@ func TestScaleTenThousandStreamsFlowPastOneThatIsHeld(t *testing.T) {
 	e.do("flushall")
 	wantEach(4)
 	e.untilLength("s0", 4)
-	e.Less(e.log.count("\n"), 30)
+	e.wantFewerLinesThan(30)
 }
 
 func TestGroupThatWasMovedBackKeepsItsEntries(t *testing.T) {

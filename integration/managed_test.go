@@ -103,7 +103,7 @@ func TestLocalPasswordFilesAreReadForEachConnection(t *testing.T) {
 		}
 		g.wantStream("orders")
 	}
-	g.NotContains(g.log.String(), "s3cr3t")
+	g.wantNeverLogged("s3cr3t")
 }
 
 // This is the manual's recipe.

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"golang.org/x/sync/errgroup"
 
@@ -43,7 +42,7 @@ func init() {
 
 func TestApplicationsOwnMigrationsAreLeftAlone(t *testing.T) {
 	e := bareEnv(t).withEmptyDatabase()
-	app, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(e.db),
+	app, err := goose.NewProvider(goose.DialectPostgres, e.sqlDB(),
 		fstest.MapFS{"00001_app.sql": {Data: []byte("-- +goose Up\nCREATE TABLE from_sql ();")}})
 	e.NoError(err)
 	_, err = app.UpTo(e.ctx, 1)
@@ -63,7 +62,7 @@ func TestUpFinishesWhatPlainGooseBegan(t *testing.T) {
 	e := bareEnv(t).withEmptyDatabase()
 	dir := filepath.Join(t.TempDir(), "sql")
 	e.tailpost("migrate", "print", "--dir", dir)
-	plain, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(e.db), os.DirFS(dir), goose.WithDisableGlobalRegistry(true))
+	plain, err := goose.NewProvider(goose.DialectPostgres, e.sqlDB(), os.DirFS(dir), goose.WithDisableGlobalRegistry(true))
 	e.NoError(err)
 	_, err = plain.UpTo(e.ctx, 2)
 	e.NoError(err)
@@ -88,7 +87,7 @@ func TestGooseTakesOverFromUp(t *testing.T) {
 		e.tailpost("migrate", "print", "--dir", dir)
 	}
 	e.writeFile(filepath.Join(dir, "00099_next.sql"), "-- +goose Up\nCREATE TABLE next ();")
-	plain, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(e.db), os.DirFS(dir),
+	plain, err := goose.NewProvider(goose.DialectPostgres, e.sqlDB(), os.DirFS(dir),
 		goose.WithTableName("tailpost.goose_version"), goose.WithDisableGlobalRegistry(true))
 	e.NoError(err)
 	applied, err := plain.Up(e.ctx)

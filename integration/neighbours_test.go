@@ -43,7 +43,6 @@ func TestEntriesThatSomeoneElseRemovesAreSentAgainInOrder(t *testing.T) {
 			e.untilLength("orders", 110)
 
 			remove(e)
-			e.untilLogged("someone else has removed entries")
 			e.until("they have come again", func() bool { return e.metric(r.metrics, "tailpost_refilled_events_total") == 100 })
 			want := e.sent.ids("orders")[10:]
 			if name == "XADD MAXLEN" {
@@ -53,6 +52,7 @@ func TestEntriesThatSomeoneElseRemovesAreSentAgainInOrder(t *testing.T) {
 			e.untilSwept()
 			e.Empty(e.read("orders", "billing", 1))
 			e.Equal(1, e.metric(r.metrics, "tailpost_removals_total"))
+			e.Positive(e.log.count(atWarn("stream", "orders")))
 		})
 	}
 }
@@ -90,7 +90,8 @@ func TestRelayThatStopsBeforeClearingLeavesThatToTheNext(t *testing.T) {
 	_, err = lock.Exec(e.ctx, `LOCK tailpost.outbox`)
 	e.NoError(err)
 	r = e.startRelay()
-	e.untilLogged("someone else has removed entries")
+	// It warns when it finds the removal. Its metrics cannot tell, because gathering them would wait for the lock.
+	e.untilLogged(atWarn("stream", "orders"))
 	r.stop()
 	e.NoError(lock.Rollback(e.ctx))
 	e.startRelay()
@@ -233,8 +234,10 @@ func TestPendingEntriesThatSomeoneDropsAreReadAgain(t *testing.T) {
 				stop()
 			}
 
+			aboutTheGroup := atWarn("stream", "orders", "group", "billing")
+			warnings := e.log.count(aboutTheGroup)
 			e.Positive(reply(e, e.redis.XGroupDelConsumer(e.ctx, "orders", "billing", "pod")))
-			e.untilLogged("someone dropped it, as XGROUP DELCONSUMER does")
+			e.until("the relay or the consumer has noticed", func() bool { return e.log.count(aboutTheGroup) > warnings })
 			e.untilSwept()
 			e.Equal(10, e.length("orders"))
 			close(gate)

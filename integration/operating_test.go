@@ -158,7 +158,7 @@ func TestStatusCountsEachGroupsProgress(t *testing.T) {
 	e.Positive(g.LagSeconds)
 
 	e.start(e.command(shared.binary, "status", "--watch"))
-	e.until("status repeats", func() bool { return e.log.count("Relay: ") > 1 })
+	e.until("status repeats", func() bool { return e.timesPrinted("Relay: ") > 1 })
 }
 
 func TestTraceFollowsAnEvent(t *testing.T) {
@@ -248,9 +248,9 @@ func TestTailFollowsEveryShardAndJoinsNoGroup(t *testing.T) {
 	e.startRelay()
 	e.write(outbox.Event{ID: "old", Stream: "orders"})
 	tail := e.start(e.command(shared.binary, "tail", "orders"))
-	e.untilLogged("event_id=old")
+	e.untilPrinted("event_id=old")
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: []byte("\x1b[31m\n")}}, 20)...)
-	e.until("tail has shown them, escaped", func() bool { return e.log.count(`payload=\x1b[31m\n`) == 20 })
+	e.until("tail has shown them, escaped", func() bool { return e.timesPrinted(`payload=\x1b[31m\n`) == 20 })
 	tail.End(syscall.SIGINT)
 	e.Zero(tail.State().ExitCode())
 

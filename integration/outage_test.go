@@ -42,7 +42,7 @@ func TestOutageUsesNoAttemptAndLosesNoOrder(t *testing.T) {
 	c, err := consumerkit.New(e.config(consumerkit.Config{MaxAttempts: 1}), bank.handle)
 	e.run(c, err)
 	e.emit("orders", 201)
-	e.untilLogged("probing with one event at a time")
+	e.untilLogged(atWarn("error", errDown.Error()))
 	e.trouble("has found a service unavailable", errDown.Error())
 	e.until("a gauge shows it", func() bool { return e.metric(relay.metrics, "tailpost_group_outage_seconds") > 0 })
 	e.until("it has probed for long", func() bool { return bank.refused.Load() > 20 })
@@ -56,7 +56,7 @@ func TestOutageUsesNoAttemptAndLosesNoOrder(t *testing.T) {
 	bank.up.Store(true)
 	e.wantApplied("orders")
 	e.Equal([]int{1}, column[int](e, `SELECT DISTINCT attempt FROM effects`))
-	e.untilLogged("the service is available again")
+	e.untilLogged(atInfo("group", "billing", "after", anyValue)) // how long the outage lasted
 	e.untilWell()
 }
 

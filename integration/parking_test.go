@@ -109,7 +109,7 @@ func TestParkedEventsComeBackWholeAndByThemselves(t *testing.T) {
 	e.untilEffects(len(e.sent.ids("orders")))
 	e.sent.streams["orders"] = slices.DeleteFunc(e.sent.streams["orders"], func(event outbox.Event) bool { return event.Key == "" })
 	e.wantApplied("orders")
-	e.Contains(e.log.String(), "event is parked")
+	e.Positive(e.deliveries("parked"))
 }
 
 func TestBuriedEventFreesItsKeyUnderSkipDeadLetters(t *testing.T) {
@@ -201,7 +201,7 @@ func TestGroupThatHasParkedAllItMayStopsReadingAndSaysSo(t *testing.T) {
 	var d defect
 	e.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, d.handle)
 	e.account("k", "a", "b", "c")
-	e.untilLogged("has parked all that it may")
+	e.untilLogged(atError("events", "3", "bytes", anyValue)) // the limits
 	e.emit("orders", 10)
 	e.trouble("has parked all that it may")
 	e.untilGroup("the rest is unread", func(g *status.Group) bool { return g.Lag == 10 })
@@ -229,7 +229,7 @@ func TestKeyThatAFrozenOwnerParksLateIsNotOvertaken(t *testing.T) {
 	})
 	e.untilWaitingForALock()
 	e.consume(consumerkit.Config{}, apply)
-	e.untilLogged("another transaction has the event")
+	e.untilOutcome("contended")
 	e.NoError(stall.Commit(e.ctx))
 	parked()
 
@@ -272,7 +272,7 @@ func TestStatusNamesTheEntryThatHoldsAStream(t *testing.T) {
 		return nil
 	}))
 	e.account("k", "culprit")
-	e.untilLogged("handler failed")
+	e.untilOutcome("retried")
 	e.emit("orders", 30)
 	e.untilHeld("orders", catalog.Full)
 	e.trouble(`event "culprit", which has failed 1 time(s) with "no such address"`, "tailpost trace culprit")

@@ -29,7 +29,7 @@ func TestPolicyThatHidesAnEventStopsTheRelayAndLosesNothing(t *testing.T) {
 
 	e.hideRows("outbox", `key <> 'hidden'`)
 	e.write(outbox.Event{Stream: "orders", Key: "hidden"}, outbox.Event{Stream: "orders", Key: "shown"})
-	e.untilLogged("the policy tenants")
+	e.untilLogged(atWarn("error", "the policy tenants"))
 	e.Equal(1, e.length("orders"))
 	as.relay.wantRefusal("the policy tenants", "status")
 	as.relay.wantRefusal("the policy tenants", "doctor")
@@ -61,7 +61,7 @@ func TestConsumerWaitsForAPolicyOnItsTablesButNotOnTheOutbox(t *testing.T) {
 	e.startRelay()
 	e.emit("orders", 3)
 	consumer.consume(consumerkit.Config{}, apply)
-	e.untilLogged("on tailpost.waiting_keys")
+	e.untilLogged(atWarn("error", "on tailpost.waiting_keys"))
 	e.Empty(e.effects())
 
 	e.exec(`ALTER TABLE tailpost.waiting_keys DISABLE ROW LEVEL SECURITY`)

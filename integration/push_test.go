@@ -48,7 +48,8 @@ func TestPushKeepsOrderThroughAnOutageAndHoldsAKey(t *testing.T) {
 	e.untilStatus("http://"+address+"/readyz", http.StatusOK)
 	e.account("account", "a", "b")
 	e.emit("orders", 100)
-	e.untilLogged("probing with one event at a time")
+	e.untilOutageHasLasted(0)
+	e.untilLogged(atWarn("error", "503"))
 	down.Store(false)
 	e.Equal("422 Unprocessable Entity: no such customer", e.untilLetters(1)[0].Error)
 	e.untilParked(1)
@@ -63,8 +64,8 @@ func TestPushKeepsOrderThroughAnOutageAndHoldsAKey(t *testing.T) {
 		want[event.Key] = append(want[event.Key], event.ID)
 	}
 	e.Equal(want, got)
-	e.NotContains(e.log.String(), "hunter2")
-	e.NotContains(e.log.String(), strings.TrimPrefix(pushSecret, "whsec_"))
+	e.wantNeverLogged("hunter2")
+	e.wantNeverLogged(strings.TrimPrefix(pushSecret, "whsec_"))
 }
 
 func TestNodeReceiverAppliesEachPushedEventOnce(t *testing.T) {
@@ -92,7 +93,7 @@ func TestNodeReceiverAppliesEachPushedEventOnce(t *testing.T) {
 	e.write(outbox.Event{ID: "é.1", Stream: "orders", Key: "ada l", Payload: []byte("\x00\xff")}, outbox.Event{Stream: "orders", Key: "ada l", Payload: []byte("2")})
 
 	forger := e.start(e.command(shared.binary, "push", "orders", "billing", "--url", front.URL, "--listen", "off", "--secret", strings.Replace(pushSecret, "c2l4", "AAAA", 1)))
-	e.untilLogged("401 Unauthorized: bad signature")
+	e.untilLogged(atWarn("error", "401 Unauthorized: bad signature"))
 	forger.End(syscall.SIGTERM)
 	e.start(e.command(shared.binary, "push", "orders", "billing", "--url", front.URL, "--listen", "off", "--secret", pushSecret))
 	e.untilRows("receipts", 2)

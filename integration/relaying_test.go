@@ -89,7 +89,7 @@ func TestCleanStopLeavesTheLeaseFree(t *testing.T) {
 	r.End(syscall.SIGTERM)
 	e.Zero(r.State().ExitCode())
 	e.Equal(1, e.count(`tailpost.relay WHERE holder_id IS NULL AND expires_at < now()`))
-	e.Contains(e.log.String(), `"msg":"relaying"`)
+	e.Positive(e.timesPrinted(`"relay":"a"`), "the log is in JSON")
 }
 
 func TestLostAppendReplyAddsNoDuplicate(t *testing.T) {
@@ -136,8 +136,8 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 			e.do(fault.end...)
 			stop()
 			e.wantStream("orders")
-			e.Equal(1, e.log.count("stream held"))
-			e.Less(e.log.count("\n"), 6)
+			e.Equal(1, e.log.count(streamHeld))
+			e.wantFewerLinesThan(6)
 		})
 	}
 }
@@ -177,7 +177,7 @@ func TestRelayRidesOutTheNetwork(t *testing.T) {
 			e.untilStatus(r.url+"/readyz", http.StatusOK)
 			stop()
 			e.wantStream("orders")
-			e.Less(e.log.count("\n"), 12)
+			e.wantFewerLinesThan(12)
 		})
 	}
 }
@@ -185,7 +185,7 @@ func TestRelayRidesOutTheNetwork(t *testing.T) {
 func TestScaleMillionEventsInOneStatementDrainInBoundedMemory(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{MaxLen: 2_000_000})
-	r := e.spawnRelay("a")
+	r := e.spawnPlainRelay("a")
 	e.backlog("orders", 1_000_000)
 	e.wantBacklog("orders", 1_000_000)
 

@@ -103,7 +103,7 @@ func TestOwnerFrozenInATransactionIsSucceeded(t *testing.T) {
 	e.startRelay()
 	frozen := e.spawn(child{Name: "frozen", Freezes: true, HandlerTimeout: 6 * time.Second})
 	e.write(outbox.Event{Stream: "orders", Key: "k", Type: "freeze"}, outbox.Event{Stream: "orders", Key: "k"})
-	e.untilLogged("freezing")
+	e.untilPrinted("freezing")
 	e.consume(consumerkit.Config{MaxAttempts: 1}, apply)
 	e.emit("orders", 20)
 	e.wantApplied("orders")

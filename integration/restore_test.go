@@ -95,7 +95,7 @@ func TestClonedDatabaseIsHaltedUntilItIsRenewed(t *testing.T) {
 	clone := e.withDatabase(e.createDatabase("TEMPLATE " + name))
 	relays := []embedded{e.startRelay(), clone.startRelay()}
 	stops := []func(){e.load("orders"), clone.load("orders")}
-	e.untilLogged("Run `tailpost source renew` against the copy")
+	e.untilLogged(atWarn("cause", "`tailpost source renew`"))
 	stops[0]()
 	stops[1]()
 

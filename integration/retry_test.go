@@ -37,7 +37,7 @@ func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
 	e.write(outbox.Event{ID: "bad", Stream: "orders", Key: "stuck", Type: "bad"}, outbox.Event{ID: "behind", Stream: "orders", Key: "stuck"})
 	e.emit("orders", 50)
 	e.untilEffects(50)
-	e.untilLogged("handler failed")
+	e.untilOutcome("retried")
 
 	// A successor honours the wait, and keeps the order.
 	stop()
@@ -90,7 +90,7 @@ func TestPostgresOutageUsesNoAttempt(t *testing.T) {
 			network.Set(state)
 			close(g.open)
 			e.emit("orders", 20)
-			e.untilLogged("cannot apply events")
+			e.untilCannotApply()
 			network.Set(proxy.Working)
 			e.wantApplied("orders")
 		})
@@ -108,7 +108,7 @@ func TestRedisOutageUsesNoAttempt(t *testing.T) {
 	e.untilAt(g, 1)
 	network.Set(proxy.Cut)
 	close(g.open)
-	e.untilLogged("cannot apply events")
+	e.untilCannotApply()
 	network.Set(proxy.Working)
 	e.untilAcknowledged("billing", "orders")
 	e.Equal([]string{"a"}, e.effects())

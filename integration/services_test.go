@@ -94,7 +94,7 @@ func TestTwoHundredSlowCallsWorkOnAPoolOfFour(t *testing.T) {
 	e.do("flushall")
 	e.emit("orders", 1)
 	e.wantApplied("orders")
-	e.NotContains(e.log.String(), "handler failed")
+	e.Zero(e.deliveries("retried") + e.deliveries("dead"))
 }
 
 func TestTwoStepsParkAndHoldLikeOne(t *testing.T) {

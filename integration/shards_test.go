@@ -153,7 +153,7 @@ func TestShardChangeWaitsForEveryGroupAndSaysSo(t *testing.T) {
 			e.createGroup("orders", "slow")
 			e.untilLength("orders", 5)
 			change := e.start(e.command(shared.binary, "stream", "set", "orders", "--shards", "2"))
-			e.untilLogged(`Waiting: the stream must drain before it changes to 2 shard(s), and group "slow"`)
+			e.untilPrinted(`Waiting: the stream must drain before it changes to 2 shard(s), and group "slow"`)
 
 			e.emit("orders", 32)
 			r.stop()

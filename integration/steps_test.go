@@ -198,7 +198,7 @@ func TestScaleLargestEventCrossesEverySlowLink(t *testing.T) {
 			e.write(outbox.Event{ID: "large", Stream: "orders", Key: "k1", Payload: slices.Repeat([]byte("01234567"), 1<<20)})
 			e.emit("orders", 20)
 			e.wantApplied("orders")
-			e.NotContains(e.log.String(), "cannot ")
+			e.wantNoOutage()
 		})
 	}
 }
@@ -223,8 +223,7 @@ func TestCatchUpReadThatFailsHoldsOnlyItsStream(t *testing.T) {
 	e.wantStream("orders")
 	e.exec(`DELETE FROM stuck`)
 	e.wantStream("slow")
-	e.Equal(1, e.log.count("msg=relaying"))
-	e.NotContains(e.log.String(), "cannot relay")
+	e.Equal(1, e.log.count(termBegan), "the relay has had to start again")
 }
 
 func TestScaleLongSaveIsNotCutShortByTheLease(t *testing.T) {
@@ -235,5 +234,5 @@ func TestScaleLongSaveIsNotCutShortByTheLease(t *testing.T) {
 	e.exec(`INSERT INTO tailpost.outbox (stream, payload) SELECT 'order-' || n, '' FROM generate_series(1, 20000) n`)
 	e.spawnRelay("a")
 	e.untilRows("tailpost.lanes", 20_000)
-	e.Zero(e.log.count("renew the lease"))
+	e.Equal(1, e.log.count(termBegan), "the relay has had to start again")
 }

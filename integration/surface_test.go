@@ -110,7 +110,7 @@ func TestSurfaceInRedis(t *testing.T) {
 		('2026-03-01 14:30:00.25+01', 'full', 'orders', '7', 'bad', '{"tenant": "a"}', '\x00ff'),
 		('2026-03-01 14:30:00+01', 'bare', 'orders', DEFAULT, DEFAULT, DEFAULT, '')`)
 	e.startRelay()
-	e.untilLogged("new shard count")
+	e.untilLogged(atInfo("stream", "orders", "shards", "2"))
 	e.spawn(child{Name: "pod"})
 	e.untilLength("orders:dlq", 1)
 	e.untilEffects(1)

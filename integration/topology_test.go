@@ -116,7 +116,7 @@ func TestLocalClusterLosesANodeAndMovesASlot(t *testing.T) {
 		e.wantStream(stream)
 	}
 	e.wantApplied(streams...)
-	e.NotContains(e.log.String(), "CROSSSLOT")
+	e.wantNeverLogged("CROSSSLOT")
 }
 
 func TestLocalShardsSpreadOverACluster(t *testing.T) {
@@ -165,5 +165,5 @@ func TestLocalThreeRelaysThroughPgBouncer(t *testing.T) {
 	e.wantStream("orders")
 	e.wantApplied("orders")
 	pooled.tailpost("status")
-	e.NotContains(e.log.String(), "cannot")
+	e.wantNoOutage()
 }

@@ -61,11 +61,11 @@ func surely(name string, inflict func(*torture, *rand.Rand)) fault {
 	return fault{name, func(w *torture, r *rand.Rand) bool { inflict(w, r); return true }}
 }
 
-// logs reports whether the text is logged during the fault, or soon after it.
-func (w *torture) logs(text string, inflict func()) bool {
-	before := w.log.count(text)
+// logs reports whether such a line is logged during the fault, or soon after it.
+func (w *torture) logs(query logQuery, inflict func()) bool {
+	before := w.log.count(query)
 	inflict()
-	for began := time.Now(); w.log.count(text) == before; time.Sleep(50 * time.Millisecond) {
+	for began := time.Now(); w.log.count(query) == before; time.Sleep(50 * time.Millisecond) {
 		if time.Since(began) > 2*time.Second {
 			return false
 		}
@@ -134,7 +134,8 @@ var serverFaults = []fault{
 		return len(leases) > 0
 	}},
 	{"someone trims or deletes entries", func(w *torture, r *rand.Rand) bool {
-		return w.logs("someone else has removed", func() {
+		// Only the message tells a removal from another loss. Were it reworded, the run would fail and name this fault.
+		return w.logs(atWarn("msg", "someone else has removed"), func() {
 			w.NoError(pgx.BeginFunc(w.ctx, w.db, func(tx pgx.Tx) error { return enter(w.ctx, tx, sharedStream, "removed", "") }))
 			w.untilFlowing()
 			for range 10 {
@@ -215,9 +216,9 @@ var serverFaults = []fault{
 		w.set("orders", relay.StreamSettings{Shards: 1 + (value[int](w.env, `SELECT shards FROM tailpost.settings WHERE stream = 'orders'`)+r.IntN(4))%5})
 	}),
 	surely("a service that the handlers need is down (P10)", func(w *torture, r *rand.Rand) {
-		seen := w.log.count("found a service unavailable")
+		seen := w.log.count(serviceUnavailable)
 		w.exec(`INSERT INTO outage DEFAULT VALUES`)
-		w.until("a handler finds that out", func() bool { return w.Failed() || w.log.count("found a service unavailable") > seen })
+		w.until("a handler finds that out", func() bool { return w.Failed() || w.log.count(serviceUnavailable) > seen })
 		linger(r, 5*time.Second)
 		w.exec(`DELETE FROM outage`)
 	}),

@@ -77,6 +77,7 @@ func TestLocalTorture(t *testing.T) {
 	for _, p := range w.producers {
 		p.End(syscall.SIGKILL)
 	}
+	w.untilRows(`tailpost.seen_controls WHERE paused`, 1)
 	w.checkReports()
 	w.tailpost("group", "resume", "orders", "billing")
 	w.check()
@@ -90,10 +91,20 @@ func TestLocalTorture(t *testing.T) {
 		w.Positive(w.effective[name], "%q never took effect", name)
 	}
 	t.Logf("%d faults, %d seen to take effect, %d events, %d given up", faults, effective, w.count("ledger"), w.count("tailpost.inbox WHERE discarded"))
-	for _, sign := range []string{"panic: boom", "handler abandoned", "event is parked", "event is a dead letter", "the group is paused", "found a service unavailable", "new shard count"} {
-		w.Positive(w.log.count(sign), "nobody ever logged %q", sign)
+	for sign, query := range map[string]logQuery{
+		"a panic":                atWarn("error", "panic: boom"),
+		"an abandoned handler":   atError("event_id", anyValue, "events", anyValue),
+		"a parked event":         atInfo("event_id", anyValue, "due", anyValue),
+		"a dead letter":          atError("event_id", anyValue, "attempts", anyValue),
+		"an unavailable service": serviceUnavailable,
+		"a new shard count":      atInfo("stream", "orders", "shards", anyValue),
+	} {
+		w.Positive(w.log.count(query), "nobody ever logged %s", sign)
 	}
 }
+
+// serviceUnavailable is a consumer's line for an event that met the outage of the handlers' service.
+var serviceUnavailable = atWarn("event_id", anyValue, "error", errDown.Error())
 
 // Unless a transaction asks otherwise, a crash can take its commit back.
 var tortureSettings = []string{"autovacuum_naptime=10s", "synchronous_commit=off", "wal_writer_delay=10s", "wal_writer_flush_after=1GB"}

@@ -135,7 +135,7 @@ func TestLikelyMistakesOfSetupAreNamedByStatus(t *testing.T) {
 		db.emit("orders", 5)
 	}
 	e.consume(consumerkit.Config{Stream: "ordres"}, apply)
-	e.untilLogged("nobody has written to this stream yet")
+	e.untilLogged(atWarn("redis_key", "ordres"))
 
 	sources := fmt.Sprintf("source %s, and also by source %s", value[string](e, `SELECT source FROM tailpost.relay`), value[string](staging, `SELECT source FROM tailpost.relay`))
 	for _, text := range []string{sources, `group "billing" waits on the stream "ordres"`, `group "forgotten" of stream "orders" has no consumer, and has kept 10 entries`} {

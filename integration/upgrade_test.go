@@ -211,7 +211,7 @@ func TestReleased6GoesOnWhileADumpBlocksTheMigration(t *testing.T) {
 	u.untilEffects(1)
 	dump, pid := u.lockAsPgDumpDoes()
 	migration := u.start(u.command(shared.binary, "migrate", "up"))
-	u.untilLogged(fmt.Sprintf("session %d", pid))
+	u.untilPrinted(fmt.Sprintf("session %d", pid))
 	u.untilEffects(u.count("produced") + 200)
 	u.Equal(6, value[int](u.env, `SELECT tailpost.schema_version()`))
 
