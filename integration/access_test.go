@@ -72,7 +72,8 @@ func TestLeastPrivilegesAreEnough(t *testing.T) {
 	as := e.grant("../deploy")
 	producer, relayer, consumer := as.producer, as.relay, as.consumer
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond, Shards: 2, Mode: relay.ModeBoth})
-	e.exec(`UPDATE tailpost.log SET writer = '0'; SELECT tailpost.emit('orders', '', event_id => 'restored')`) // as after a restore
+	e.markLogAsRestored()
+	e.exec(`SELECT tailpost.emit('orders', '', event_id => 'restored')`)
 	relayer.startRelayWith(briefly)
 	consumer.consume(consumerkit.Config{MaxAttempts: 2, Remember: time.Second}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if m.ID == "bad" && m.Attempt <= 2 {

@@ -16,11 +16,6 @@ import (
 
 var briefly = relay.Config{Retention: time.Millisecond}
 
-func (e *env) untilRows(from string, n int, args ...any) {
-	e.Helper()
-	e.until("the rows of "+from+" are as many as expected", func() bool { return e.count(from, args...) == n })
-}
-
 func TestCleanUpKeepsWhatAGroupStillNeeds(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
@@ -47,8 +42,8 @@ func TestCleanUpKeepsWhatAGroupStillNeeds(t *testing.T) {
 	e.Equal(held, e.drain("held", "slow", len(held)))
 	e.untilRows("tailpost.outbox", 0)
 	e.emit("orders", 1)
-	e.untilRows("tailpost.log", 1)
-	e.Zero(e.count("tailpost.leftovers"))
+	e.untilRows(logRows, 1)
+	e.Zero(e.count(leftoverRows))
 }
 
 func TestCleanUpWaitsForTheRetention(t *testing.T) {
@@ -75,7 +70,7 @@ func TestMarkerOutlivesItsPrunedBatch(t *testing.T) {
 	e.emit("quiet", 3)
 	e.drain("quiet", "billing", 3)
 	e.untilSwept()
-	e.untilRows("tailpost.log", 1)
+	e.untilRows(logRows, 1)
 	first.stop()
 
 	second := e.startRelayWith(briefly)

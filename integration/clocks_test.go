@@ -32,7 +32,7 @@ func TestRelayThatDiesAsPostgresClockGoesBackIsSucceeded(t *testing.T) {
 	dead := e.spawnRelay("dead")
 	e.untilWorking("dead")
 	dead.End(syscall.SIGKILL)
-	e.exec(`UPDATE tailpost.relay SET expires_at = expires_at + $1::interval`, clockStep)
+	e.postponeLeaseExpiry(clockStep)
 
 	e.untilWorking("")
 	e.Equal(1, e.try("status").code)
@@ -48,7 +48,7 @@ func TestRelayThatRenewsKeepsItsLeaseWhenPostgresClockGoesBack(t *testing.T) {
 	taken, err := holder.Take(e.ctx)
 	e.NoError(err)
 	e.True(taken)
-	e.exec(`UPDATE tailpost.relay SET expires_at = expires_at + $1::interval`, clockStep)
+	e.postponeLeaseExpiry(clockStep)
 
 	taken, err = standby.Take(e.ctx)
 	e.NoError(err)
@@ -155,13 +155,13 @@ func TestParkedKeysRunAfterPostgresClockGoesBack(t *testing.T) {
 	e.account("tomorrow", "t1")
 	e.untilParked(3)
 	stop()
-	e.exec(`UPDATE tailpost.waiting_keys SET due = clock_timestamp(), since = since - interval '1 day' WHERE key = 'due'`)
-	e.exec(`UPDATE tailpost.waiting_keys SET due = due + $1::interval, scheduled_at = scheduled_at + $1::interval`, clockStep)
+	e.endWaitOfADay("due")
+	e.shiftWaits(clockStep)
 
 	e.consume(consumerkit.Config{}, apply)
 	e.untilEffects(2)
 	e.Equal([]string{"d1", "d2"}, e.effects())
-	e.Equal(1, e.count(`tailpost.waiting_keys WHERE due - now() BETWEEN '23:50' AND '24:00'`), "the other key keeps its wait")
+	e.Equal(1, e.count(keysDueInADay), "the other key keeps its wait")
 }
 
 func TestParkedKeySaysWhenItRunsThoughPostgresClockIsBehind(t *testing.T) {
@@ -175,8 +175,8 @@ func TestParkedKeySaysWhenItRunsThoughPostgresClockIsBehind(t *testing.T) {
 
 	// To sessions that put this schema first, the clock has been an hour behind all along.
 	e.exec(`CREATE SCHEMA behind;
-		CREATE FUNCTION behind.clock_timestamp() RETURNS timestamptz RETURN pg_catalog.clock_timestamp() - interval '1 hour';
-		UPDATE tailpost.waiting_keys SET due = due - interval '1 hour'`)
+		CREATE FUNCTION behind.clock_timestamp() RETURNS timestamptz RETURN pg_catalog.clock_timestamp() - interval '1 hour'`)
+	e.shiftDueTimes(-time.Hour)
 	behind := e.withDatabase(e.editURL(e.dbURL, func(u *url.URL) { u.RawQuery += "&search_path=behind,pg_catalog" }))
 	waiters, err := store.Operator{DB: behind.db}.Ahead(e.ctx, "first")
 	e.NoError(err)

@@ -33,7 +33,7 @@ func TestBadInputNamesTheValueAndTheNextStep(t *testing.T) {
 		e.Equal(2, o.code, command)
 		e.Contains(o.errors, want, command)
 	}
-	e.Zero(e.count("tailpost.settings"))
+	e.Zero(e.count(settingsRows))
 	e.Regexp(`orders +250000 +7d +trim`, e.tailpost("stream", "set", "orders", "--max-len", "250,000", "--keep", "7d", "--on-full", "TRIM"))
 }
 

@@ -110,39 +110,35 @@ func (e *env) writeKeys(prefix string, n int) {
 }
 
 func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
-	const (
-		dead   = `tailpost.dead_letters`
-		parked = `tailpost.parked`
-	)
 	for name, c := range map[string]struct {
 		command   []string
 		dashboard string
-		// table is where the events are, and untouched lists those of them that nothing has changed.
+		// table is where the events are, and untouched has those of them that nothing has changed.
 		table, untouched string
 		asks, says       string
 	}{
 		"dlq discard": {
-			command: []string{"dlq", "discard", "--all"}, table: dead, untouched: `SELECT event_id FROM ` + dead,
+			command: []string{"dlq", "discard", "--all"}, table: letterRows, untouched: letterRows,
 			asks: "3 dead letter(s)", says: "Discarded 3",
 		},
 		"dlq retry": {
-			command: []string{"dlq", "retry", "--all"}, table: dead, untouched: `SELECT event_id FROM ` + dead + ` WHERE NOT retry`,
+			command: []string{"dlq", "retry", "--all"}, table: letterRows, untouched: lettersAtRest,
 			asks: "3 of 3 dead letter(s) may have been overtaken", says: "3 dead letter(s) will be retried",
 		},
 		"parked bury": {
-			command: []string{"parked", "bury", "--all"}, table: parked, untouched: `SELECT event_id FROM ` + parked,
+			command: []string{"parked", "bury", "--all"}, table: parkedRows, untouched: parkedRows,
 			asks: "3 parked event(s)", says: "Buried 3",
 		},
 		"Discard all": {
-			dashboard: "action=discard", table: dead, untouched: `SELECT event_id FROM ` + dead,
+			dashboard: "action=discard", table: letterRows, untouched: letterRows,
 			asks: "Discard 3 dead letters?", says: "3 dead letters discarded",
 		},
 		"Retry all": {
-			dashboard: "action=retry", table: dead, untouched: `SELECT event_id FROM ` + dead + ` WHERE NOT retry`,
+			dashboard: "action=retry", table: letterRows, untouched: lettersAtRest,
 			asks: "3 dead letters may have been overtaken", says: "3 dead letters will be retried",
 		},
 		"Try all now": {
-			dashboard: "action=hurry", table: parked, untouched: `SELECT event_id FROM tailpost.waiting WHERE due > now()`,
+			dashboard: "action=hurry", table: parkedRows, untouched: parkedRowsLater,
 			asks: "Try 3 parked events now?", says: "3 parked events will be tried now",
 		},
 	} {
@@ -150,7 +146,7 @@ func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
 			e := newEnv(t)
 			e.startRelay()
 			cfg := consumerkit.Config{SkipDeadLetters: true, MaxAttempts: 1}
-			if c.table == parked {
+			if c.table == parkedRows {
 				cfg = consumerkit.Config{Backoff: backoff(time.Hour)}
 			}
 			var d defect
@@ -170,11 +166,10 @@ func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
 			e.untilRows(c.table, 8)
 			stop()
 			// The clock that dates them need not be the one that dates the question.
-			e.exec(`UPDATE tailpost.dead_letters SET died_at = died_at - interval '1 hour'`)
-			e.exec(`UPDATE tailpost.waiting_keys SET since = since - interval '1 hour'`)
+			e.backdateLettersAndWaits()
 
 			e.Contains(agree(), c.says)
-			e.ElementsMatch([]string{"later0", "later1", "later2", "later3", "later4"}, column[string](e, c.untouched))
+			e.ElementsMatch([]string{"later0", "later1", "later2", "later3", "later4"}, e.eventsIn(c.untouched))
 		})
 	}
 }
@@ -192,25 +187,12 @@ func TestBurialSparesTheEventThatTookTheShownOnesPlace(t *testing.T) {
 	e.untilParked(2)
 	_, agree := e.askAtTerminal("parked", "bury", "--all")
 	e.Contains(e.tailpost("parked", "retry", "a", "--dry-run"), "1 parked event(s) would be tried")
-	e.Zero(e.count(`tailpost.waiting_keys WHERE due <= now()`))
+	e.Zero(e.count(keysThatAreDue))
 	e.tailpost("parked", "retry", "a")
 	e.untilEffects(1)
 
 	e.Contains(agree(), "1 of the 1 had been dealt with meanwhile")
 	e.Empty(e.letters())
-}
-
-// storeLetters stores dead letters that each hold a key, and leaves the tables without statistics.
-func (e *env) storeLetters(n int) {
-	e.exec(`ALTER TABLE tailpost.dead_letters SET (autovacuum_enabled = off); ALTER TABLE tailpost.waiting_keys SET (autovacuum_enabled = off)`)
-	e.exec(`
-		WITH letters AS (
-		    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, fields, error, attempts, may_be_overtaken)
-		    SELECT 'billing', 'orders', md5(n::text), n::text, '', n || '-0', '{}', 'no', 1, false FROM generate_series(1, $1::int) n
-		    RETURNING event_id, key
-		)
-		INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)
-		SELECT sha256(key::bytea), 'billing', 'orders', key::bytea, 0, true, event_id FROM letters`, n)
 }
 
 func TestLettersOfSeveralPagesAreAllChanged(t *testing.T) { changeManyLetters(newEnv(t), 10_500) }
@@ -222,14 +204,13 @@ func changeManyLetters(e *env, letters int) {
 	e.Contains(e.tailpost("dlq", "list", "--limit", "10000"), "holds its key")
 	e.Contains(e.tailpost("dlq", "retry", "--all", "--dry-run"), fmt.Sprint(letters, " dead letter(s) would be retried"))
 	e.Contains(e.tailpost("dlq", "retry", "--all"), fmt.Sprint(letters, " dead letter(s) will be retried"))
-	e.Equal(letters, e.count(`tailpost.dead_letters WHERE retry`))
-	largest := value[int](e, `SELECT count(*) FROM tailpost.dead_letters GROUP BY xmin::text ORDER BY 1 DESC LIMIT 1`)
-	e.LessOrEqual(largest, 1000, "the letters that one transaction changed")
+	e.Equal(letters, e.count(lettersToRetry))
+	e.LessOrEqual(e.mostLettersOfOneTransaction(), 1000)
 
 	_, agree := e.askInDashboard("action=discard")
 	e.Contains(agree(), " dead letters discarded")
-	e.Zero(e.count("tailpost.dead_letters"))
-	e.Zero(e.count("tailpost.waiting_keys"))
+	e.Zero(e.count(letterRows))
+	e.Zero(e.count(waitingKeyRows))
 }
 
 func TestParkedEventsOfSeveralPagesAreAllChanged(t *testing.T) { changeManyParked(newEnv(t), 1100) }
@@ -237,15 +218,9 @@ func TestParkedEventsOfSeveralPagesAreAllChanged(t *testing.T) { changeManyParke
 func TestScaleThousandsOfParkedEventsAreChanged(t *testing.T) { changeManyParked(newEnv(t), 25_000) }
 
 func changeManyParked(e *env, keys int) {
-	e.exec(`
-		WITH keys AS (
-		    INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, due, last)
-		    SELECT sha256(n::text::bytea), 'billing', 'orders', n::text::bytea, 0, true, now() + interval '1 hour', 1
-		    FROM generate_series(1, $1::int) n RETURNING id, encode(key, 'escape') AS key
-		)
-		INSERT INTO tailpost.parked SELECT id, 1, 0, key, '1-0', key, '', $2, 1, 0, 'no' FROM keys`, keys, entryOfType("", "id", "k").Pack())
+	e.storeParked(keys)
 	e.Contains(e.tailpost("parked", "retry", "--all"), fmt.Sprint(keys, " parked event(s)"))
-	e.Equal(keys, e.count(`tailpost.waiting_keys WHERE due <= now()`))
+	e.Equal(keys, e.count(keysThatAreDue))
 	e.Contains(e.tailpost("parked", "bury", "--all", "--yes"), fmt.Sprint("Buried ", keys))
-	e.Equal(keys, e.count(`tailpost.waiting_keys WHERE letter IS NOT NULL`))
+	e.Equal(keys, e.count(heldKeyRows))
 }

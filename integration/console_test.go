@@ -133,7 +133,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	as.operator.tailpost("replay", "orders", "--yes")
 	e.until("the replay has come", func() bool { return len(entries()) == 8 })
 	e.NotContains(fmt.Sprint(entries(), e.entries(key("orders:dlq"))), "ada")
-	e.Equal([]int{2, 1, 1}, []int{e.count("tailpost.parked"), e.count("tailpost.dead_letters"), e.count("tailpost.delayed")})
+	e.Equal([]int{2, 1, 1}, []int{e.count(parkedRows), e.count(letterRows), e.count(delayedRows)})
 	e.write(outbox.Event{ID: "ada again", Stream: "orders", Key: "ada"})
 	e.untilEffects(3)
 	for _, command := range [][]string{{"group", "pause", "orders", "billing"}, {"group", "resume", "orders", "billing"}, {"dlq", "retry", "bob1"},
@@ -146,8 +146,10 @@ func useTheConsole(e *env, as roles, namespace string) {
 	as.operator.tailpost("stream", "drop", "ord*", "--yes")
 	e.untilRenewed(2)
 	e.Empty(ask[status.Status](as.viewer, "status").Streams)
-	for _, table := range []string{"outbox", "delayed", "lanes", "settings", "inbox", "dead_letters", "parked", "waiting_keys"} {
-		e.Zero(e.count("tailpost."+table), table)
+	for _, table := range []string{
+		"tailpost.outbox", delayedRows, laneRows, settingsRows, inboxRows, letterRows, parkedRows, waitingKeyRows,
+	} {
+		e.Zero(e.count(table), table)
 	}
 	e.Zero(reply(e, e.redis.DBSize(e.ctx)), "keys left: %v", e.redis.Keys(e.ctx, "*").Val())
 	e.write(outbox.Event{ID: "reborn", Stream: "orders"})
@@ -255,7 +257,7 @@ func TestDropLeavesOtherStreamsAndOtherPeoplesKeys(t *testing.T) {
 	for _, name := range []string{"order-1", "order-2", "order-taken", "order*", "orders"} {
 		e.emit(name, 2)
 	}
-	e.untilRows("tailpost.lanes", 6)
+	e.untilRows(laneRows, 6)
 	e.Contains(e.try("stream", "drop", "order-1", "oder-*", "--yes").errors, `no stream matches "oder-*"`)
 	e.Equal([]string{"order*"}, ask[action.Drop](e, "stream", "drop", "order*", "--dry-run").Streams)
 	e.EqualValues(6, ask[action.Drop](e, "stream", "drop", "order-*", "--yes").Events)
@@ -268,11 +270,11 @@ func TestScaleHundredThousandMistakenStreamsAreDropped(t *testing.T) {
 	e.spawnPlainRelay("a")
 	e.wantStream("orders")
 	e.exec(`INSERT INTO tailpost.outbox (stream, payload) SELECT 'order-' || n, '' FROM generate_series(1, 100000) n`)
-	e.untilRows("tailpost.lanes", 100_001)
+	e.untilRows(laneRows, 100_001)
 	began := time.Now()
 	e.tailpost("stream", "drop", "order-*", "--yes")
 	t.Log("dropped in", time.Since(began).Round(time.Second))
 	e.wantStream("orders")
 	e.untilSwept()
-	e.Equal([]int{2, 2}, []int{e.count("tailpost.lanes"), len(e.keys("*"))})
+	e.Equal([]int{2, 2}, []int{e.count(laneRows), len(e.keys("*"))})
 }

@@ -32,17 +32,17 @@ func TestPauseSurvivesRestartsAndLosses(t *testing.T) {
 	e.tailpost("group", "pause", "orders", "billing")
 	e.emit("orders", 10)
 	e.untilIdle(10)
-	e.untilRows(`tailpost.seen_controls WHERE paused`, 1)
+	e.untilRows(pausesThatConsumersSaw, 1)
 	e.Contains(e.tailpost("group", "list"), "paused")
 	e.Contains(e.finding("controls", status.Warning).Cure, "tailpost group resume orders billing")
 
 	// A consumer that has never heard of the pause learns of it before any entry.
 	stop()
-	e.exec(`DELETE FROM tailpost.seen_controls`)
+	e.forgetSeenControls()
 	e.do("flushall")
 	stop = e.consume(consumerkit.Config{}, apply)
 	e.untilIdle(20)
-	e.until("it has stored the pause", func() bool { return e.count(`tailpost.seen_controls WHERE paused`) == 1 })
+	e.untilRows(pausesThatConsumersSaw, 1)
 
 	// One that has, keeps it when Redis does not.
 	stop()
@@ -65,7 +65,7 @@ func TestDroppedGroupTakesItsPauseAlong(t *testing.T) {
 	e.tailpost("group", "create", "orders", "billing")
 	e.tailpost("group", "pause", "orders", "billing")
 	stop := e.consume(consumerkit.Config{}, apply)
-	e.until("it has stored the pause", func() bool { return e.count(`tailpost.seen_controls WHERE paused`) == 1 })
+	e.untilRows(pausesThatConsumersSaw, 1)
 	stop()
 	e.tailpost("group", "drop", "--yes", "orders", "billing")
 	e.consume(consumerkit.Config{}, apply)

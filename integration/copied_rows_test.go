@@ -11,7 +11,7 @@ import (
 // copyWithoutSequence leaves the database as logical replication would make it: every row is written anew, with the
 // values that it had, and the sequence is at its start.
 func (e *env) copyWithoutSequence() {
-	e.exec(`UPDATE tailpost.log SET batch = batch`)
+	e.rewriteLog()
 	e.exec(`UPDATE tailpost.outbox SET key = key`)
 	e.exec(`SELECT setval('tailpost.outbox_id_seq', 1, false)`)
 }
@@ -21,7 +21,7 @@ func (e *env) withLoggedIDs(n int) *env {
 	e.backlog("gone", n)
 	e.sequenceAll()
 	e.exec(`DELETE FROM tailpost.outbox`)
-	e.exec(`UPDATE tailpost.relay SET (checkpoint_batch, checkpoint_token) = (SELECT batch, token FROM tailpost.log ORDER BY 1 DESC LIMIT 1)`)
+	e.moveCheckpointToHead()
 	return e
 }
 
@@ -68,7 +68,8 @@ func TestCleanUpLeavesAnEventWithAReusedID(t *testing.T) {
 	r := e.startRelay()
 	e.wantStream("orders")
 	r.stop()
-	e.exec(`DELETE FROM tailpost.outbox; UPDATE tailpost.lanes SET floor_batch = head_batch, floor_id = head_id`)
+	e.exec(`DELETE FROM tailpost.outbox`)
+	e.raiseFloorsToHeads()
 	e.copyWithoutSequence()
 	e.emit("orders", 1)
 
@@ -96,10 +97,8 @@ func TestNoStepAfterARestoreGrowsWithTheLogOrTheOutbox(t *testing.T) {
 	e.exec(`
 		INSERT INTO tailpost.outbox (id, txid, event_id, stream, payload) OVERRIDING SYSTEM VALUE
 		SELECT 2 * n, (4000000000 + n)::text::xid8, n, 'orders', '' FROM generate_series(1, 60002) n;
-		INSERT INTO tailpost.log (batch, writer, ended_below, still_open, events, ids)
-		SELECT n, '4000000000', 4000000000, '{}', 1, int8multirange(int8range(2 * n, 2 * n + 1))
-		FROM generate_series(1, 60000) n WHERE n <> 30000;
 		SELECT setval('tailpost.outbox_id_seq', 120004)`)
+	e.storeRestoredLog(60_000, 30_000)
 
 	for more := true; more; {
 		tx := e.begin()
@@ -113,7 +112,6 @@ func TestNoStepAfterARestoreGrowsWithTheLogOrTheOutbox(t *testing.T) {
 		e.Less(rowsRead()-before, 20_000)
 		e.NoError(tx.Commit(e.ctx))
 	}
-	e.Equal([]string{"30000", "60001", "60002"}, column[string](e,
-		`SELECT event_id FROM tailpost.log JOIN tailpost.outbox ON ids @> id WHERE batch > 60000 AND events > 0 ORDER BY batch, id`))
-	e.Less(value[int](e, `SELECT max(pg_column_size(todo)) FROM tailpost.log`), 1000)
+	e.Equal([]string{"30000", "60001", "60002"}, e.eventsLoggedAfter(60_000))
+	e.Less(e.largestTodo(), 1000)
 }

@@ -59,9 +59,9 @@ func TestDashboardWithAPasswordGuardsEveryPageAndAction(t *testing.T) {
 	e.Equal(http.StatusForbidden, status("POST", guarded.url+pause, "s3cr3t é", "Sec-Fetch-Site", "cross-site"))
 	e.Equal(http.StatusForbidden, status("POST", guarded.url+pause, "s3cr3t é", "Origin", "http://elsewhere.example"))
 	e.Equal(http.StatusOK, status("GET", guarded.url+pause, "s3cr3t é"))
-	e.Zero(e.count("tailpost.group_controls"))
+	e.Zero(e.count(controlRows))
 	e.Equal(http.StatusSeeOther, status("POST", guarded.url+pause, "s3cr3t é"))
-	e.Equal(1, e.count("tailpost.group_controls WHERE paused"))
+	e.Equal(1, e.count(pausedGroups))
 	e.untilLogged(atInfo("action", "pause", "user", "ada"))
 	e.wantNeverLogged("s3cr3t")
 }

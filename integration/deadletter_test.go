@@ -119,7 +119,7 @@ func TestDeadLettersAreWholeAndRetriedOnceByTheirGroupAlone(t *testing.T) {
 
 	mended.Store(true)
 	e.tailpost("dlq", "retry", "--stream", "orders", "--yes")
-	e.untilRows("tailpost.dead_letters", 0)
+	e.untilRows(letterRows, 0)
 	e.do("flushall")
 	e.wantStream("orders")
 	e.untilAcknowledged("billing", "orders")
@@ -176,8 +176,10 @@ func TestForeignEntriesAreDecodedOrDead(t *testing.T) {
 
 	e.consume(consumerkit.Config{Group: "no hook"}, consumerkit.JSON(func(context.Context, pgx.Tx, consumerkit.Message, int) error { return nil }))
 	e.untilAcknowledged("no hook", "orders")
-	e.Equal(5, e.count(`tailpost.dead_letters WHERE error LIKE '%set Config.Decode%'`))
-	e.Equal(1, e.count(`tailpost.dead_letters WHERE error LIKE 'decode the payload as int%' AND attempts = 1`))
+	e.Len(e.lettersThatSay("set Config.Decode"), 5)
+	undecodable := e.lettersThatSay("decode the payload as int")
+	e.Len(undecodable, 1)
+	e.Equal(1, undecodable[0].Attempts)
 }
 
 func TestPendingEntryTrimmedBySomeoneElseIsReported(t *testing.T) {

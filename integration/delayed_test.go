@@ -23,7 +23,7 @@ func TestDelayedEventsComeOnceAndNeverEarlyAcrossACrash(t *testing.T) {
 
 	e.wantEntries("orders", column[string](e, `SELECT event_id FROM due ORDER BY at`)...)
 	e.Zero(e.count(`due JOIN tailpost.outbox USING (event_id) WHERE created_at < at`))
-	e.Zero(e.count(`tailpost.delayed`))
+	e.Zero(e.count(delayedRows))
 }
 
 func TestCancelSaysWhetherItWasInTime(t *testing.T) {
@@ -54,9 +54,10 @@ func TestCancelSaysWhetherItWasInTime(t *testing.T) {
 	// An event falls due during a cancellation that is then rolled back.
 	e.write(outbox.Event{ID: "next", Stream: "orders", DeliverAt: later})
 	tx = e.begin()
-	e.execIn(tx, `UPDATE tailpost.delayed SET deliver_at = now() WHERE event_id = 'reprieved'; SAVEPOINT s`)
+	e.makeDue(tx, "reprieved")
+	e.execIn(tx, `SAVEPOINT s`)
 	e.True(cancel(tx, "reprieved"))
-	e.exec(`UPDATE tailpost.delayed SET deliver_at = now() WHERE event_id = 'next'`)
+	e.makeDueAndCommit("next")
 	e.wantEntries("orders", "next")
 	e.execIn(tx, `ROLLBACK TO s`)
 	e.NoError(tx.Commit(e.ctx))
@@ -71,7 +72,7 @@ func TestRepeatedIDCannotWedgeDelayedEvents(t *testing.T) {
 	}
 	e.NoError(e.open("taken").Commit(e.ctx))
 	rival := e.open("contested")
-	e.exec(`UPDATE tailpost.delayed SET deliver_at = now()`)
+	e.makeDueAndCommit("taken", "contested", "behind")
 	e.startRelay()
 	e.wantEntries("orders", "taken", "behind")
 	e.NoError(rival.Rollback(e.ctx))
@@ -82,7 +83,7 @@ func TestRepeatedIDCannotWedgeDelayedEvents(t *testing.T) {
 
 func TestWaitingEventsCostAPollNothing(t *testing.T) {
 	e := bareEnv(t).withNewDatabase()
-	e.exec(`INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, payload)
-		SELECT now() + interval '1 day', n, 's', '', '', '' FROM generate_series(1, 200000) n; ANALYZE tailpost.delayed`)
+	e.storeDelayed(200_000, 24*time.Hour)
+	e.exec(`ANALYZE ` + delayedRows)
 	e.Less(e.pagesRead(`SELECT tailpost.promote('-infinity', 0), tailpost.sequence()`), 60)
 }

@@ -77,8 +77,8 @@ func TestCommandsFindEverySpellingOfAKey(t *testing.T) {
 	e.Contains(e.tailpost("dlq", "list", "--key", "Müller"), "Müller")
 
 	e.tailpost("erase", "--key", "Müller", "--yes")
-	for _, table := range []string{"outbox", "delayed", "dead_letters", "parked"} {
-		e.Zero(e.count("tailpost."+table), table)
+	for _, table := range []string{"tailpost.outbox", delayedRows, letterRows, parkedRows} {
+		e.Zero(e.count(table), table)
 	}
 }
 

@@ -33,26 +33,22 @@ func TestDeposedRelayWithdrawsNoMarker(t *testing.T) {
 	hooked.redis.AddHook(beforePipelines(func(cmds []redis.Cmder) {
 		// It has given up its keys, and looks for the markers to withdraw. By now they may be a successor's.
 		if args := cmds[0].Args(); len(args) == 5 && slices.Equal(args[3:], []any{"orders:0", 1}) {
-			once.Do(func() {
-				_, _ = e.db.Exec(e.ctx, `
-					UPDATE tailpost.relay
-					SET holder_id = gen_random_uuid(), holder_name = 'successor', expires_at = 'infinity', revision = gen_random_uuid()`)
-			})
+			once.Do(func() { _ = e.seizeLease(e.ctx, "successor") })
 		}
 	}))
 	r := hooked.startRelay()
 	e.background(func(ctx context.Context) error {
 		for pause.For(ctx, 100*time.Millisecond) {
-			_, _ = e.db.Exec(ctx, `UPDATE tailpost.relay SET expires_at = 'infinity' WHERE holder_name = 'successor'`)
+			_ = e.renewSeizedLease(ctx, "successor")
 		}
 		return nil
 	})
-	e.untilRows(`tailpost.lanes WHERE shards = 2 AND NOT behind`, 2)
+	e.untilRows(levelLanesOfTwoShards, 2)
 
 	e.set("orders", relay.StreamSettings{Shards: 4})
-	e.untilRows(`tailpost.relay WHERE holder_name = $1`, 1, "successor")
+	e.untilRows(leaseHeldBy, 1, "successor")
 	e.until("the deposed relay has stopped working", func() bool { return e.metric(r.metrics, "tailpost_relay_working") == 0 })
-	_, found := e.group("orders:0", "tailpost:"+value[string](e, `SELECT source FROM tailpost.relay`))
+	_, found := e.group("orders:0", "tailpost:"+e.sourceID())
 	e.True(found, "the marker is gone")
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -87,7 +88,7 @@ func (e *env) untilOutcome(outcome string) {
 
 func (e *env) untilParked(n int) {
 	e.Helper()
-	e.until(fmt.Sprintf("%d events are parked", n), func() bool { return e.count("tailpost.parked") == n })
+	e.until(fmt.Sprintf("%d events are parked", n), func() bool { return e.count(parkedRows) == n })
 }
 
 // untilGroup waits until status says so of group billing of stream orders.
@@ -144,9 +145,9 @@ func (e *env) wantAppliedBut(dead []string, streams ...string) {
 	}
 	e.NotEmpty(all, "nothing was sent to %v", streams)
 	e.until("every event is applied or dead", func() bool {
-		return e.count(`(SELECT unnest($1::text[]) EXCEPT SELECT event_id FROM effects EXCEPT SELECT event_id FROM tailpost.dead_letters) missing`, all) == 0
+		return e.count(`(SELECT unnest($1::text[]) EXCEPT SELECT event_id FROM effects EXCEPT SELECT event_id FROM `+letterRows+`) missing`, all) == 0
 	})
-	e.ElementsMatch(dead, column[string](e, `SELECT event_id FROM tailpost.dead_letters`), "the dead letters")
+	e.ElementsMatch(dead, e.eventsIn(letterRows), "the dead letters")
 	e.Zero(e.count(`effects WHERE event_id = ANY ($1)`, dead), "effects of dead letters")
 	for key, ids := range want {
 		e.wantSame(ids, column[string](e, `SELECT event_id FROM effects WHERE event_id IN (SELECT unnest($1::text[])) ORDER BY n`, ids), "key "+key[1])
@@ -157,6 +158,10 @@ func (e *env) letters() []deadletter.Letter {
 	letters, err := deadletter.Postgres{DB: e.db}.List(e.ctx, deadletter.Filter{}, 100_000)
 	e.NoError(err)
 	return letters
+}
+
+func (e *env) lettersThatSay(text string) []deadletter.Letter {
+	return slices.DeleteFunc(e.letters(), func(l deadletter.Letter) bool { return !strings.Contains(l.Error, text) })
 }
 
 func (e *env) untilLetters(n int) []deadletter.Letter {

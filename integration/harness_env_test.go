@@ -123,7 +123,7 @@ func (e *env) withEmptyDatabase() *env { return e.withDatabase(e.createDatabase(
 // withNewDatabase clones the template, and gives the copy an identity of its own.
 func (e *env) withNewDatabase() *env {
 	other := e.withDatabase(e.createDatabase("TEMPLATE " + templateDatabase))
-	other.exec(`UPDATE tailpost.relay SET source = DEFAULT`)
+	other.drawNewSourceID()
 	return other
 }
 
@@ -251,6 +251,12 @@ func value[T any](e *env, sql string, args ...any) T {
 func (e *env) count(from string, args ...any) int {
 	e.Helper()
 	return value[int](e, "SELECT count(*) FROM "+from, args...)
+}
+
+// untilRows waits until count gives exactly n.
+func (e *env) untilRows(from string, n int, args ...any) {
+	e.Helper()
+	e.until(fmt.Sprintf("%s has %d rows", from, n), func() bool { return e.count(from, args...) == n })
 }
 
 // patience is far beyond what anything takes, so that a busy machine fails no test.

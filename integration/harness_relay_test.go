@@ -63,16 +63,6 @@ func (e *env) untilWorking(name string) {
 	})
 }
 
-// untilHeld returns the cause.
-func (e *env) untilHeld(stream string, kind catalog.HoldKind) (cause string) {
-	e.Helper()
-	e.until(fmt.Sprintf("%q is held as %s", stream, kind), func() bool {
-		cause = strings.Join(column[string](e, `SELECT cause FROM tailpost.lanes WHERE stream = $1 AND hold = $2`, stream, kind), "\n")
-		return cause != ""
-	})
-	return cause
-}
-
 // createGroup creates a group as any Redis client would, and waits until a relay has recorded it.
 func (e *env) createGroup(stream, group string) {
 	e.Helper()
@@ -80,7 +70,7 @@ func (e *env) createGroup(stream, group string) {
 		e.NoError(err)
 	}
 	e.until("Redis notes that the group is recorded", func() bool {
-		source := value[string](e, `SELECT source FROM tailpost.relay`)
+		source := e.sourceID()
 		return strings.Contains(fmt.Sprint(e.redis.XInfoConsumers(e.ctx, stream, "tailpost:"+source).Val()), "group:"+group)
 	})
 }

@@ -27,7 +27,7 @@ func TestRelayThatTheSchemaNoLongerAllowsStopsAndSaysToUpgrade(t *testing.T) {
 	taken, err := catalog.Lease{DB: e.db, Holder: [16]byte{1}, Name: "late", Duration: e.timings.RelayLease}.Take(e.ctx)
 	e.ErrorContains(err, "upgrade the program")
 	e.False(taken)
-	e.Zero(e.count(`tailpost.relay WHERE holder_name = 'late'`))
+	e.Zero(e.count(leaseHeldBy, "late"))
 }
 
 // Consumers that have no database are not stopped by a migration, so two releases can share a group.

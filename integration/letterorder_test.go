@@ -64,7 +64,7 @@ func TestCancelledAccountsStayCancelledAfterTheRunbooksRetry(t *testing.T) {
 
 	d.mended.Store(true)
 	e.paste(shown, "dlq retry", "")
-	e.untilRows("tailpost.waiting_keys", 0)
+	e.untilRows(waitingKeyRows, 0)
 	e.Equal(accounts, e.count(`plans WHERE plan = 'cancelled'`))
 }
 
@@ -92,7 +92,7 @@ func TestBuriedEventHoldsItsKeyAsItsGroupIsConfiguredNow(t *testing.T) {
 			stop()
 			e.consume(c.buriedUnder, d.handle)
 			e.until("the key is marked as its consumer is configured", func() bool {
-				return value[bool](e, `SELECT holds FROM tailpost.waiting_keys`) == c.holds
+				return e.onlyKeyWouldBeHeld() == c.holds
 			})
 
 			e.Contains(e.tailpost("parked", "bury", "--all", "--dry-run"), "1 event(s) would be buried")
@@ -190,11 +190,11 @@ func TestLettersOfAnEarlierReleaseSayThatTheyMayHaveBeenOvertaken(t *testing.T) 
 	refused := e.try("dlq", "retry", "--all")
 	e.Contains(refused.errors, "3 of 6 dead letter(s) "+mark)
 	e.Contains(refused.errors, "add --yes")
-	e.Zero(e.count("tailpost.dead_letters WHERE retry"))
+	e.Zero(e.count(lettersToRetry))
 
 	// The end of an old letter does not free the key that a newer one holds.
 	e.tailpost("dlq", "discard", "y older", "--yes")
-	e.Equal(1, e.count(`tailpost.waiting_keys WHERE letter = 'new'`))
+	e.Equal(1, e.count(keysHeldByLetter, "new"))
 	d.mended.Store(true)
 	e.tailpost("dlq", "retry", "--key", "k", "--yes")
 	e.untilEffects(4)

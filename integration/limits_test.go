@@ -162,9 +162,7 @@ func TestScaleMemoryDoesNotGrowWithTheShards(t *testing.T) {
 
 func TestScaleNoLookUpDependsOnStatistics(t *testing.T) {
 	e := newEnv(t)
-	e.exec(`ALTER TABLE tailpost.inbox SET (autovacuum_enabled = off);
-		INSERT INTO tailpost.inbox SELECT 'old', 'orders', md5(n::text) FROM generate_series(1, 200000) n; ANALYZE tailpost.inbox;
-		INSERT INTO tailpost.inbox SELECT 'new', 'orders', 'n' || n FROM generate_series(1, 42000) n`)
+	e.storeIDsThatStatisticsMiss()
 	const ids, keys = `ARRAY(SELECT 'n' || n FROM generate_series(41001, 41100) n)`, `array_fill('k'::bytea, ARRAY[100])`
 	for _, sql := range []string{
 		`SELECT tailpost.look_up('new', 'orders', ` + ids + `, ` + keys + `)`,

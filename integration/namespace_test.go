@@ -45,7 +45,7 @@ func TestPushUsesItsDatabasesNamespace(t *testing.T) {
 		t.Cleanup(receiver.Close)
 		staging.start(staging.command(shared.binary, "push", "orders", group,
 			"--url", receiver.URL, "--listen", "off", "--consumer-database-url", home.dbURL))
-		home.untilRows("tailpost.inbox", 1)
+		home.untilRows(inboxRows, 1)
 
 		pushed, _ := hooks.received()
 		staging.Equal([]string{"of%20staging"}, pushed, group)

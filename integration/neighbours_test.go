@@ -188,7 +188,7 @@ func TestReaderThatDeletesWhatAllHaveAcknowledgedCausesNoRefill(t *testing.T) {
 	e.Equal(e.sent.ids("orders"), eventIDs(delivered))
 
 	// What the relay has seen acknowledged is not held back.
-	own, _ := e.group("orders", "tailpost:"+value[string](e, `SELECT source FROM tailpost.relay`))
+	own, _ := e.group("orders", "tailpost:"+e.sourceID())
 	e.Equal(delivered[len(delivered)-1].ID, own.LastDeliveredID)
 }
 
@@ -209,7 +209,7 @@ func TestRemovalsThatGoOnHoldTheStreamAndNameTheCause(t *testing.T) {
 
 	e.consume(consumerkit.Config{}, apply)
 	e.wantApplied("orders")
-	e.untilRows(`tailpost.lanes WHERE hold <> ''`, 0)
+	e.untilRows(heldLanes, 0)
 }
 
 func TestPendingEntriesThatSomeoneDropsAreReadAgain(t *testing.T) {
@@ -229,7 +229,7 @@ func TestPendingEntriesThatSomeoneDropsAreReadAgain(t *testing.T) {
 				return apply(ctx, tx, m)
 			})
 			e.until("entries are pending", func() bool { return e.redis.Exists(e.ctx, "tailpost:{orders}:unfinished:billing").Val() == 1 })
-			e.untilRows(`tailpost.lanes WHERE groups = '{billing}'`, 1)
+			e.untilRows(lanesOfBillingAlone, 1)
 			if name == "of one that has gone" {
 				stop()
 			}
@@ -294,7 +294,7 @@ func TestBacklogTricklesThroughASmallRedis(t *testing.T) {
 	e.Equal(e.sent.ids("orders"), e.drain("orders", "billing", 400))
 
 	e.write(outbox.Event{Stream: "orders", Payload: make([]byte, 4<<20)})
-	e.untilRows(`tailpost.lanes WHERE cause LIKE '%Raise maxmemory to at least 17 MiB above%'`, 1)
+	e.untilRows(lanesHeldBecause, 1, "Raise maxmemory to at least 17 MiB above")
 	e.do("config", "set", "maxmemory", e.info("used_memory:")+17<<20)
 	e.drain("orders", "billing", 1)
 }

@@ -205,31 +205,32 @@ func TestHandlerSeesTheWholeEventAndCanEmit(t *testing.T) {
 	e.True(m.CreatedAt.Equal(value[time.Time](e, `SELECT created_at FROM tailpost.outbox WHERE event_id = 'a'`)))
 }
 
+const oneDay = 24 * time.Hour
+
 func TestIDsAreKeptWhileARefillCouldBringThemBack(t *testing.T) {
 	e := newEnv(t)
 	// A month ago, the database's log began and these events were applied.
-	e.exec(`UPDATE tailpost.log SET token = overlay(token::text PLACING lpad(to_hex(((extract(epoch FROM now()) - 31 * 86400) * 1000)::bigint >> 16), 8, '0') FROM 1)::uuid;
-		UPDATE tailpost.relay SET checkpoint_token = (SELECT token FROM tailpost.log)`)
+	e.backdateStartOfLog(31 * oneDay)
 	r := e.startRelay()
 	e.emit("orders", 10)
 	e.consume(consumerkit.Config{Remember: time.Second}, apply)
 	e.wantApplied("orders")
-	e.untilRows("tailpost.horizons", 1)
-	e.exec(`UPDATE tailpost.inbox SET processed_at = now() - interval '30 days'`)
+	e.untilRows(horizonRows, 1)
+	e.backdateProcessedIDs(30 * oneDay)
 
 	untilPruned := func() {
-		e.exec(`INSERT INTO tailpost.inbox VALUES ('billing', 'orders', 'older than the log', now() - interval '40 days')`)
-		e.untilRows(`tailpost.inbox WHERE event_id = 'older than the log'`, 0)
+		e.storeProcessedID("older than the log", 40*oneDay)
+		e.untilRows(inboxRowsOfEvent, 0, "older than the log")
 	}
 	untilPruned()
 	r.stop()
 	e.do("flushall")
 	untilPruned()
-	e.Equal(10, e.count("tailpost.inbox"))
+	e.Equal(10, e.count(inboxRows))
 
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
 	e.startRelayWith(briefly)
-	e.untilRows("tailpost.inbox", 0)
+	e.untilRows(inboxRows, 0)
 	e.wantApplied("orders")
 }
 
@@ -238,16 +239,16 @@ func TestIDsAreKeptWhileAReplayCouldBringThemBack(t *testing.T) {
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
 	e.emit("orders", 10)
 	e.sequenceAll()
-	e.exec(`UPDATE tailpost.log SET created_at = now() - interval '8 days', writer = pg_current_xact_id()`)
+	e.backdateBatches(8 * oneDay)
 	e.startRelayWith(relay.Config{Retention: 30 * 24 * time.Hour})
 	e.consume(consumerkit.Config{Remember: time.Second}, apply)
 	e.wantApplied("orders")
 	e.untilFloorIsHead()
 	e.untilSwept()
-	e.untilRows(`tailpost.horizons WHERE since > '2000-01-01'`, 1)
-	e.exec(`UPDATE tailpost.inbox SET processed_at = now() - interval '8 days';
-		INSERT INTO tailpost.inbox VALUES ('billing', 'orders', 'older than the log', now() - interval '40 days')`)
-	e.untilRows(`tailpost.inbox WHERE event_id = 'older than the log'`, 0)
+	e.untilRows(horizonsThatHaveMoved, 1)
+	e.backdateProcessedIDs(8 * oneDay)
+	e.storeProcessedID("older than the log", 40*oneDay)
+	e.untilRows(inboxRowsOfEvent, 0, "older than the log")
 
 	e.tailpost("replay", "orders", "--since", "9d", "--group", "new", "--yes")
 	e.Equal(e.sent.ids("orders"), e.drain("orders", "new", 10))

@@ -263,7 +263,7 @@ func TestReplayRefusesTheNameOfADroppedGroup(t *testing.T) {
 	e.startRelay()
 	e.emit("orders", 3)
 	stop := e.consume(consumerkit.Config{}, apply)
-	e.untilRows(`tailpost.lanes WHERE groups = '{billing}'`, 1)
+	e.untilRows(lanesOfBillingAlone, 1)
 	e.untilEffects(3)
 	stop()
 	e.tailpost("group", "drop", "orders", "billing", "--yes")
@@ -277,7 +277,7 @@ func TestTraceDoesNotTakeADroppedEventForAcknowledged(t *testing.T) {
 	e.startRelay()
 	e.emit("orders", 20)
 	e.wantEntries("orders", e.sent.ids("orders")[15:]...)
-	e.untilRows(`tailpost.lanes`, 1)
+	e.untilRows(laneRows, 1)
 	e.Equal(status.Unaccounted, ask[status.Trace](e, "trace", "e1").Groups[0].State)
 }
 
@@ -285,7 +285,7 @@ func TestLikelyMistakesArePointedOut(t *testing.T) {
 	e := newEnv(t)
 	e.startRelay()
 	e.wantStream("orders")
-	e.untilRows(`tailpost.lanes WHERE NOT behind`, 1)
+	e.untilRows(levelLanes, 1)
 	e.Contains(e.try("status", "--redis-url", e.redisURL+"/3").out, "none of the relay's streams")
 	e.Subset(ask[status.Status](e, "status", "--redis-url", e.redisURL+"/3").Streams[0].Unknown, status.Figures{status.Backlog, status.Length, status.StateName})
 	mistyped := e.try("status", "--database-url", e.dbURL+"&dbname=walet&sslmode=prefer").errors

@@ -47,7 +47,7 @@ func TestOutageUsesNoAttemptAndLosesNoOrder(t *testing.T) {
 	e.until("a gauge shows it", func() bool { return e.metric(relay.metrics, "tailpost_group_outage_seconds") > 0 })
 	e.until("it has probed for long", func() bool { return bank.refused.Load() > 20 })
 	e.NoError(c.Ready())
-	e.Zero(e.count("tailpost.parked"), "the backlog stays in the stream")
+	e.Zero(e.count(parkedRows), "the backlog stays in the stream")
 
 	e.do("flushall")
 	e.emit("orders", 20)

@@ -82,8 +82,8 @@ func TestFailingKeyIsParkedAndPinsNothing(t *testing.T) {
 	e.tailpost("parked", "retry", "--key", "stuck")
 	e.wantApplied("orders")
 	e.Equal(3, value[int](e, `SELECT attempt FROM effects WHERE event_id = 's1'`))
-	e.Zero(e.count("tailpost.waiting_keys"))
-	e.Zero(e.count("tailpost.inbox WHERE processed_at > now()"), "their ids can be pruned again")
+	e.Zero(e.count(waitingKeyRows))
+	e.Zero(e.count(inboxRowsKeptOpen), "their ids can be pruned again")
 }
 
 func TestParkedEventsComeBackWholeAndByThemselves(t *testing.T) {
@@ -145,7 +145,7 @@ func TestHeldKeyWaitsForItsDeadLetter(t *testing.T) {
 	e.Contains(e.try("parked", "retry", "11").errors, `waits for the dead letter "6"`)
 
 	e.tailpost("dlq", "retry", "6")
-	e.until("the retry has failed", func() bool { return e.count(`tailpost.dead_letters WHERE attempts = 3 AND NOT retry`) == 1 })
+	e.until("the retry has failed", func() bool { return e.count(lettersAtRestAfter, 3) == 1 })
 	e.tailpost("dlq", "discard", "--yes", "x")
 	e.untilEffects(22)
 	e.Equal([]string{"1"}, column[string](e, `SELECT event_id FROM effects WHERE key = 'account'`))
@@ -154,7 +154,7 @@ func TestHeldKeyWaitsForItsDeadLetter(t *testing.T) {
 	e.tailpost("dlq", "retry", "6")
 	e.untilEffects(25)
 	e.Equal([]string{"1", "6", "11", "16"}, column[string](e, `SELECT event_id FROM effects WHERE key = 'account' ORDER BY n`))
-	e.Zero(e.count("tailpost.waiting_keys"))
+	e.Zero(e.count(waitingKeyRows))
 }
 
 func TestScaleThousandsOfHeldKeysAreReleasedAcrossAChangeOfShards(t *testing.T) {
@@ -174,7 +174,7 @@ func TestScaleThousandsOfHeldKeysAreReleasedAcrossAChangeOfShards(t *testing.T) 
 	e.tailpost("dlq", "retry", "--all")
 	e.bulk(keys, `n::text`, `''`)
 	e.wantOutboxApplied()
-	e.until("no key waits", func() bool { return e.count("tailpost.waiting_keys") == 0 })
+	e.until("no key waits", func() bool { return e.count(waitingKeyRows) == 0 })
 }
 
 func TestUnorderedEventIsParkedAlone(t *testing.T) {
@@ -215,9 +215,7 @@ func TestKeyThatAFrozenOwnerParksLateIsNotOvertaken(t *testing.T) {
 	e.inject("e1", "k")
 	e.inject("e2", "k")
 	// The former owner's transaction has e1's id, and commits only once its successor waits for it.
-	stall := e.begin()
-	e.execIn(stall, `LOCK tailpost.parked IN SHARE MODE`)
-	e.exec(`ALTER FUNCTION tailpost.park SET lock_timeout = 0`)
+	stall := e.stallParking()
 	former := store.NewPostgres(store.Scope{Stream: "orders", Group: "billing", Statement: patience}, e.db, nil)
 	fields := wire.Fields{"event_id", "e1", "type", "", "key", "k", "created_at", "2026-01-01T00:00:00Z", "payload", ""}
 	parked := e.background(func(ctx context.Context) error {

@@ -59,12 +59,12 @@ func TestConsumersDatabaseIsRememberedWhenRedisForgetsIt(t *testing.T) {
 	e.Regexp("database "+billing.sourceID()+` .* not reached: give its URL with --consumer-database-url`, partial.out)
 	e.wantNothingDone([]string{"stream", "drop", "orders", "--yes"}, billing.sourceID(), "--consumer-database-url")
 	e.wantNothingDone([]string{"group", "drop", "orders", "billing", "--purge", "--yes"}, billing.sourceID(), "--consumer-database-url")
-	e.Equal(1, billing.count("tailpost.parked"))
+	e.Equal(1, billing.count(parkedRows))
 
 	e.tailpost("erase", "--key", "ada", "--yes", "--consumer-database-url", billing.dbURL)
-	e.Zero(billing.count("tailpost.parked"))
+	e.Zero(billing.count(parkedRows))
 	e.tailpost("stream", "drop", "orders", "--yes", "--consumer-database-url", billing.dbURL)
-	e.Zero(billing.count("tailpost.inbox"))
+	e.Zero(billing.count(inboxRows))
 }
 
 // This is also the state just after an upgrade.
@@ -73,9 +73,9 @@ func TestPlaceThatNoRelayHasRecordedIsNotTakenForAbsent(t *testing.T) {
 	billing := e.withNewDatabase()
 	r := e.startRelay()
 	e.parkKeys(billing, "ada")
-	e.untilRows(`tailpost.lanes WHERE groups = '{billing}'`, 1)
+	e.untilRows(lanesOfBillingAlone, 1)
 	r.stop()
-	e.exec(`DELETE FROM tailpost.places`)
+	e.forgetPlaces()
 
 	erase := []string{"erase", "--key", "ada", "--dry-run"}
 	e.Contains(e.try(erase...).out, "database "+billing.sourceID(), "Redis still tells")
@@ -103,7 +103,7 @@ func TestGroupsWithoutADatabaseAreNoGap(t *testing.T) {
 	cfg := e.config(consumerkit.Config{Group: "mail", SkipDeadLetters: true})
 	cfg.DB = nil
 	stop := e.run(consumerkit.NewRedisOnly(cfg, func(context.Context, consumerkit.Message) error { return nil }))
-	e.untilRows("tailpost.places", 3)
+	e.untilRows(placeRows, 3)
 	stop()
 	r.stop()
 	e.do("flushall")
@@ -143,7 +143,7 @@ func TestPlaceSeenBeforeItWasForgottenIsNotRecordedAfterwards(t *testing.T) {
 	e.NoError(err)
 	e.tailpost("group", "drop", "orders", "billing", "--yes")
 	e.NoError(places.Save(e.ctx, e.db, record, []places.Place{{Stream: "orders", Group: "billing", Database: "stale"}}))
-	e.Zero(e.count("tailpost.places"))
+	e.Zero(e.count(placeRows))
 }
 
 func TestPlacesOfManyStreamsAreAllRecorded(t *testing.T) {
@@ -154,7 +154,7 @@ func TestPlacesOfManyStreamsAreAllRecorded(t *testing.T) {
 		source.exec(`INSERT INTO tailpost.outbox (stream, payload) SELECT 'tenant-' || n, '' FROM generate_series(1, $1::int) n`, streams)
 		source.startRelay()
 	}
-	e.untilRows("tailpost.places", streams)
+	e.untilRows(placeRows, streams)
 }
 
 func TestEraseTakesTheKeyOutOfWhatStoppedConsumersReported(t *testing.T) {
@@ -205,8 +205,9 @@ func TestEraseLeavesTheSameKeyInAnotherDatabasesStream(t *testing.T) {
 	e.untilParked(2)
 
 	e.Contains(e.tailpost("erase", "--key", "7", "--yes"), `stream "parts"`)
-	e.Equal([]string{"parts"}, column[string](e, `SELECT stream FROM tailpost.dead_letters`))
-	e.Equal(1, e.count("tailpost.parked"))
+	e.Len(e.letters(), 1)
+	e.Equal("parts", e.letters()[0].Stream)
+	e.Equal(1, e.count(parkedRows))
 	e.Equal(2, e.length("parts"))
 }
 
@@ -251,10 +252,10 @@ func TestDryRunCountsWhatTheRealRunDoes(t *testing.T) {
 
 	e.EqualValues(2, ask[action.Replay](e, "replay", "orders", "--dry-run").Events, "erased events are not sent")
 
-	stored := billing.count("tailpost.inbox") + billing.count("tailpost.dead_letters") + billing.count("tailpost.parked")
+	stored := billing.count(inboxRows) + billing.count(letterRows) + billing.count(parkedRows)
 	want := fmt.Sprintf("Its %d processed id(s)", stored)
 	e.Contains(e.tailpost(with("group", "drop", "orders", "billing", "--purge", "--dry-run")...), want)
 	e.Contains(e.try(with("group", "drop", "orders", "billing", "--purge", "--yes")...).errors, want)
-	e.Zero(billing.count("tailpost.inbox") + billing.count("tailpost.dead_letters") + billing.count("tailpost.parked"))
+	e.Zero(billing.count(inboxRows) + billing.count(letterRows) + billing.count(parkedRows))
 	e.Zero(e.length("orders:dlq"))
 }

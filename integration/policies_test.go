@@ -13,6 +13,11 @@ func (e *env) hideRows(table, visible string) {
 		CREATE POLICY tenants ON tailpost.` + table + ` USING (` + visible + `) WITH CHECK (true)`)
 }
 
+// showRows undoes hideRows.
+func (e *env) showRows(table string) {
+	e.exec(`ALTER TABLE tailpost.` + table + ` DISABLE ROW LEVEL SECURITY`)
+}
+
 // wantRefusal requires the command to fail, and to say the text.
 func (e *env) wantRefusal(text string, args ...string) {
 	e.Helper()
@@ -48,7 +53,7 @@ func TestPolicyOnAnyTableIsNamed(t *testing.T) {
 	for _, table := range column[string](e, `SELECT tablename::text FROM pg_tables WHERE schemaname = 'tailpost'`) {
 		e.hideRows(table, "false")
 		viewer.wantRefusal("on tailpost."+table+",", "doctor")
-		e.exec(`ALTER TABLE tailpost.` + table + ` DISABLE ROW LEVEL SECURITY`)
+		e.showRows(table)
 	}
 }
 
@@ -64,6 +69,6 @@ func TestConsumerWaitsForAPolicyOnItsTablesButNotOnTheOutbox(t *testing.T) {
 	e.untilLogged(atWarn("error", "on tailpost.waiting_keys"))
 	e.Empty(e.effects())
 
-	e.exec(`ALTER TABLE tailpost.waiting_keys DISABLE ROW LEVEL SECURITY`)
+	e.showRows("waiting_keys")
 	e.wantApplied("orders")
 }

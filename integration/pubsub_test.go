@@ -117,7 +117,7 @@ func TestHeldStreamDeliversItsBacklogBeforeItOnlyPublishes(t *testing.T) {
 	e.set("orders", relay.StreamSettings{Mode: relay.ModePubSub})
 	e.untilSwept()
 	e.Equal(e.sent.ids("orders"), e.drain("orders", "billing", 35))
-	e.untilRows(`tailpost.lanes WHERE shards = 0 AND hold = ''`, 1)
+	e.untilRows(flowingLanesWithoutAKey, 1)
 }
 
 func TestChangesOfModeTakeEffectWhereTheyWereMadeThoughNoRelayRuns(t *testing.T) {
@@ -157,7 +157,7 @@ func TestEventWrittenBeforeAChangeOfModeAndCommittedAfterReachesItsGroup(t *test
 	e.tailpost("stream", "set", "orders", "--mode", "pubsub")
 	e.NoError(tx.Commit(e.ctx))
 	e.Equal([]string{"late"}, e.drain("orders", "billing", 1))
-	e.untilRows(`tailpost.lanes WHERE shards = 0 AND NOT behind`, 1)
+	e.untilRows(levelLanesWithoutAKey, 1)
 }
 
 func TestLocalPublishingLeavesAPrimaryThatWasDemoted(t *testing.T) {

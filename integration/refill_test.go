@@ -69,13 +69,6 @@ func TestRefillStartsAtTheFloor(t *testing.T) {
 	e.wantEntries("orders", e.sent.ids("orders")[10:]...)
 }
 
-func (e *env) untilFloorIsHead() {
-	e.Helper()
-	e.until("the floor has risen to the last event", func() bool {
-		return e.count(`tailpost.lanes WHERE stream = 'orders' AND floor_id = (SELECT max(id) FROM tailpost.outbox WHERE stream = 'orders')`) == 1
-	})
-}
-
 func TestLocalRedisRestartIsRefilled(t *testing.T) {
 	for name, snapshot := range map[string]bool{"empty": false, "from an old snapshot": true} {
 		t.Run(name, func(t *testing.T) {
@@ -109,7 +102,7 @@ func TestGroupDestroyedOnPurposeStaysGone(t *testing.T) {
 	e.createGroup("orders", "billing")
 	e.createGroup("orders", "retired")
 	e.do("xgroup", "destroy", "orders", "retired")
-	e.until("the group is forgotten", func() bool { return e.count(`tailpost.lanes WHERE groups = '{billing}'`) == 1 })
+	e.until("the group is forgotten", func() bool { return e.count(lanesOfBillingAlone) == 1 })
 
 	e.do("flushall")
 	e.drain("orders", "billing", 1)

@@ -75,7 +75,7 @@ func TestTwoWorkingRelaysRepeatNothing(t *testing.T) {
 	e.startRelay()
 	stop := e.load("orders")
 	for range 8 {
-		e.exec(`UPDATE tailpost.relay SET expires_at = '-infinity'`)
+		e.expireLease()
 		e.untilSent("orders", 50)
 	}
 	stop()
@@ -88,7 +88,7 @@ func TestCleanStopLeavesTheLeaseFree(t *testing.T) {
 	e.wantStream("orders")
 	r.End(syscall.SIGTERM)
 	e.Zero(r.State().ExitCode())
-	e.Equal(1, e.count(`tailpost.relay WHERE holder_id IS NULL AND expires_at < now()`))
+	e.Equal(1, e.count(leaseGivenUp))
 	e.Positive(e.timesPrinted(`"relay":"a"`), "the log is in JSON")
 }
 
@@ -139,14 +139,6 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 			e.Equal(1, e.log.count(streamHeld))
 			e.wantFewerLinesThan(6)
 		})
-	}
-}
-
-func (e *env) untilRenewed(times int) {
-	const expiry = `SELECT expires_at::text FROM tailpost.relay`
-	for range times {
-		last := value[string](e, expiry)
-		e.until("the lease is renewed", func() bool { return value[string](e, expiry) != last })
 	}
 }
 
@@ -210,11 +202,8 @@ func TestIdleRelayWritesOnlyItsLease(t *testing.T) {
 	e := newEnv(t)
 	e.startRelay()
 	e.wantStream("orders")
-	e.until("the checkpoint is saved", func() bool {
-		return e.count(`tailpost.relay WHERE checkpoint_batch = (SELECT max(batch) FROM tailpost.log)`) == 1
-	})
-	const written = `SELECT format('%s %s', revision, (SELECT max(batch) FROM tailpost.log)) FROM tailpost.relay`
-	before := value[string](e, written)
+	e.untilRows(checkpointAtHead, 1)
+	before := e.relayWrites()
 	e.untilRenewed(3)
-	e.Equal(before, value[string](e, written))
+	e.Equal(before, e.relayWrites())
 }

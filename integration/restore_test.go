@@ -109,7 +109,7 @@ func TestClonedDatabaseIsHaltedUntilItIsRenewed(t *testing.T) {
 		return !slices.ContainsFunc(e.sent.ids("orders"), func(id string) bool { return !slices.Contains(arrived, id) })
 	})
 	for _, db := range []*env{e, clone} {
-		db.untilRows(`tailpost.lanes WHERE hold = '`+string(catalog.Cloned)+`'`, 0)
+		db.untilRows(lanesHeldAs, 0, catalog.Cloned)
 	}
 }
 
@@ -140,7 +140,7 @@ func TestForeignMarkerInARedisThatRefusesWritesIsNoClone(t *testing.T) {
 	r := e.startRelay()
 	e.wantStream("orders")
 	r.stop()
-	own := "tailpost:" + value[string](e, `SELECT source FROM tailpost.relay`)
+	own := "tailpost:" + e.sourceID()
 	e.do("xgroup", "destroy", "orders", own)
 	e.do("xgroup", "create", "orders", own, "$")
 	e.do("xgroup", "createconsumer", "orders", own, "at:1.0:9:9:01900000-0000-7000-8000-000000000000")

@@ -58,22 +58,24 @@ func TestSchemaOnlyCopyOfAnEarlierVersionIsUpgraded(t *testing.T) {
 		e.NoError(err)
 		e.exec(string(script))
 	}
-	e.exec(`TRUNCATE tailpost.relay, tailpost.log, tailpost.published;
-		CREATE TABLE tailpost.goose_version (id serial, version_id bigint, is_applied boolean, tstamp timestamp DEFAULT now())`)
+	for _, table := range seededTables {
+		e.emptyTable(table)
+	}
+	e.exec(`CREATE TABLE tailpost.goose_version (id serial, version_id bigint, is_applied boolean, tstamp timestamp DEFAULT now())`)
 
 	e.migrated().startRelay()
 	e.wantStream("orders")
 }
 
 func TestMigrateUpRepairsEachTruncatedTable(t *testing.T) {
-	for _, table := range []string{"log", "relay", "published"} {
+	for _, table := range seededTables {
 		t.Run(table, func(t *testing.T) {
 			e := newEnv(t)
 			r := e.startRelay()
 			e.wantStream("orders")
 			r.stop()
 			e.emit("later", 2)
-			e.exec(`TRUNCATE tailpost.` + table)
+			e.emptyTable(table)
 			e.ErrorIs(schema.Check(e.ctx, e.db), schema.ErrOutdated)
 
 			e.NoError(migrations.Up(e.ctx, e.db))

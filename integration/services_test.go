@@ -41,7 +41,7 @@ func TestTypeWithoutARouteIsADeadLetterUntilItHasOne(t *testing.T) {
 	next.IgnoreOthers = true
 	e.run(consumerkit.NewSQL(e.config(consumerkit.Config{}), next.Dispatch))
 	e.tailpost("dlq", "retry", "--all")
-	e.untilRows("tailpost.dead_letters", 0)
+	e.untilRows(letterRows, 0)
 	e.Equal([]string{"c", "a"}, e.effects())
 }
 

@@ -209,7 +209,7 @@ func TestReplayAcrossAChangeOfShardsLeavesNoBacklog(t *testing.T) {
 	e.tailpost("stream", "set", "orders", "--shards", "4")
 	e.tailpost("replay", "orders", "--yes")
 
-	e.untilRows(`tailpost.lanes WHERE NOT behind AND replays = 1 AND (floor_batch, floor_id) = (head_batch, head_id)`, 4)
+	e.untilRows(lanesDoneWithAReplay, 4)
 	e.Zero(ask[status.Status](e, "status").Stream("orders").Backlog)
 	e.wantApplied("orders")
 }

@@ -13,17 +13,6 @@ import (
 	"github.com/tailpost/tailpost/outbox"
 )
 
-func (e *env) sourceID() string { return value[string](e, `SELECT source FROM tailpost.relay`) }
-
-// untilRecorded waits until a relay has recorded the other database as a group's or, for no group, as a source.
-func (e *env) untilRecorded(other *env, group string) {
-	e.Helper()
-	id := other.sourceID()
-	e.until("the place is recorded", func() bool {
-		return e.count(`tailpost.places WHERE stream = 'orders' AND group_name = $1 AND database = $2`, group, id) == 1
-	})
-}
-
 // twoSources are databases that both feed the stream orders, and know it.
 type twoSources struct {
 	first, second           *env
@@ -63,7 +52,7 @@ func TestStreamDropNeedsEverySource(t *testing.T) {
 
 	drop := []string{"stream", "drop", "*", "--yes"}
 	e.wantNothingDone(drop, "source "+s.second.sourceID(), "--source-database-url")
-	e.Equal(30, e.count("tailpost.inbox"))
+	e.Equal(30, e.count(inboxRows))
 	e.Equal(10, e.count("tailpost.outbox"))
 	e.Equal(30, e.length("orders"))
 
@@ -71,8 +60,8 @@ func TestStreamDropNeedsEverySource(t *testing.T) {
 	e.EqualValues(30, ask[action.Drop](e, append(drop, "--dry-run")...).Events)
 	e.EqualValues(30, ask[action.Drop](e, drop...).Events)
 	for _, source := range []*env{s.first, s.second} {
-		for _, table := range []string{"outbox", "lanes", "places"} {
-			e.Zero(source.count("tailpost."+table+" WHERE stream = 'orders'"), table)
+		for _, table := range []string{"tailpost.outbox", laneRows, placeRows} {
+			e.Zero(source.count(table+" WHERE stream = 'orders'"), table)
 		}
 	}
 	s.second.wantStream("invoices")
@@ -171,9 +160,9 @@ func TestEverySourceTellsTheTruthAboutAPause(t *testing.T) {
 
 	// The first source takes the order over, and then restores it by itself.
 	s.first.startRelay()
-	s.first.untilRows(`tailpost.group_controls WHERE NOT paused`, 1)
+	s.first.untilRows(resumedGroups, 1)
 	s.second.tailpost("group", "pause", "orders", "billing")
-	s.first.untilRows(`tailpost.group_controls WHERE paused`, 1)
+	s.first.untilRows(pausedGroups, 1)
 	s.secondRelay.stop()
 	e.do("flushall")
 	e.until("Redis has the pause again", func() bool {
@@ -185,7 +174,7 @@ func TestGroupDropNeedsEverySource(t *testing.T) {
 	e := newEnv(t)
 	s := e.withSecondSource(1, 1)
 	e.tailpost("group", "create", "orders", "billing")
-	s.second.untilRows(`tailpost.lanes WHERE groups = '{billing}'`, 1)
+	s.second.untilRows(lanesOfBillingAlone, 1)
 	s.secondRelay.stop()
 
 	drop := []string{"group", "drop", "orders", "billing", "--yes"}
@@ -203,7 +192,7 @@ func TestRetiredSourceIsAskedForNoMore(t *testing.T) {
 	s := e.withSecondSource(1, 1)
 	billing := e.withNewDatabase()
 	stop := billing.consume(consumerkit.Config{Remember: time.Second}, apply)
-	billing.untilRows("tailpost.horizons", 2)
+	billing.untilRows(horizonRows, 2)
 	e.untilRecorded(billing, "billing")
 	stop()
 	s.secondRelay.stop()
@@ -216,7 +205,7 @@ func TestRetiredSourceIsAskedForNoMore(t *testing.T) {
 	e.Contains(partial.errors, "database "+billing.sourceID())
 
 	e.tailpost("source", "retire", gone, "--yes", "--consumer-database-url", billing.dbURL)
-	e.Equal([]string{e.sourceID()}, column[string](billing, `SELECT source FROM tailpost.horizons`))
+	e.Equal([]string{e.sourceID()}, billing.sourcesWithAHorizon())
 	e.untilSwept()
 	e.tailpost("replay", "orders", "--yes")
 }

@@ -17,10 +17,7 @@ func TestLocalSteady(t *testing.T) {
 	const span, ahead = 9 * time.Minute, 2 * time.Hour
 	w := startTorture(t, 1, ahead+20*time.Second)
 	// Ids are kept for over an hour whatever the settings, so they are made that much older.
-	w.exec(fmt.Sprintf(`
-		CREATE FUNCTION backdate() RETURNS trigger LANGUAGE plpgsql AS $$
-		BEGIN new.processed_at := new.processed_at - interval '%s'; RETURN new; END $$;
-		CREATE TRIGGER backdate BEFORE INSERT OR UPDATE OF processed_at ON tailpost.inbox FOR EACH ROW EXECUTE FUNCTION backdate()`, ahead))
+	w.backdateComingIDs(ahead)
 
 	gauges, samples := w.levels(), map[string][]int{}
 	for tick := time.Tick(2 * time.Second); time.Since(w.began) < span; <-tick {
@@ -53,7 +50,7 @@ func (w *torture) levels() map[string]func() int {
 		gauges[a.name+", goroutines"] = func() int { return w.scrape(a.url, "go_goroutines") }
 		gauges[a.name+", heap KiB"] = func() int { return w.scrape(a.url, "go_memstats_heap_inuse_bytes") >> 10 }
 	}
-	for _, table := range []string{"outbox", "log", "leftovers", "lanes", "relay", "inbox", "dead_letters", "parked", "waiting_keys"} {
+	for _, table := range []string{"outbox", "log", "leftovers", "lanes", "relay", "inbox", "dead_letters", "parked", "waiting_keys", "places"} {
 		for unit, sql := range map[string]string{
 			"rows": `SELECT count(*) FROM tailpost.%s`, "table KiB": `SELECT pg_table_size('tailpost.%s') >> 10`, "index KiB": `SELECT pg_indexes_size('tailpost.%s') >> 10`,
 		} {

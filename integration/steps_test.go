@@ -14,27 +14,23 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
-
-func (e *env) logOrder() []string {
-	return column[string](e, `SELECT event_id FROM tailpost.log, unnest(ids) r, LATERAL (
-		SELECT * FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) AND stream = 'orders' OFFSET 0) o ORDER BY batch, id`)
-}
 
 func TestStepOfSequencingDoesNotGrowWithTheBacklog(t *testing.T) {
 	e := bareEnv(t).withNewDatabase()
 	const large = `INSERT INTO tailpost.outbox (stream, payload) SELECT 'bulk', '' FROM generate_series(1, 60000)`
 	for range 2 { // the second starts above the first
 		e.exec(large)
-		logged := value[int](e, `SELECT sum(events) FROM tailpost.log`)
+		logged := e.loggedEvents()
 		e.Less(e.pagesRead(`SELECT tailpost.sequence()`), 500)
-		e.Equal(logged+8192, value[int](e, `SELECT sum(events) FROM tailpost.log`))
+		e.Equal(logged+8192, e.loggedEvents())
 		e.sequenceAll()
 		e.NoError(batchlog.SettleIDs(e.ctx, e.db))
 	}
-	e.Equal(120_000, value[int](e, `SELECT sum(events) FROM tailpost.log`))
+	e.Equal(120_000, e.loggedEvents())
 }
 
 func TestLongRunKeepsOrderAndMissesNoLateCommit(t *testing.T) {
@@ -68,7 +64,7 @@ func TestLongRunKeepsOrderAndMissesNoLateCommit(t *testing.T) {
 	e.exec(named, "after late")
 	e.sequenceAll()
 	e.Equal([]string{"first", "a", "b", "c", "stalled", "after stalled", "late", "after late"}, e.logOrder())
-	e.Equal(10_008, value[int](e, `SELECT sum(events) FROM tailpost.log`))
+	e.Equal(10_008, e.loggedEvents())
 }
 
 func TestLargeCopyIsRescannedInSteps(t *testing.T) {
@@ -82,7 +78,7 @@ func TestLargeCopyIsRescannedInSteps(t *testing.T) {
 	e.NoError(open.Commit(e.ctx))
 	e.sequenceAll()
 	e.Equal([]string{"open"}, e.logOrder())
-	e.Equal(10_002, value[int](e, `SELECT sum(events) FROM tailpost.log`))
+	e.Equal(10_002, e.loggedEvents())
 }
 
 func TestNewEventDoesNotWaitForAnotherStreamsBacklogToBeAppended(t *testing.T) {
@@ -127,7 +123,7 @@ func TestScaleBacklogDrainsUnderARolesLimits(t *testing.T) {
 
 func TestPromotingStaysCheapUnderAnOldSnapshot(t *testing.T) {
 	e := bareEnv(t).withNewDatabase()
-	e.exec(`INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, payload) SELECT now(), n, 's', '', '', '' FROM generate_series(1, 10000) n`)
+	e.storeDelayed(10_000, 0)
 	e.execIn(e.begin(), `SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()`)
 	var last batchlog.Promoted
 	for range 10 {
@@ -135,7 +131,7 @@ func TestPromotingStaysCheapUnderAnOldSnapshot(t *testing.T) {
 		e.NoError(err)
 		last = promoted[len(promoted)-1]
 	}
-	e.Zero(e.count("tailpost.delayed"))
+	e.Zero(e.count(delayedRows))
 	e.Less(e.pagesRead(`SELECT tailpost.promote($1, $2)`, last.Due, last.Number), 10)
 }
 
@@ -219,7 +215,7 @@ func TestCatchUpReadThatFailsHoldsOnlyItsStream(t *testing.T) {
 	e.wantStream("orders")
 	e.exec(`INSERT INTO stuck DEFAULT VALUES`)
 	e.do("del", "slow")
-	e.untilRows(`tailpost.lanes WHERE stream = 'slow' AND hold = 'postgres_error'`, 1)
+	e.untilHeld("slow", catalog.Unread)
 	e.wantStream("orders")
 	e.exec(`DELETE FROM stuck`)
 	e.wantStream("slow")
@@ -228,11 +224,9 @@ func TestCatchUpReadThatFailsHoldsOnlyItsStream(t *testing.T) {
 
 func TestScaleLongSaveIsNotCutShortByTheLease(t *testing.T) {
 	e := newEnv(t)
-	e.exec(`CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS $$
-		BEGIN PERFORM pg_sleep(5.5) FROM added HAVING count(*) >= 5000; RETURN NULL; END $$;
-		CREATE TRIGGER slowly AFTER INSERT ON tailpost.lanes REFERENCING NEW TABLE AS added EXECUTE FUNCTION slowly()`)
+	e.slowDownLargeSavesOfLanes()
 	e.exec(`INSERT INTO tailpost.outbox (stream, payload) SELECT 'order-' || n, '' FROM generate_series(1, 20000) n`)
 	e.spawnRelay("a")
-	e.untilRows("tailpost.lanes", 20_000)
+	e.untilRows(laneRows, 20_000)
 	e.Equal(1, e.log.count(termBegan), "the relay has had to start again")
 }

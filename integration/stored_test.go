@@ -144,7 +144,7 @@ func TestReleased6MakesADump(t *testing.T) {
 	d := beginDump(t, release6)
 	d.tailpostOf(release6, "source", "namespace", "staging")
 	programs := []*localstack.Process{d.spawnOf(release6, "tailpost", "relay", "--listen", "off")}
-	d.until("the stream has its shards", func() bool { return d.count(`tailpost.lanes WHERE shards = 2`) == 2 })
+	d.untilRows(lanesOfTwoShards, 2)
 	d.tailpostOf(release6, "group", "create", "held", "billing")
 	d.tailpostOf(release6, "group", "create", "orders", "audit")
 	d.tailpostOf(release6, "group", "pause", "orders", "audit")
@@ -156,10 +156,10 @@ func TestReleased6MakesADump(t *testing.T) {
 		programs = append(programs, d.spawnOf(release6, "consumer", append(flags, "-namespace", "staging")...))
 	}
 	d.writeEvents()
-	d.untilRows("tailpost.dead_letters", 2)
+	d.untilRows(letterRows, 2)
 	d.untilParked(5)
 	d.untilEffects(3)
-	d.untilRows("tailpost.known_controls WHERE paused", 1)
+	d.untilRows(pausesKnownAtSchemaSix, 1)
 	d.finishDump6(d.finish(programs...))
 }
 
@@ -212,5 +212,5 @@ func (e *env) finishDump6(dir string) {
 	e.wantEffectsOf("4", "dead/1, after dead/1", "audit")
 	e.wantEffectsOf("h", "h1/1, h2/1, h3/1, h4/1", "")
 	e.Empty(e.letters())
-	e.Zero(e.count("tailpost.parked"))
+	e.Zero(e.count(parkedRows))
 }

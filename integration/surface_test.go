@@ -105,7 +105,8 @@ func TestSurfaceOfTheSchema(t *testing.T) {
 func TestSurfaceInRedis(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{Shards: 2})
-	e.exec(`UPDATE tailpost.relay SET source = 'SOURCE';
+	e.setSourceID("SOURCE")
+	e.exec(`
 		INSERT INTO tailpost.outbox (created_at, event_id, stream, key, type, headers, payload) VALUES
 		('2026-03-01 14:30:00.25+01', 'full', 'orders', '7', 'bad', '{"tenant": "a"}', '\x00ff'),
 		('2026-03-01 14:30:00+01', 'bare', 'orders', DEFAULT, DEFAULT, DEFAULT, '')`)
@@ -115,7 +116,7 @@ func TestSurfaceInRedis(t *testing.T) {
 	e.untilLength("orders:dlq", 1)
 	e.untilEffects(1)
 	e.untilShared(2, 1)
-	e.untilRows(`tailpost.lanes WHERE groups = '{billing}'`, 2)
+	e.untilRows(lanesOfBillingAlone, 2)
 	e.until("only lasting keys are left", func() bool { return len(e.keys("*tries*")) == 0 })
 
 	lines := slices.Sorted(slices.Values(e.keys("*")))

@@ -134,13 +134,13 @@ func (w *torture) check() {
 		never("P1", `SELECT unnest($2::text[]) EXCEPT SELECT event_id FROM ledger WHERE stream = $1`, a.stream, a.ids())
 	}
 	w.until("every order is applied or given up (P1, P5, P9)", func() bool {
-		never("P9 or P10", `SELECT event_id || ': ' || error FROM tailpost.dead_letters WHERE type NOT IN ('bad', 'mendable')`)
+		w.Empty(w.lettersOfOtherTypes("bad", "mendable"), "P9 or P10 is broken")
 		return w.Failed() || w.count(`(SELECT event_id FROM ledger WHERE stream = 'orders'
-			EXCEPT SELECT event_id FROM effects EXCEPT SELECT event_id FROM tailpost.inbox WHERE discarded) missing`) == 0
+			EXCEPT SELECT event_id FROM effects EXCEPT SELECT event_id FROM `+discardedRows+`) missing`) == 0
 	})
 	never("P1", `SELECT event_id FROM effects EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'`)
 	never("P8", `SELECT event_id FROM effects GROUP BY 1 HAVING count(*) > 1`)
-	never("P9", `SELECT event_id FROM tailpost.inbox WHERE discarded EXCEPT SELECT event_id FROM ledger WHERE type = 'bad'`)
+	never("P9", `SELECT event_id FROM `+discardedRows+` EXCEPT SELECT event_id FROM ledger WHERE type = 'bad'`)
 	never("P9", `
 		SELECT format('key %s: version %s after %s', key, version, previous)
 		FROM (SELECT l.key, version, lag(version) OVER (PARTITION BY l.key ORDER BY n) AS previous FROM effects JOIN ledger l USING (event_id)) applied
@@ -150,7 +150,7 @@ func (w *torture) check() {
 	w.untilGroup("status agrees that nothing is left", func(g *status.Group) bool {
 		return g.Lag+g.Pending+g.DeadLetters+g.Parked+g.HeldKeys == 0 && len(g.Unknown) == 0 && g.Outage.Since.IsZero()
 	})
-	w.Zero(w.count("tailpost.waiting_keys") + w.count("tailpost.parked"))
+	w.Zero(w.count(waitingKeyRows) + w.count(parkedRows))
 }
 
 // checkReports holds status and trace against what can be counted while the group is paused (P11).
@@ -165,8 +165,8 @@ func (w *torture) checkReports() {
 				}
 			}
 		}
-		return g.Paused && len(g.Unknown) == 0 && g.Lag == unread && g.Pending == pending && int(g.Parked) == w.count("tailpost.parked") &&
-			int(g.DeadLetters) == w.count("tailpost.dead_letters") && int(g.HeldKeys) == w.count("tailpost.waiting_keys WHERE letter IS NOT NULL")
+		return g.Paused && len(g.Unknown) == 0 && g.Lag == unread && g.Pending == pending && int(g.Parked) == w.count(parkedRows) &&
+			int(g.DeadLetters) == w.count(letterRows) && int(g.HeldKeys) == w.count(heldKeyRows)
 	})
 	for _, id := range column[string](w.env, `SELECT event_id FROM tailpost.outbox WHERE stream = 'orders' ORDER BY random() LIMIT 20`) {
 		applied := func() bool { return w.count(`effects WHERE event_id = $1`, id) > 0 }

@@ -213,7 +213,7 @@ var serverFaults = []fault{
 		w.do("del", "fragile")
 	}),
 	surely("orders changes its shard count", func(w *torture, r *rand.Rand) {
-		w.set("orders", relay.StreamSettings{Shards: 1 + (value[int](w.env, `SELECT shards FROM tailpost.settings WHERE stream = 'orders'`)+r.IntN(4))%5})
+		w.set("orders", relay.StreamSettings{Shards: 1 + (w.shardsSetFor("orders")+r.IntN(4))%5})
 	}),
 	surely("a service that the handlers need is down (P10)", func(w *torture, r *rand.Rand) {
 		seen := w.log.count(serviceUnavailable)

@@ -77,7 +77,7 @@ func TestLocalTorture(t *testing.T) {
 	for _, p := range w.producers {
 		p.End(syscall.SIGKILL)
 	}
-	w.untilRows(`tailpost.seen_controls WHERE paused`, 1)
+	w.untilRows(pausesThatConsumersSaw, 1)
 	w.checkReports()
 	w.tailpost("group", "resume", "orders", "billing")
 	w.check()
@@ -90,7 +90,7 @@ func TestLocalTorture(t *testing.T) {
 		faults, effective = faults+n, effective+w.effective[name]
 		w.Positive(w.effective[name], "%q never took effect", name)
 	}
-	t.Logf("%d faults, %d seen to take effect, %d events, %d given up", faults, effective, w.count("ledger"), w.count("tailpost.inbox WHERE discarded"))
+	t.Logf("%d faults, %d seen to take effect, %d events, %d given up", faults, effective, w.count("ledger"), w.count(discardedRows))
 	for sign, query := range map[string]logQuery{
 		"a panic":                atWarn("error", "panic: boom"),
 		"an abandoned handler":   atError("event_id", anyValue, "events", anyValue),

@@ -137,7 +137,7 @@ func TestLikelyMistakesOfSetupAreNamedByStatus(t *testing.T) {
 	e.consume(consumerkit.Config{Stream: "ordres"}, apply)
 	e.untilLogged(atWarn("redis_key", "ordres"))
 
-	sources := fmt.Sprintf("source %s, and also by source %s", value[string](e, `SELECT source FROM tailpost.relay`), value[string](staging, `SELECT source FROM tailpost.relay`))
+	sources := fmt.Sprintf("source %s, and also by source %s", e.sourceID(), staging.sourceID())
 	for _, text := range []string{sources, `group "billing" waits on the stream "ordres"`, `group "forgotten" of stream "orders" has no consumer, and has kept 10 entries`} {
 		e.until("status says "+text, func() bool { return strings.Contains(e.try("status").out, text) })
 	}
@@ -148,8 +148,7 @@ func TestTransactionIDsThatLoseTheirEpochAreShownAndMended(t *testing.T) {
 	e := newEnv(t)
 	e.emit("orders", 2)
 	e.sequenceAll()
-	e.exec(`UPDATE tailpost.outbox SET txid = (txid::text::bigint + (1::bigint << 32))::text::xid8;
-		UPDATE tailpost.log SET ended_below = ended_below + (1::bigint << 32), writer = (pg_current_xact_id()::text::bigint + (1::bigint << 32))::text::xid8`)
+	e.moveToALaterEpoch()
 	e.emit("orders", 2)
 	e.Contains(e.try("status").out, "transaction ids have changed or gone back")
 	e.startRelay()

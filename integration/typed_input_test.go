@@ -86,7 +86,7 @@ func TestNameWithWhiteSpaceAroundItIsRefusedUnlessItIsInUse(t *testing.T) {
 
 	// A producer may have such a stream already.
 	e.exec(`SELECT tailpost.emit(' orders ', '1')`)
-	e.exec(`INSERT INTO tailpost.declared_groups (stream, name) VALUES (' orders ', 'billing ')`)
+	e.storeDeclaredGroup(" orders ", "billing ")
 	e.tailpost("emit", " orders ", "1")
 	e.Zero(e.tryWith("TZ=UTC", strings.NewReader(line), "emit").code)
 	e.tailpost("group", "pause", " orders ", "billing ")
@@ -113,7 +113,7 @@ func TestTimesAreReadInTheZoneOrRefused(t *testing.T) {
 	e.wantBriefRefusal(emitAt(newYork, "2037-03-08 02:30"), "does not exist")
 	e.wantBriefRefusal(emitAt("TZ=America/New_Yrok", "2037-03-08 12:00"), `TZ is "America/New_Yrok"`)
 	e.Zero(emitAt(newYork, "2037-03-08 12:00").code)
-	due := value[time.Time](e, `SELECT deliver_at FROM tailpost.delayed`)
+	due := e.deliveryTime()
 	e.Equal("2037-03-08T16:00:00Z", due.UTC().Format(time.RFC3339))
 
 	e.tailpost("emit", "orders", "1", "--event-id", "a", "--key", "7")

@@ -118,7 +118,7 @@ func TestReleased6IsStoppedByTheMigrationAndNothingIsLostOrDoubled(t *testing.T)
 	pushArgs := []string{"push", "orders", "hooks", "--url", receiver.URL, "--concurrency", strconv.Itoa(inFlight), "--listen"}
 	olderPush := u.freeAddress()
 	u.as.consumer.spawnOf(release6, "tailpost", append(pushArgs, olderPush)...)
-	u.untilRows(`(SELECT FROM tailpost.inbox WHERE group_name = 'hooks' LIMIT 50) pushed`, 50)
+	u.until("it has pushed some", func() bool { return u.count(inboxRowsOfGroup, "hooks") >= 50 })
 
 	appliedByOlder := u.migrate()
 	u.untilStatus("http://"+olderPush+"/readyz", http.StatusServiceUnavailable)
@@ -129,7 +129,7 @@ func TestReleased6IsStoppedByTheMigrationAndNothingIsLostOrDoubled(t *testing.T)
 	u.producer.End(syscall.SIGTERM)
 
 	want := column[string](u.env, `SELECT event_id FROM produced ORDER BY key::int, n`)
-	u.untilRows(`tailpost.inbox WHERE group_name = 'hooks'`, len(want))
+	u.untilRows(inboxRowsOfGroup, len(want), "hooks")
 	pushed, repeats := hooks.received()
 	u.wantSame(want, pushed, "the receiver")
 	u.LessOrEqual(repeats, inFlight, "only a request that was in flight during the migration is sent again")
@@ -143,16 +143,6 @@ func TestReleased4IsStoppedByTheMigrationAndNothingIsLostOrDoubled(t *testing.T)
 	u.consumer.End(syscall.SIGTERM)
 	u.as.consumer.consume(consumerkit.Config{}, apply)
 	u.finish(appliedByOlder)
-}
-
-// requireLaterPrograms does what a later migration would that stops today's programs.
-func (e *env) requireLaterPrograms() {
-	e.exec(fmt.Sprintf(`
-		BEGIN;
-		LOCK TABLE tailpost.inbox IN EXCLUSIVE MODE;
-		CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN %[1]d;
-		CREATE OR REPLACE FUNCTION tailpost.oldest_program() RETURNS int LANGUAGE sql STABLE RETURN %[1]d;
-		COMMIT`, schema.Latest+1))
 }
 
 func TestSchemaThatNeedsALaterProgramStopsThisOne(t *testing.T) {
