@@ -2,7 +2,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # The tests build the command themselves, so go test cannot tell when its cache is stale.
-TEST = go test -count=1 -timeout 30m
+# Vetting is left to lint. By default the race detector sleeps for a second as each package's tests end.
+TEST = GORACE=atexit_sleep_ms=0 go test -count=1 -timeout 30m -vet=off
 SCALE = ^TestScale|^TestLocalTorture
 COMPAT = ^TestReleased
 TORTURE_TIME ?= 5m
@@ -37,7 +38,7 @@ test-containers: ## Run the tests that need no local server, against containers
 
 test-matrix: ## Run the integration tests on the oldest and newest servers; needs micromamba
 	@scripts/install pgbouncer promtool chromium node
-	scripts/matrix $(TEST) ./integration
+	scripts/matrix env $(TEST) ./integration
 
 torture: ## Run under random faults for TORTURE_TIME; SEED=n repeats a schedule
 	@scripts/install postgres redis

@@ -108,7 +108,8 @@ func TestScaleSeveralRelaysCleanALargeTableUnderLoad(t *testing.T) {
 	e.wantNeverLogged("SQLSTATE") // such as a deadlock between two that clean
 }
 
-// Work is counted in pages, which a busy machine does not change.
+// Work is counted in pages, which a busy machine does not change. The transactions of other tests would, so this
+// test is not parallel.
 func TestPollsStayCheap(t *testing.T) {
 	for name, burden := range map[string]func(*env){
 		"on an empty analyzed table": func(e *env) { e.exec(`ANALYZE`) },

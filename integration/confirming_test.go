@@ -110,6 +110,7 @@ func (e *env) writeKeys(prefix string, n int) {
 }
 
 func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		command   []string
 		dashboard string

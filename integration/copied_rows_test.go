@@ -26,6 +26,7 @@ func (e *env) withLoggedIDs(n int) *env {
 }
 
 func TestEventsWrittenToACopyWithoutItsSequenceAreSentInOrder(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ logged, unsent, written int }{
 		{logged: 10, unsent: 3, written: 4},
 		{logged: 10, unsent: 0, written: 25}, // which overtake the copied ids

@@ -183,6 +183,7 @@ func TestForeignEntriesAreDecodedOrDead(t *testing.T) {
 }
 
 func TestPendingEntryTrimmedBySomeoneElseIsReported(t *testing.T) {
+	t.Parallel()
 	for name, unordered := range map[string]bool{"ordered": false, "unordered": true} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)

@@ -37,6 +37,7 @@ func (e *env) writeFromEveryClient(key string) {
 }
 
 func TestKeyFromTwoClientsOfAWIN1252DatabaseIsOneKey(t *testing.T) {
+	t.Parallel()
 	for _, encoding := range []string{"WIN1252", "UTF8"} {
 		t.Run("a relay whose pool has "+encoding, func(t *testing.T) {
 			e := bareEnv(t).withNewRedis().withDatabaseEncodedAs("WIN1252")

@@ -15,7 +15,6 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // Nothing makes an effect unique, so an event applied twice shows. n orders one key's effects.
@@ -61,20 +60,6 @@ func (e *env) run(c *consumerkit.Consumer, err error) (stop func()) {
 	return e.background(c.Run)
 }
 
-// tuned returns an env whose relays and consumers have other timers and limits.
-func (e *env) tuned(change func(*wire.Timings)) *env {
-	other := *e
-	change(&other.timings)
-	return &other
-}
-
-// quickly shortens the waits of handlers that hang, and of services that are unavailable.
-func quickly(v *wire.Timings) {
-	v.HandlerGrace = 200 * time.Millisecond
-	v.ParkAfter = 300 * time.Millisecond
-	v.Probe = wire.Backoff{First: 20 * time.Millisecond, Longest: 200 * time.Millisecond}
-}
-
 // deliveries counts those that had the outcome, over the consumers that have no registry of their own.
 func (e *env) deliveries(outcome string) int {
 	e.Helper()
@@ -94,7 +79,7 @@ func (e *env) untilParked(n int) {
 // untilGroup waits until status says so of group billing of stream orders.
 func (e *env) untilGroup(what string, holds func(*status.Group) bool) (g *status.Group) {
 	e.Helper()
-	e.until(what, func() bool {
+	e.poll(what, 150*time.Millisecond, func() bool {
 		current, err := status.Servers{DB: e.db, Redis: redisrun.New(e.redis)}.Status(e.ctx)
 		if s := current.Stream("orders"); err == nil && s != nil {
 			g = s.Group("billing")

@@ -54,6 +54,8 @@ func newEnv(t *testing.T) *env {
 }
 
 // bareEnv is for a test that brings a server itself.
+//
+// A test whose subtests each have an env must call Parallel itself, or all other tests wait for it.
 func bareEnv(t *testing.T) *env {
 	t.Helper()
 	t.Parallel()
@@ -69,7 +71,7 @@ func serialEnv(t *testing.T) *env {
 		ctx:             t.Context(),
 		sent:            newRecord(),
 		log:             newLogBuffer(t),
-		timings:         wire.DefaultTimings(),
+		timings:         timingsFor(t),
 		consumerMetrics: prometheus.NewRegistry(),
 		raceSetting:     watchForRaces(t),
 	}
@@ -112,7 +114,7 @@ func (e *env) sqlDB() *sql.DB {
 // createDatabase returns the URL of a new database on the shared server.
 func (e *env) createDatabase(options string) string {
 	name := "test_" + strings.ToLower(rand.Text())
-	_, err := shared.admin.Exec(e.ctx, "CREATE DATABASE "+name+" "+options)
+	_, err := shared.admin.Exec(e.ctx, "CREATE DATABASE "+name+" "+options+shared.copyStrategy)
 	e.NoError(err)
 	e.Cleanup(func() { _, _ = shared.admin.Exec(context.Background(), "DROP DATABASE "+name+" WITH (FORCE)") })
 	return e.editURL(shared.postgres.url, func(u *url.URL) { u.Path = name })
@@ -264,10 +266,26 @@ const patience = 90 * time.Second
 
 func (e *env) until(what string, holds func() bool) {
 	e.Helper()
-	for began := time.Now(); !holds(); time.Sleep(min(5*time.Millisecond+time.Since(began)/20, 100*time.Millisecond)) {
-		if time.Since(began) > patience {
+	e.poll(what, 0, holds)
+}
+
+// untilCommand is until for a condition that runs a command, which takes too much CPU to do often.
+func (e *env) untilCommand(what string, holds func() bool) {
+	e.Helper()
+	e.poll(what, 300*time.Millisecond, holds)
+}
+
+// poll checks the condition less and less often, and waits at least the given time between checks.
+func (e *env) poll(what string, shortestWait time.Duration, holds func() bool) {
+	e.Helper()
+	began := time.Now()
+	for !holds() {
+		waited := time.Since(began)
+		if waited > patience {
 			e.Fatalf("gave up waiting until %s", what)
 		}
+		wait := min(10*time.Millisecond+waited/10, 100*time.Millisecond)
+		time.Sleep(max(wait, shortestWait))
 	}
 }
 

@@ -71,13 +71,20 @@ func (e *env) emit(stream string, n int) {
 	e.write(slices.Repeat([]outbox.Event{{Stream: stream, Payload: []byte("{}")}}, n)...)
 }
 
-// load keeps committing events to the streams until it is stopped.
+// load keeps committing events to the streams until it is stopped. It slows down after a while, since by then most
+// tests are waiting for a timer, and more events would only take CPU.
 func (e *env) load(streams ...string) (stop func()) {
+	const quickCommits = 200
 	return e.background(func(ctx context.Context) error {
-		for n := 0; pause.For(ctx, 10*time.Millisecond); n++ {
-			stream := streams[n%len(streams)]
-			if err := e.sent.commit(context.WithoutCancel(ctx), e, outbox.Event{Stream: stream}, outbox.Event{Stream: stream}); err != nil {
+		period := 10 * time.Millisecond
+		for commits := 0; pause.For(ctx, period); commits++ {
+			event := outbox.Event{Stream: streams[commits%len(streams)]}
+			err := e.sent.commit(context.WithoutCancel(ctx), e, event, event)
+			if err != nil {
 				return err
+			}
+			if commits == quickCommits {
+				period = 30 * time.Millisecond
 			}
 		}
 		return nil

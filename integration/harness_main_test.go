@@ -22,6 +22,8 @@ var shared struct {
 	backend  backend
 	postgres server
 	admin    *pgxpool.Pool
+	// copyStrategy ends each CREATE DATABASE.
+	copyStrategy string
 	// dir is a scratch folder.
 	dir string
 	// binary is the built command. It has the race detector if the tests do.
@@ -65,6 +67,9 @@ func withShared(ctx context.Context, m *testing.M) error {
 		return err
 	}
 	defer shared.admin.Close()
+	if err := pickCopyStrategy(ctx); err != nil {
+		return err
+	}
 	if err := makeTemplate(ctx); err != nil {
 		return err
 	}
@@ -73,6 +78,17 @@ func withShared(ctx context.Context, m *testing.M) error {
 		return nil // a failed test may leave anything behind
 	}
 	return findLeaks(before)
+}
+
+// pickCopyStrategy has databases made by copying files, which takes half the CPU of going through the WAL.
+// Postgres 14 knows no other way, and does not take the option.
+func pickCopyStrategy(ctx context.Context) error {
+	var version int
+	err := shared.admin.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version)
+	if version >= 150000 {
+		shared.copyStrategy = " STRATEGY FILE_COPY"
+	}
+	return err
 }
 
 const templateDatabase = "migrated"

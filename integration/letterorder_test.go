@@ -69,6 +69,7 @@ func TestCancelledAccountsStayCancelledAfterTheRunbooksRetry(t *testing.T) {
 }
 
 func TestBuriedEventHoldsItsKeyAsItsGroupIsConfiguredNow(t *testing.T) {
+	t.Parallel()
 	holding := consumerkit.Config{}
 	skipping := consumerkit.Config{SkipDeadLetters: true}
 	unordered := consumerkit.Config{Unordered: true}
@@ -204,6 +205,7 @@ func TestLettersOfAnEarlierReleaseSayThatTheyMayHaveBeenOvertaken(t *testing.T) 
 }
 
 func TestRetryAsksOnlyIfALetterMayHaveBeenOvertaken(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		cfg       consumerkit.Config
 		redisOnly bool

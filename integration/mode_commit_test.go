@@ -24,6 +24,7 @@ func TestEventWrittenBeforeAChangeOfModeCommitsIsRefilled(t *testing.T) {
 }
 
 func TestModeOfEventsWrittenWhileAChangeIsUncommitted(t *testing.T) {
+	t.Parallel()
 	// In a script, "own" and "other" write an event in the changing transaction and outside it. Any other word is a
 	// mode to set. One more event is written after the commit.
 	for name, c := range map[string]struct {

@@ -25,6 +25,7 @@ func productionAndStaging(t *testing.T) (production, staging *env) {
 }
 
 func TestConsumerUsesItsDatabasesNamespaceUnlessGivenAnother(t *testing.T) {
+	t.Parallel()
 	for given, want := range map[string]string{"": "of staging", "staging": "of staging", consumerkit.NoNamespace: "of production"} {
 		t.Run("given "+given, func(t *testing.T) {
 			_, staging := productionAndStaging(t)

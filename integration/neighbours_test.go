@@ -15,6 +15,7 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -27,6 +28,7 @@ func (e *env) countsAdditions() bool {
 }
 
 func TestEntriesThatSomeoneElseRemovesAreSentAgainInOrder(t *testing.T) {
+	t.Parallel()
 	for name, remove := range map[string]func(*env){
 		"XADD MAXLEN": func(e *env) { e.do("xadd", "orders", "maxlen", 11, "*", "event_id", "theirs") },
 		"XTRIM":       func(e *env) { e.do("xtrim", "orders", "maxlen", 0) },
@@ -193,7 +195,7 @@ func TestReaderThatDeletesWhatAllHaveAcknowledgedCausesNoRefill(t *testing.T) {
 }
 
 func TestRemovalsThatGoOnHoldTheStreamAndNameTheCause(t *testing.T) {
-	e := newEnv(t)
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.RemovalRest.First = 5 * time.Second })
 	r := e.startRelay()
 	e.declareGroup("orders", "billing")
 	stop := e.background(func(ctx context.Context) error {
@@ -213,6 +215,7 @@ func TestRemovalsThatGoOnHoldTheStreamAndNameTheCause(t *testing.T) {
 }
 
 func TestPendingEntriesThatSomeoneDropsAreReadAgain(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"of a running consumer", "of a competing one", "of one that has gone"} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)

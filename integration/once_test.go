@@ -76,6 +76,7 @@ func applySQL(ctx context.Context, tx *sql.Tx, m consumerkit.Message) error {
 }
 
 func TestRepeatedIDInOneReadHasOneEffect(t *testing.T) {
+	t.Parallel()
 	for name, build := range map[string]func(consumerkit.Config) (*consumerkit.Consumer, error){
 		"pgx": func(cfg consumerkit.Config) (*consumerkit.Consumer, error) { return consumerkit.New(cfg, apply) },
 		"batch": func(cfg consumerkit.Config) (*consumerkit.Consumer, error) {
@@ -280,5 +281,5 @@ func TestRedisOnlyConsumerRecordsAnIDAfterSuccess(t *testing.T) {
 	mended.Store(true)
 	e.tailpost("dlq", "retry", "--all", "--yes")
 	e.untilEffects(3)
-	e.until("the letter is gone", func() bool { return e.tailpost("dlq", "list", "--json") == "[]\n" })
+	e.untilCommand("the letter is gone", func() bool { return e.tailpost("dlq", "list", "--json") == "[]\n" })
 }

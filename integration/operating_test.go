@@ -27,7 +27,7 @@ func (e *env) trouble(texts ...string) string {
 	e.Helper()
 	var o outcome
 	defer func() { e.Equal(1, o.code, o.out+o.errors) }()
-	e.until("status says "+strings.Join(texts, " and "), func() bool {
+	e.untilCommand("status says "+strings.Join(texts, " and "), func() bool {
 		o = e.try("status")
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(o.out, text) })
 	})
@@ -36,7 +36,7 @@ func (e *env) trouble(texts ...string) string {
 
 func (e *env) untilWell() {
 	e.Helper()
-	e.until("status finds no trouble", func() bool { return e.try("status").code == 0 })
+	e.untilCommand("status finds no trouble", func() bool { return e.try("status").code == 0 })
 }
 
 // paste runs in a shell the suggested command that starts with the given words.

@@ -91,7 +91,7 @@ func TestBrokenTenantIsParkedAndStopsNoOther(t *testing.T) {
 	e.untilParked(30)
 	stop()
 	e.untilAcknowledged("billing", "orders")
-	e.until("they are tried for ever", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Unavailable > 6 })
+	e.untilCommand("they are tried for ever", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Unavailable > 6 })
 	e.untilWell()
 	tenant.up.Store(true)
 	e.wantApplied("orders")

@@ -77,7 +77,7 @@ func TestFailingKeyIsParkedAndPinsNothing(t *testing.T) {
 	e.emit("orders", 1)
 	e.untilEffects(401)
 	e.tailpost("parked", "retry", "s1")
-	e.until("it has failed again", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Attempts == 2 })
+	e.untilCommand("it has failed again", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Attempts == 2 })
 	d.mended.Store(true)
 	e.tailpost("parked", "retry", "--key", "stuck")
 	e.wantApplied("orders")

@@ -158,6 +158,7 @@ func TestPlacesOfManyStreamsAreAllRecorded(t *testing.T) {
 }
 
 func TestEraseTakesTheKeyOutOfWhatStoppedConsumersReported(t *testing.T) {
+	t.Parallel()
 	for name, mayRewrite := range map[string]bool{"with HSET": true, "without HSET": false} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)

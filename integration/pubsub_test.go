@@ -121,6 +121,7 @@ func TestHeldStreamDeliversItsBacklogBeforeItOnlyPublishes(t *testing.T) {
 }
 
 func TestChangesOfModeTakeEffectWhereTheyWereMadeThoughNoRelayRuns(t *testing.T) {
+	t.Parallel()
 	for name, known := range map[string]bool{"on a stream that a relay knows": true, "on a new one": false} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)

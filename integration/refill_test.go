@@ -14,6 +14,7 @@ import (
 )
 
 func TestRedisLossIsRefilled(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]func(*env){
 		"flush":  func(e *env) { e.do("flushall") },
 		"delete": func(e *env) { e.do("del", "busy", "quiet") },
@@ -70,6 +71,7 @@ func TestRefillStartsAtTheFloor(t *testing.T) {
 }
 
 func TestLocalRedisRestartIsRefilled(t *testing.T) {
+	t.Parallel()
 	for name, snapshot := range map[string]bool{"empty": false, "from an old snapshot": true} {
 		t.Run(name, func(t *testing.T) {
 			e := bareEnv(t).withNewDatabase()

@@ -107,6 +107,7 @@ func TestLostAppendReplyAddsNoDuplicate(t *testing.T) {
 }
 
 func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]struct {
 		begin, end []any
 		hold       catalog.HoldKind
@@ -116,7 +117,7 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 		"NOPERM":   {[]any{"acl", "setuser", "default", "-xadd"}, []any{"acl", "setuser", "default", "+xadd"}, catalog.Refused},
 	} {
 		t.Run(name, func(t *testing.T) {
-			e := newEnv(t)
+			e := newEnv(t).tuned(asInProduction)
 			r := e.startRelay()
 			e.wantStream("orders")
 			if name == "READONLY" { // a replica of itself, which never syncs
@@ -143,6 +144,7 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 }
 
 func TestRelayRidesOutTheNetwork(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]struct {
 		via   func(*env) (*env, *proxy.Proxy)
 		state proxy.State

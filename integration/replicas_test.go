@@ -14,6 +14,7 @@ import (
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -52,6 +53,7 @@ func TestLostReadReplyKeepsOrder(t *testing.T) {
 }
 
 func TestSlowHandlerKeepsItsEntries(t *testing.T) {
+	t.Parallel()
 	for name, unordered := range map[string]bool{"ordered": false, "unordered": true} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)
@@ -178,7 +180,10 @@ func TestThreeConsumerProcessesInChaos(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{Shards: 3})
 	e.startRelay()
-	spawn := func(n int) *localstack.Process { return e.spawn(child{Name: "pod-" + strconv.Itoa(n), Flaky: true}) }
+	spawn := func(n int) *localstack.Process {
+		// A lease that runs out on a busy machine is only more chaos.
+		return e.spawn(child{Name: "pod-" + strconv.Itoa(n), Flaky: true, Lease: 2 * time.Second})
+	}
 	pods := []*localstack.Process{spawn(0), spawn(1), spawn(2)}
 	stop := e.load("orders")
 	random := rand.New(rand.NewPCG(4, 4))
@@ -219,7 +224,7 @@ func TestBusyUnorderedConsumerClaimsWhatWasAbandoned(t *testing.T) {
 }
 
 func TestOwnerCutOffFromPostgresStandsAside(t *testing.T) {
-	e := newEnv(t)
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.StandAsideAfter = time.Second })
 	e.startRelay()
 	remote, network := e.viaPostgresProxy()
 	remote.consume(consumerkit.Config{MaxAttempts: 1}, apply)

@@ -77,6 +77,7 @@ func TestHandlerAsksForItsOwnDelay(t *testing.T) {
 }
 
 func TestPostgresOutageUsesNoAttempt(t *testing.T) {
+	t.Parallel()
 	for name, state := range map[string]proxy.State{"cut": proxy.Cut, "silent": proxy.Silent} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)
@@ -156,6 +157,7 @@ func TestScaleHundredThousandEventsWaitBehindOneKeyInBoundedMemory(t *testing.T)
 }
 
 func TestHandlerThatIsAlwaysInterruptedEndsAsADeadLetter(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]string{
 		"by losing its connection": `SELECT pg_terminate_backend(pg_backend_pid())`,
 		"by a conflict":            `DO $$ BEGIN RAISE serialization_failure; END $$`,

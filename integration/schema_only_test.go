@@ -68,6 +68,7 @@ func TestSchemaOnlyCopyOfAnEarlierVersionIsUpgraded(t *testing.T) {
 }
 
 func TestMigrateUpRepairsEachTruncatedTable(t *testing.T) {
+	t.Parallel()
 	for _, table := range seededTables {
 		t.Run(table, func(t *testing.T) {
 			e := newEnv(t)

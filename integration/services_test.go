@@ -84,9 +84,11 @@ func TestTwoHundredSlowCallsWorkOnAPoolOfFour(t *testing.T) {
 		}
 		return func(ctx context.Context, tx pgx.Tx) error { return apply(ctx, tx, m) }, g.pass(ctx)
 	}))
-	for i := range 400 {
-		e.write(outbox.Event{Stream: "orders", Key: strconv.Itoa(i % 200)})
+	events := make([]outbox.Event, 400)
+	for i := range events {
+		events[i] = outbox.Event{Stream: "orders", Key: strconv.Itoa(i % 200)}
 	}
+	e.write(events...)
 	e.untilAt(g, 200)
 	close(g.open)
 	e.wantApplied("orders")

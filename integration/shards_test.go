@@ -145,6 +145,7 @@ func TestShardCountChangesUnderLoad(t *testing.T) {
 }
 
 func TestShardChangeWaitsForEveryGroupAndSaysSo(t *testing.T) {
+	t.Parallel()
 	for name, flush := range map[string]bool{"through a restart": false, "through a flush": true} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -26,6 +27,7 @@ func (e *env) relayed() {
 }
 
 func TestSharedTransactionCostsOnlyTheEventAtFault(t *testing.T) {
+	t.Parallel()
 	misdeeds := map[string]string{"hides an error": `SELECT 1 / 0`, "rolls back": `ROLLBACK`, "commits": `COMMIT`, "begins again": `ROLLBACK; BEGIN`}
 	for _, kind := range []string{"pgx", "SQL"} {
 		t.Run(kind, func(t *testing.T) {
@@ -88,9 +90,7 @@ func TestSharedTransactionEndsEarlyAndGivesItsClaimsBack(t *testing.T) {
 func TestParkedEventsShareTransactions(t *testing.T) {
 	e := newEnv(t)
 	e.account("k", "first")
-	for range 200 {
-		e.write(outbox.Event{Stream: "orders", Key: "k"})
-	}
+	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Key: "k"}}, 200)...)
 	e.relayed()
 	var d defect
 	e.consume(consumerkit.Config{EventsPerTx: 64, Backoff: backoff(time.Hour)}, d.handle)

@@ -173,7 +173,7 @@ func (e *env) finishDump6(dir string) {
 	e = e.openDump(dir)
 	e.Contains(e.tailpost("dlq", "show", "dead", "--group", "ledger", "--json"), `"fields_base64":{"payload":"AP8="}`)
 	var orders *status.Stream
-	e.until("the reports of the killed consumers no longer count", func() bool {
+	e.untilCommand("the reports of the killed consumers no longer count", func() bool {
 		orders = ask[status.Status](e, "status").Stream("orders")
 		return len(orders.Group("billing").Members)+len(orders.Group("ledger").Members) == 0
 	})

@@ -26,6 +26,7 @@ func (e *env) stream(name string) *status.Stream {
 }
 
 func TestLagAfterABurstIsWithinATenth(t *testing.T) {
+	t.Parallel()
 	for _, shards := range []int{1, 4} {
 		t.Run(strconv.Itoa(shards), func(t *testing.T) {
 			e := newEnv(t)
@@ -61,10 +62,10 @@ func TestBacklogOfASkewedShardIsCounted(t *testing.T) {
 	e.startRelay()
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Key: "one"}}, 400)...)
 	e.untilHeld("orders", catalog.Full)
-	e.until("the backlog is exact", func() bool { s := e.stream("orders"); return s.Backlog == 390 && s.BacklogExact })
+	e.untilCommand("the backlog is exact", func() bool { s := e.stream("orders"); return s.Backlog == 390 && s.BacklogExact })
 
 	e.bulk(30_000, `'one'`, `''`)
-	e.until("it is estimated", func() bool {
+	e.untilCommand("it is estimated", func() bool {
 		s := e.stream("orders")
 		return !s.BacklogExact && s.Backlog > 28_000 && s.Backlog < 33_000
 	})
@@ -85,7 +86,7 @@ func TestTraceSaysWhatHappenedOrThatItIsUnknown(t *testing.T) {
 	before := ask[status.Trace](e, "trace", "e1")
 	e.Equal(status.Trimmed, before.Stage)
 	e.Equal(status.GroupTrace{Name: "late", State: status.Unaccounted}, before.Groups[1])
-	e.until("the next is published", func() bool { return ask[status.Trace](e, "trace", "e2").Stage == status.Published })
+	e.untilCommand("the next is published", func() bool { return ask[status.Trace](e, "trace", "e2").Stage == status.Published })
 
 	e.exec(`SELECT tailpost.emit('later', '', event_id => at, deliver_at => at::timestamptz) FROM unnest('{infinity,20000-01-01}'::text[]) at`)
 	for _, id := range []string{"infinity", "20000-01-01"} {
@@ -139,7 +140,7 @@ func TestLikelyMistakesOfSetupAreNamedByStatus(t *testing.T) {
 
 	sources := fmt.Sprintf("source %s, and also by source %s", e.sourceID(), staging.sourceID())
 	for _, text := range []string{sources, `group "billing" waits on the stream "ordres"`, `group "forgotten" of stream "orders" has no consumer, and has kept 10 entries`} {
-		e.until("status says "+text, func() bool { return strings.Contains(e.try("status").out, text) })
+		e.untilCommand("status says "+text, func() bool { return strings.Contains(e.try("status").out, text) })
 	}
 	e.Contains(e.finding("sources", status.Warning).Text, sources)
 }

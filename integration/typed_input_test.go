@@ -38,12 +38,18 @@ func TestEmitRefusesHugeInputBriefly(t *testing.T) {
 	e := newEnv(t)
 	emit := func(input io.Reader) outcome { return e.tryWith("TZ=UTC", input, "emit", "orders") }
 	huge := strings.Repeat("x", 2<<20)
-	e.wantBriefRefusal(emit(io.LimitReader(endless{}, 1<<30)), "line 1: longer than 64 MiB")
-	e.wantBriefRefusal(emit(strings.NewReader(`{"payload": "`+strings.Repeat(huge, 8)+`"}`)), "line 1: ")
 	e.wantBriefRefusal(emit(strings.NewReader(`{"payload": 1, "`+huge+`": 1}`)), "put your own fields inside payload")
 	e.wantBriefRefusal(emit(strings.NewReader(`{"payload": 1, "headers": {"`+huge+`": true}}`)), "cannot be a JSON bool")
 	e.wantBriefRefusal(e.try("emit", "orders", "1", "--deliver-at", huge[:50_000]), "write a time like")
 	e.wantBriefRefusal(e.try("emit", "--"+huge[:50_000]), "--help")
+	e.Zero(e.count("tailpost.outbox"))
+}
+
+func TestScaleEmitRefusesAHugeLineOrPayloadBriefly(t *testing.T) {
+	e := newEnv(t)
+	emit := func(input io.Reader) outcome { return e.tryWith("TZ=UTC", input, "emit", "orders") }
+	e.wantBriefRefusal(emit(io.LimitReader(endless{}, 1<<30)), "line 1: longer than 64 MiB")
+	e.wantBriefRefusal(emit(strings.NewReader(`{"payload": "`+strings.Repeat("x", 16<<20)+`"}`)), "line 1: ")
 	e.Zero(e.count("tailpost.outbox"))
 }
 

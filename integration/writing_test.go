@@ -168,12 +168,10 @@ func TestOutboxtestSeesOnlyItsTransaction(t *testing.T) {
 	e.Equal(events, outboxtest.Events(t, tx))
 }
 
-func TestLocalStreamNameThatIsNotStoredAsUTF8IsRefused(t *testing.T) {
-	e := bareEnv(t)
-	server := e.startPostgres()
+func TestStreamNameThatIsNotStoredAsUTF8IsRefused(t *testing.T) {
+	base := bareEnv(t)
 	for _, encoding := range []string{"latin1", "sql_ascii"} {
-		e.withDatabase(server.URL("postgres")).exec("CREATE DATABASE " + encoding + " TEMPLATE template0 ENCODING " + encoding)
-		e := e.withDatabase(server.URL(encoding)).migrated()
+		e := base.withDatabaseEncodedAs(encoding)
 		e.emit("orders", 1)
 		_, err := e.db.Exec(e.ctx, `SELECT tailpost.emit(E'caf\351', '')`)
 		e.ErrorContains(err, "UTF")
