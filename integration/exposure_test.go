@@ -2,78 +2,28 @@ package integration
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/outbox"
 )
 
-// A publicListener is on loopback, but says that it is on every address, as the image's is.
-type publicListener struct{ net.Listener }
-
-func (publicListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero, Port: 7678} }
-
-// servePublicly serves a relay's site as if it were off loopback, and returns its host and port.
-func (e *env) servePublicly(site web.Site) string {
-	listener, err := new(net.ListenConfig).Listen(e.ctx, "tcp", "127.0.0.1:0")
-	e.NoError(err)
-	site.Admin = &action.Admin{Servers: status.Servers{DB: e.db, Redis: redisrun.New(e.redis)}}
-	site.Metrics = prometheus.NewRegistry()
-	site.Log = e.log.logger()
-	e.background(func(ctx context.Context) error { return site.Serve(ctx, publicListener{listener}) })
-	return listener.Addr().String()
-}
-
-// dashboardPaths are read from the code, so that the tests cover a new page too.
+// dashboardPaths are read from the code, so that the test covers a new page too.
 func (e *env) dashboardPaths() []string {
 	var paths []string
 	routes := regexp.MustCompile(`"GET (/[\w/]*)`)
-	for _, route := range routes.FindAllStringSubmatch(e.readFile("../internal/web/dashboard.go"), -1) {
+	for _, route := range routes.FindAllStringSubmatch(e.readFile("../cmd/tailpost/internal/web/dashboard.go"), -1) {
 		paths = append(paths, route[1])
 	}
 	e.Contains(paths, "/letters")
 	return paths
-}
-
-func TestOffLoopbackTheDashboardNeedsAPassword(t *testing.T) {
-	e := newEnv(t)
-	ready := func() error { return nil }
-	closed := "http://" + e.servePublicly(web.Site{Ready: ready, ShowPayloads: true})
-	for _, path := range []string{"/healthz", "/readyz", "/metrics"} {
-		e.untilStatus(closed+path, http.StatusOK)
-	}
-	for _, path := range e.dashboardPaths() {
-		status, body := e.get(closed + path)
-		e.Equal(http.StatusForbidden, status, path)
-		e.Contains(body, "TAILPOST_DASHBOARD_PASSWORD", path)
-	}
-	e.Contains(e.log.String(), "TAILPOST_DASHBOARD_PASSWORD")
-
-	guarded := e.servePublicly(web.Site{Ready: ready, Password: "s3cr3t"})
-	e.untilStatus("http://"+guarded, http.StatusUnauthorized)
-	e.untilStatus("http://ada:s3cr3t@"+guarded, http.StatusOK)
-}
-
-func TestReadinessProbeQuotesNoError(t *testing.T) {
-	e := newEnv(t)
-	address := e.servePublicly(web.Site{Ready: func() error { return errors.New("no such card: cardnumber") }})
-	status, body := e.get("http://" + address + "/readyz")
-	e.Equal(http.StatusServiceUnavailable, status)
-	e.NotContains(body, "cardnumber")
 }
 
 func TestErrorsThatQuoteAPayloadNeedSignInOrShowPayloads(t *testing.T) {

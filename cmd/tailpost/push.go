@@ -12,9 +12,9 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/web"
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/pg/schema"
-	"github.com/tailpost/tailpost/internal/web"
 )
 
 func pushCommand() *cli.Command {

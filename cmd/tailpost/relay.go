@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/web"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/web"
 	"github.com/tailpost/tailpost/relay"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tailpost/tailpost/internal/web"
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/web"
 )
 
 func newRegistry() *prometheus.Registry {
