@@ -18,10 +18,11 @@ func timingsFor(t *testing.T) wire.Timings {
 	if strings.HasPrefix(t.Name(), "TestScale") {
 		return timings
 	}
+	// The last four are as long as each other, as in production, so that untilSwept gives each of them a turn.
 	timings.UpkeepTick = 100 * time.Millisecond
 	timings.SettingsRefresh = 300 * time.Millisecond
 	timings.ShortestSweep = 300 * time.Millisecond
-	timings.PlacesPeriod = 400 * time.Millisecond
+	timings.PlacesPeriod = 300 * time.Millisecond
 	timings.ShortestCleanup = 300 * time.Millisecond
 	return timings
 }

@@ -145,11 +145,12 @@ func TestDoctorChecksTheSetup(t *testing.T) {
 
 func TestStatusCountsEachGroupsProgress(t *testing.T) {
 	e := newEnv(t)
-	e.startRelay()
+	r := e.startRelay()
 	e.emit("orders", 30)
 	e.createGroup("orders", "billing")
 	e.drain("orders", "billing", 10)
 	e.read("orders", "billing", 5)
+	r.stop()                                           // It would send the deleted entry again.
 	e.do("xdel", "orders", e.entries("orders")[20].ID) // after which Redis reports no lag at all
 
 	s := ask[status.Status](e, "status").Stream("orders")

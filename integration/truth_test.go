@@ -82,6 +82,7 @@ func TestTraceSaysWhatHappenedOrThatItIsUnknown(t *testing.T) {
 	e.createGroup("orders", "late")
 	e.tailpost("stream", "set", "orders", "--mode", "pubsub")
 	e.emit("orders", 1)
+	e.untilSwept()
 
 	before := ask[status.Trace](e, "trace", "e1")
 	e.Equal(status.Trimmed, before.Stage)
