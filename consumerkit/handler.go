@@ -23,8 +23,8 @@ type Handler func(ctx context.Context, tx pgx.Tx, m Message) error
 // fails, the kit tries smaller batches until it has the event at fault alone.
 type BatchHandler func(ctx context.Context, tx pgx.Tx, batch []Message) error
 
-// An SQLHandler is a Handler for database/sql, and so for sqlx and GORM. Its attempt fails if it calls
-// Commit or Rollback, even deferred.
+// An SQLHandler is a Handler for database/sql, and so for sqlx and GORM. `defer tx.Rollback()` is
+// harmless here too. A statement after Rollback fails with sql.ErrTxDone, which the handler must return.
 type SQLHandler func(ctx context.Context, tx *sql.Tx, m Message) error
 
 // A RedisOnlyHandler applies one event without Postgres. See NewRedisOnly.

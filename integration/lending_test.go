@@ -364,3 +364,105 @@ func TestLocalSavepointsLeaveFewEntriesInPgStatStatements(t *testing.T) {
 	e.Positive(savepoints)
 	e.LessOrEqual(savepoints, 2)
 }
+
+func TestSettingMadeByACachedStatementOnTheConnDoesNotLeak(t *testing.T) {
+	const setTenant = `SELECT set_config('app.tenant', $1, false)`
+	for _, cachedBy := range []string{"a failed attempt", "a shared transaction", "the application"} {
+		t.Run(cachedBy, func(t *testing.T) {
+			e := newEnv(t)
+			db := e.pool(e.dbURL + "&pool_max_conns=1")
+			want := e.freshState(db)
+			kind := "Conn"
+			switch cachedBy {
+			case "a shared transaction":
+				kind = "shared Conn"
+			case "the application":
+				_, err := db.Exec(e.ctx, setTenant, "")
+				e.NoError(err)
+			}
+			for i := range 20 {
+				e.inject(fmt.Sprint("e", i), "k")
+			}
+			cfg := consumerkit.Config{DB: db, Backoff: backoff(time.Millisecond)}
+			e.runScript(kind, cfg, func(m consumerkit.Message, exec func(string, ...any) error) error {
+				err := errors.Join(exec(insertState, m.ID, m.Key, m.Attempt), exec(setTenant, m.ID))
+				if cachedBy == "a failed attempt" && m.ID == "e0" && m.Attempt == 1 {
+					return errors.New("not yet")
+				}
+				return err
+			})
+			e.untilEffects(20)
+			e.Equal(want, e.states())
+		})
+	}
+}
+
+func TestHarmlessStatementsOnTheConnCostNoConnection(t *testing.T) {
+	e := newEnv(t)
+	cfg := e.db.Config()
+	cfg.MaxConns = 1
+	cfg.AfterConnect = func(context.Context, *pgx.Conn) error { return nil }
+	db, err := pgxpool.NewWithConfig(e.ctx, cfg)
+	e.NoError(err)
+	t.Cleanup(db.Close)
+	for i := range 5 {
+		e.inject(fmt.Sprint("e", i), "k")
+	}
+	e.runScript("Conn", consumerkit.Config{DB: db}, func(m consumerkit.Message, exec func(string, ...any) error) error {
+		return exec(`INSERT INTO effects (event_id, worker) VALUES ($1, pg_backend_pid()::text)`, m.ID)
+	})
+	e.untilEffects(5)
+	e.Len(e.states(), 1)
+}
+
+func TestSQLHandlerMayDeferRollback(t *testing.T) {
+	for _, eventsPerTx := range []int{1, 64} {
+		t.Run(fmt.Sprint("EventsPerTx ", eventsPerTx), func(t *testing.T) {
+			e := newEnv(t)
+			for _, id := range []string{"defers", "goes on", "commits", "defers too"} {
+				e.inject(id, id)
+			}
+			cfg := e.config(consumerkit.Config{MaxAttempts: 1, EventsPerTx: eventsPerTx})
+			e.run(consumerkit.NewSQL(cfg, func(ctx context.Context, tx *sql.Tx, m consumerkit.Message) error {
+				defer tx.Rollback()
+				_, err := tx.ExecContext(ctx, insertEffect, m.ID, m.Key, m.Attempt, "")
+				switch m.ID {
+				case "goes on":
+					_ = tx.Rollback()
+					_, err = tx.ExecContext(ctx, insertEffect, m.ID, m.Key, m.Attempt, "")
+				case "commits":
+					_ = tx.Commit()
+				}
+				return err
+			}))
+			e.untilAcknowledged("billing", "orders")
+			e.ElementsMatch([]string{"defers", "defers too"}, e.effects())
+			e.Equal(2, e.count(`tailpost.dead_letters`))
+		})
+	}
+}
+
+func TestTemporaryObjectsEndWithTheirEvent(t *testing.T) {
+	statements := []string{
+		`CREATE TEMP TABLE scratch (id int)`,
+		`SELECT 1 INTO TEMP scratch`,
+		`CREATE TABLE pg_temp.scratch ()`,
+		`DO $$ BEGIN CREATE TEMPORARY VIEW scratch AS SELECT 1; END $$`,
+	}
+	for _, kind := range []string{"pgx", "shared SQL"} {
+		t.Run(kind, func(t *testing.T) {
+			e := newEnv(t)
+			for _, statement := range statements {
+				e.write(outbox.Event{Stream: "orders", Payload: []byte(statement)})
+				e.write(outbox.Event{Stream: "orders", Payload: []byte(statement)})
+			}
+			e.relayed()
+			cfg := consumerkit.Config{DB: e.pool(e.dbURL + "&pool_max_conns=1"), MaxAttempts: 1}
+			e.runScript(kind, cfg, changing(func(m consumerkit.Message) string { return string(m.Payload) }))
+			e.untilAcknowledged("billing", "orders")
+			e.Empty(e.letters())
+			e.Equal(2*len(statements), e.count(`effects`))
+			e.Zero(e.count(`pg_class WHERE relname = 'scratch'`))
+		})
+	}
+}

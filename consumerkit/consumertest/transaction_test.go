@@ -60,6 +60,10 @@ func TestOutcomeIsThatOfProductionOnAPoolAndInATransaction(t *testing.T) {
 		{statements: []string{`SET TRANSACTION READ ONLY`}},
 		{statements: []string{`CREATE TEMP TABLE scratch () ON COMMIT DROP`}},
 		{statements: []string{`CREATE TEMP TABLE scratch () ON COMMIT DROP`}},
+		{statements: []string{`CREATE TEMP TABLE scratch (id int GENERATED ALWAYS AS IDENTITY)`}},
+		{statements: []string{`CREATE TEMP VIEW scratch AS SELECT 1`}},
+		{statements: []string{`CREATE TEMP SEQUENCE scratch`}},
+		{statements: []string{`CREATE TEMP TABLE scratch ()`}},
 	}
 	for name, db := range map[string]executor{"pool": consumertest.DB(t), "transaction": consumertest.Tx(t)} {
 		t.Run(name, func(t *testing.T) {

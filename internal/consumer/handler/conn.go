@@ -3,9 +3,11 @@ package handler
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -36,7 +38,8 @@ func (l *loan) watchedConn() *pgx.Conn {
 	defer l.mu.Unlock()
 	if !l.isOver && !l.isWatched {
 		l.isWatched = true
-		l.reach = max(l.reach, reachesTransaction) // the text of a cached statement is not sent again
+		l.executed = map[string]bool{}
+		l.reach = max(l.reach, reachesTransaction) // what a cached statement does is known only after the call
 		watch := watcher{loan: l, socket: conn.PgConn().Conn()}
 		conn.PgConn().Frontend().Trace(watch, pgproto3.TracerOptions{SuppressTimestamps: true})
 	}
@@ -66,7 +69,10 @@ type watcher struct {
 
 func (w watcher) Write(line []byte) (int, error) {
 	found := reachesNothing
+	preparedName := ""
 	switch {
+	case bytes.HasPrefix(line, []byte("F\tBind\t")):
+		preparedName = boundStatement(line)
 	case bytes.HasPrefix(line, []byte("F\tQuery\t")):
 		found = reachOf(lastQuoted(line, `"`), w.loan.known)
 	case bytes.HasPrefix(line, []byte("F\tParse\t")):
@@ -77,6 +83,9 @@ func (w watcher) Write(line []byte) (int, error) {
 
 	w.loan.mu.Lock()
 	defer w.loan.mu.Unlock()
+	if preparedName != "" {
+		w.loan.executed[preparedName] = true
+	}
 	if found == endsTransaction || w.loan.askedRollback && line[0] == 'F' {
 		w.loan.triedToEnd = true
 		w.loan.isCut = true
@@ -91,6 +100,34 @@ func (w watcher) Write(line []byte) (int, error) {
 func lastQuoted(line []byte, opening string) string {
 	_, rest, _ := bytes.Cut(line, []byte(opening))
 	return string(rest[:max(bytes.LastIndexByte(rest, '"'), 0)])
+}
+
+// boundStatement returns the name of the prepared statement in a Bind line of the trace, which follows the portal's.
+func boundStatement(line []byte) string {
+	_, afterPortal, _ := bytes.Cut(line, []byte(`" "`))
+	name, _, _ := bytes.Cut(afterPortal, []byte(`"`))
+	return string(name)
+}
+
+// reachOfPrepared returns the longest reach among the connection's prepared statements with these names.
+// It asks Postgres for their text, which pgx sent only once: perhaps for an earlier event, or for the application.
+func reachOfPrepared(ctx context.Context, conn *pgx.Conn, names []string, known *functions) (reach, error) {
+	// The call has succeeded, so its work is to be committed even during a shutdown.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	rows, _ := conn.Query(ctx, `SELECT statement FROM pg_catalog.pg_prepared_statements WHERE name = ANY ($1::text[])`, names)
+	statements, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return reachesSession, fmt.Errorf("read the statements that the handler ran: %w", err)
+	}
+	longest := reachesNothing
+	if len(statements) < len(names) {
+		longest = reachesSession // one has been deallocated, or a pooler has renamed it
+	}
+	for _, sql := range statements {
+		longest = max(longest, reachOf(sql, known))
+	}
+	return longest, nil
 }
 
 // closedConn returns a connection on which every statement fails. pgx makes a Conn only by connecting,

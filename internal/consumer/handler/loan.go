@@ -33,6 +33,8 @@ type loan struct {
 	home *pgx.Conn
 	// isWatched means that the handler has taken the Conn, and isCut that the watcher has closed its socket.
 	isWatched, isCut bool
+	// executed has the names of the prepared statements that the watcher has seen run.
+	executed map[string]bool
 	// reach is the longest of the statements that have been sent.
 	reach reach
 	// isOver means that the call has returned or been abandoned.
@@ -125,16 +127,14 @@ func (l *loan) end(sqlTx *sql.Tx) error {
 	// Both of the next steps wait for a statement that the handler has left running.
 	impatience := time.AfterFunc(time.Second, func() { _ = conn.Conn().Close() })
 	defer impatience.Stop()
-	endedSQL := false
 	if sqlTx != nil {
-		err := sqlTx.Rollback() // which closes its rows, and sends nothing
-		endedSQL = errors.Is(err, sql.ErrTxDone)
+		_ = sqlTx.Rollback() // which closes its rows, and sends nothing
 	}
 	l.running.Wait()
 	l.recallConn()
 
 	switch {
-	case l.triedToEnd || endedSQL:
+	case l.triedToEnd:
 		return errEnded
 	case conn.IsBusy():
 		return errRowsOpen

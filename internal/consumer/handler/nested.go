@@ -18,7 +18,7 @@ type Nested struct {
 	lent Transaction
 	// settings has the values from before the call.
 	settings map[string]string
-	// temporary has the ids of the temporary tables from before the call.
+	// temporary has the ids of the temporary objects from before the call.
 	temporary string
 }
 
@@ -47,7 +47,7 @@ func Nest(ctx context.Context, conn *pgx.Conn, view *sql.Conn) (*Nested, error) 
 	if err := n.note(ctx, conn, slices.Concat(builtIn, custom, []string{"session_authorization", "role"})); err != nil {
 		return nil, err
 	}
-	if err := conn.QueryRow(ctx, `SELECT ARRAY(`+temporaryTablesSQL+`)::text`).Scan(&n.temporary); err != nil {
+	if err := conn.QueryRow(ctx, `SELECT ARRAY(SELECT objid FROM (`+temporaryObjectsSQL+`) object)::text`).Scan(&n.temporary); err != nil {
 		return nil, err
 	}
 	_, err = conn.Exec(ctx, `SAVEPOINT tailpost_nested;`+guardSQL)
@@ -100,8 +100,10 @@ const (
 		        EXECUTE 'SET CONSTRAINTS ' || name || ' IMMEDIATE';
 		    END LOOP;
 		END $$`
-	temporaryTablesSQL = `SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = pg_my_temp_schema() AND relkind = 'r'`
-	restoreSQL         = `
+	temporaryObjectsSQL = `
+		SELECT classid, objid FROM pg_catalog.pg_depend
+		WHERE refclassid = 'pg_catalog.pg_namespace'::regclass AND refobjid = pg_my_temp_schema()`
+	restoreSQL = `
 		SELECT pg_catalog.set_config(name, value, true) FROM unnest($1::text[], $2::text[]) setting (name, value)
 		WHERE coalesce(pg_catalog.current_setting(name, true), '') <> value`
 )
@@ -123,24 +125,28 @@ func (n *Nested) Commit(ctx context.Context) error {
 			return fmt.Errorf("restore the test's settings: %w", err)
 		}
 	}
-	if err := n.dropTemporaryTables(ctx); err != nil {
+	if err := n.dropTemporaryObjects(ctx); err != nil {
 		return err
 	}
 	_, err := conn.Exec(ctx, deferAgainSQL)
 	return err
 }
 
-// dropTemporaryTables drops those that the call has made. Either the commit would, or the next event
-// could get another connection.
-func (n *Nested) dropTemporaryTables(ctx context.Context) error {
-	var names string
-	err := n.lent.conn.QueryRow(ctx, `
-		SELECT coalesce(string_agg(oid::regclass::text, ', '), '') FROM (`+temporaryTablesSQL+`) temporary
-		WHERE oid <> ALL ($1::text::oid[])`, n.temporary).Scan(&names)
-	if err != nil || names == "" {
+// dropTemporaryObjects drops the temporary tables, views and so on that the call has made, as Transaction.Commit does.
+func (n *Nested) dropTemporaryObjects(ctx context.Context) error {
+	// Tables come first, because the sequence of an identity column can go only with its table.
+	const listDropsSQL = `
+		SELECT coalesce(string_agg(format('DROP %s IF EXISTS %s CASCADE', type, identity), '; ' ORDER BY type <> 'table'), '')
+		FROM (` + temporaryObjectsSQL + `) object, pg_catalog.pg_identify_object(classid, objid, 0)
+		WHERE objid <> ALL ($1::text::oid[])`
+	var drops string
+	if err := n.lent.conn.QueryRow(ctx, listDropsSQL, n.temporary).Scan(&drops); err != nil {
 		return err
 	}
-	_, err = n.lent.conn.Exec(ctx, `DROP TABLE `+names+` CASCADE`)
+	if drops == "" {
+		return nil
+	}
+	_, err := n.lent.conn.Exec(ctx, drops)
 	return err
 }
 

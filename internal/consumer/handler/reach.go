@@ -12,7 +12,7 @@ const (
 	reachesNothing reach = iota
 	// reachesTransaction lasts until the commit, like SET LOCAL, SET CONSTRAINTS or a savepoint.
 	reachesTransaction
-	// reachesSession outlasts the commit, like SET.
+	// reachesSession outlasts the commit, like SET or CREATE TEMP TABLE.
 	reachesSession
 	// endsTransaction is COMMIT or ROLLBACK, under any of their names.
 	endsTransaction
@@ -42,9 +42,15 @@ func reachOf(sql string, known *functions) reach {
 // reachOfStatement judges the first statement by its opening words.
 func (t tokens) reachOfStatement(known *functions) reach {
 	switch t.at(0) {
-	case "select", "insert", "update", "delete", "merge", "with", "values", "table", "copy", "call",
-		"lock", "notify", "show", "(", ";":
+	case "insert", "update", "delete", "merge", "values", "table", "copy", "call", "lock", "notify", "show", ";":
 		return reachesNothing
+	case "select", "with", "(":
+		if t.selectsIntoTemporary() {
+			return reachesSession
+		}
+		return reachesNothing
+	case "create":
+		return max(reachesTransaction, t.reachOfCreate())
 	case "commit", "end", "abort":
 		return endsTransaction
 	case "rollback":
@@ -72,6 +78,44 @@ func (t tokens) reachOfSet() reach {
 	return reachesSession
 }
 
+// reachOfCreate judges a CREATE statement by how long the temporary object lasts that it makes, if it makes one.
+func (t tokens) reachOfCreate() reach {
+	isTemporary := t.saysTemporary(1) || (t.is(2, "replace") && t.saysTemporary(3))
+	for i := 0; i < len(t) && !t.is(i, ";"); i++ {
+		if t.is(i, "on") && t.is(i+1, "commit") && t.is(i+2, "drop") {
+			return reachesTransaction
+		}
+		if t.is(i, "pg_temp") && t.is(i+1, ".") {
+			isTemporary = true
+		}
+	}
+	if isTemporary {
+		return reachesSession
+	}
+	return reachesNothing
+}
+
+// selectsIntoTemporary reports whether the first statement is a SELECT INTO that makes a temporary table.
+func (t tokens) selectsIntoTemporary() bool {
+	for i := 0; i < len(t) && !t.is(i, ";"); i++ {
+		if !t.is(i, "into") || t.is(i-1, "insert") || t.is(i-1, "merge") {
+			continue
+		}
+		if t.saysTemporary(i+1) || t.is(i+1, "pg_temp") || t.is(i+2, "pg_temp") {
+			return true
+		}
+	}
+	return false
+}
+
+// saysTemporary reports whether the keyword TEMPORARY, in any of its spellings, begins at i.
+func (t tokens) saysTemporary(i int) bool {
+	if t.is(i, "local") || t.is(i, "global") {
+		i++
+	}
+	return t.is(i, "temp") || t.is(i, "temporary")
+}
+
 func (t tokens) reachOfDo(known *functions) reach {
 	longest := reachesNothing
 	for i := 0; i < len(t) && !t.is(i, ";"); i++ {
@@ -97,8 +141,8 @@ func (t tokens) reachOfBody(known *functions) reach {
 		case !t.beginsStatement(i):
 		case t.is(i, "set"), t.is(i, "reset"):
 			longest = max(longest, t[i:].reachOfSet())
-		case t.is(i, "create") && (t.is(i+1, "temp") || t.is(i+1, "temporary")):
-			longest = max(longest, reachesTransaction)
+		case t.is(i, "create"):
+			longest = max(longest, t[i:].reachOfCreate())
 		}
 	}
 	return longest

@@ -24,12 +24,15 @@ func TestReachOfStatements(t *testing.T) {
 		reachesTransaction: {
 			`set local role x`, `SET CONSTRAINTS ALL IMMEDIATE`, `SELECT pg_catalog.set_config($1, f($2), TRUE)`,
 			`SAVEPOINT a`, `ROLLBACK TO a`, `ROLLBACK WORK TO SAVEPOINT a`, `SELECT outer()`, `a_prepared_name`,
+			`CREATE TEMP TABLE a () ON COMMIT DROP`, `CREATE TABLE weather (temp int)`,
 			`DO $$ BEGIN RAISE NOTICE 'set aside'; END $$`,
 			`CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; END`,
 		},
 		reachesSession: {
 			`SET ROLE x`, `SELECT 1; RESET ALL`, `SELECT set_config('a.b', 'true', false)`, `SELECT set_config($1, $2, $3)`,
 			`SELECT stay()`, `DO $$ BEGIN SET a.b = 1; END $$`,
+			`CREATE LOCAL TEMP TABLE a (); CREATE TEMP TABLE b () ON COMMIT DROP`, `CREATE OR REPLACE TEMP VIEW v AS SELECT 1`,
+			`SELECT 1 INTO TEMPORARY a`, `CREATE TABLE pg_temp.a ()`, `DO $$ BEGIN CREATE TEMP SEQUENCE s; END $$`,
 		},
 		endsTransaction: {
 			`rollback`, `ABORT`, `END`, `COMMIT AND CHAIN`, `PREPARE TRANSACTION 'a'`, `;ROLLBACK`,

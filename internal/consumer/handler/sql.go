@@ -50,16 +50,22 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	return &sqlConn{Conn: conn.(*stdlib.Conn)}, nil //nolint:forcetypeassert // it is stdlib's connector
 }
 
-// An sqlConn is also its own transaction, which leaves BEGIN and COMMIT to the kit.
+// An sqlConn passes each statement through the loan of the current call.
 type sqlConn struct {
 	*stdlib.Conn
 	loan *loan
 }
 
-func (c *sqlConn) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) { return c, nil }
+func (c *sqlConn) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) {
+	return sqlTx{loan: c.loan}, nil
+}
 
-func (*sqlConn) Commit() error   { return errEnded }
-func (*sqlConn) Rollback() error { return errEnded }
+// An sqlTx sends nothing: BEGIN, COMMIT and ROLLBACK are left to the kit. After either of its methods,
+// database/sql itself refuses every statement, and the loan does not hear of them.
+type sqlTx struct{ loan *loan }
+
+func (t sqlTx) Commit() error   { return t.loan.refuseCommit() }
+func (t sqlTx) Rollback() error { return t.loan.refuseRollback() }
 
 func (c *sqlConn) enter(ctx context.Context, query string, named []driver.NamedValue) error {
 	args := make([]any, len(named))

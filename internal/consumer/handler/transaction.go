@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -64,12 +66,20 @@ func (t *Transaction) Lend(ctx context.Context, call func(Tx) Result) (Result, e
 	}
 	misuse := l.end(tx.SQL)
 	t.reach = max(t.reach, l.reach)
-	if l.isWatched {
-		t.mustReconnect = true // once a SET is in the connection's cache, the watcher would not see it again
+	if result.Kind != schedule.Done {
+		return result, nil
 	}
-	if result.Kind == schedule.Done {
-		result.Outcome = Judge(misuse)
+	if misuse == nil && len(l.executed) > 0 {
+		found, err := reachOfPrepared(ctx, t.conn, slices.Collect(maps.Keys(l.executed)), t.known)
+		if err != nil {
+			return Result{}, err
+		}
+		t.reach = max(t.reach, found)
+		if found == endsTransaction {
+			misuse = errEnded
+		}
 	}
+	result.Outcome = Judge(misuse)
 	return result, nil
 }
 
@@ -77,7 +87,7 @@ const (
 	// The event is acknowledged after the commit, so the handler must not make that less durable.
 	durableSQL = `SELECT pg_catalog.set_config('synchronous_commit', 'on', true)
 		WHERE pg_catalog.current_setting('synchronous_commit') <> 'remote_apply';`
-	resetSessionSQL = `RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL`
+	resetSessionSQL = `RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DISCARD TEMP`
 )
 
 // Commit commits durably, and leaves nothing that a handler has set to the connection's next user.
