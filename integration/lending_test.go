@@ -76,6 +76,7 @@ func (e *env) runScript(kind string, cfg consumerkit.Config, s script) {
 }
 
 func TestNothingIsWrittenAfterAHandlersRollback(t *testing.T) {
+	t.Parallel()
 	const write = `INSERT INTO effects (event_id) VALUES ('stray')`
 	misdeeds := map[string][]string{
 		"rollback":         {`ROLLBACK`, write},
@@ -103,7 +104,7 @@ func TestNothingIsWrittenAfterAHandlersRollback(t *testing.T) {
 			e.untilAcknowledged("billing", "orders")
 			e.Zero(e.count(`effects WHERE key IS DISTINCT FROM 'healthy'`))
 			e.Equal(len(misdeeds), e.count(`effects`))
-			e.Equal(len(misdeeds), e.count(`tailpost.dead_letters WHERE error LIKE '%ended its transaction%'`))
+			e.Len(e.lettersThatSay("ended its transaction"), len(misdeeds))
 		})
 	}
 }
@@ -152,6 +153,7 @@ func (e *env) freshState(db *pgxpool.Pool) []string {
 }
 
 func TestEachCallStartsAsInATransactionOfItsOwn(t *testing.T) {
+	t.Parallel()
 	const schema = `
 		CREATE FUNCTION inner_enter(t text) RETURNS text LANGUAGE sql RETURN set_config('app.tenant', t, true);
 		CREATE FUNCTION enter(t text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN PERFORM inner_enter(t); END $$;
@@ -207,6 +209,7 @@ func TestEachCallStartsAsInATransactionOfItsOwn(t *testing.T) {
 }
 
 func TestSharingNoticesWhatFunctionsAndTriggersSet(t *testing.T) {
+	t.Parallel()
 	for name, schema := range map[string]string{
 		"function": `CREATE OR REPLACE FUNCTION work() RETURNS text LANGUAGE sql RETURN set_config('app.tenant', 'a', true)`,
 		"trigger": `
@@ -272,7 +275,7 @@ func TestHandlersRoleDoesNotStopParkedEventsOrRetriedLetters(t *testing.T) {
 	e.untilEffects(7)
 	e.wantApplied("orders")
 	e.Equal(want, e.states())
-	e.NotContains(e.log.String(), "permission denied")
+	e.wantNeverLogged("permission denied")
 }
 
 func TestLocalHandlersSettingsDoNotStayInPgBouncer(t *testing.T) {
