@@ -132,6 +132,8 @@ func TestGroupThatHasMovedHasBothDatabasesUntilOneIsRetired(t *testing.T) {
 
 	dropped := e.try("group", "drop", "orders", "billing", "--yes")
 	e.Contains(dropped.errors, "database "+current.sourceID()+" stays there")
+	e.Equal(1, e.try("erase", "--key", "ada", "--yes").code)
+	e.tailpost("source", "retire", current.sourceID(), "--yes")
 	e.untilSwept()
 	e.tailpost("erase", "--key", "ada", "--yes")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"strings"
 
@@ -13,67 +14,67 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
-func globalFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{Name: "database-url", HideDefault: true, Usage: "the outbox's Postgres, as a `URL` like postgres://user:password@host/database"}, //nolint:gosec // an example
-		&cli.StringFlag{Name: "redis-url", HideDefault: true, Usage: "Redis, as a `URL` like redis://:password@host:6379; also rediss://, redis+cluster:// and redis+sentinel://"},
-		&cli.StringSliceFlag{Name: "consumer-database-url", HideDefault: true, Usage: "the `URL` of another database in which consumers keep ids and dead letters"},
-		&cli.StringSliceFlag{Name: "source-database-url", HideDefault: true, Usage: "the `URL` of another database that feeds the same streams"},
-		&cli.StringFlag{Name: "database-password-file", Usage: "`FILE` with the password or token for --database-url, read for each new connection", TakesFile: true},
-		&cli.StringFlag{Name: "redis-password-file", Usage: "the same for --redis-url (`FILE`)", TakesFile: true},
-		&cli.StringFlag{Name: "redis-ca-file", Usage: "PEM `FILE` of the authority that signed Redis's certificate", TakesFile: true},
-		&cli.StringFlag{Name: "redis-cert-file", Usage: "PEM `FILE` of a client certificate for Redis", TakesFile: true},
-		&cli.StringFlag{Name: "redis-key-file", Usage: "PEM `FILE` of that certificate's key", TakesFile: true},
-		&cli.BoolFlag{Name: "json", Usage: "print results as JSON"},
-		&cli.StringFlag{Name: "log-format", Value: "text", Usage: "log as text or json (`FORMAT`)"},
-		&cli.StringFlag{Name: "log-level", Value: "info", Usage: "log from this `LEVEL`: debug, info, warn or error"},
-	}
-}
-
-func yesFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask"}
-}
-
-func dryRunFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "dry-run", Usage: "only say what would be done"}
-}
-
-// A call is one run of a command, with the servers that it has opened.
+// A call is one run of a command: its flags and arguments, its log, and the servers that it has opened.
 type call struct {
 	*cli.Command
-	log     *slog.Logger
+	log *slog.Logger
+	// closers close those servers' clients when the command ends.
 	closers []func()
 }
 
-// run makes an action of a function that takes from least to most arguments.
-func run(least, most int, do func(context.Context, *call) error) cli.ActionFunc {
+// An argCount is how many arguments a command takes.
+type argCount struct {
+	least int
+	most  int
+}
+
+var (
+	noArgs  = exactly(0)
+	anyArgs = atLeast(0)
+)
+
+func exactly(n int) argCount { return argCount{least: n, most: n} }
+func atLeast(n int) argCount { return argCount{least: n, most: math.MaxInt} }
+func atMost(n int) argCount  { return argCount{least: 0, most: n} }
+
+// run makes a command's action of a function. It checks the number of arguments, sets up the log, and afterwards closes
+// whatever the function has opened.
+func run(args argCount, do func(context.Context, *call) error) cli.ActionFunc {
 	return func(ctx context.Context, cmd *cli.Command) error {
-		if n := cmd.NArg(); n < least || n > most {
-			return fmt.Errorf("got %d argument(s): use `%s`", n, strings.TrimSpace(cmd.FullName()+" "+cmd.ArgsUsage))
+		if cmd.NArg() < args.least || cmd.NArg() > args.most {
+			usage := strings.TrimSpace(cmd.FullName() + " " + cmd.ArgsUsage)
+			return fmt.Errorf("got %d argument(s): use `%s`", cmd.NArg(), usage)
 		}
-		c := &call{Command: cmd}
-		if err := c.setUpLog(); err != nil {
+		log, err := newLogger(cmd.String("log-level"), cmd.String("log-format"))
+		if err != nil {
 			return err
 		}
-		defer func() {
-			for _, release := range c.closers {
-				release()
-			}
-		}()
+		redis.SetLogger(redisLog{log: log})
+
+		c := &call{Command: cmd, log: log}
+		defer c.close()
 		return do(ctx, c)
 	}
 }
 
-// operate is run for a command that needs both servers.
-func operate(least, most int, do func(context.Context, *call, action.Admin) error) cli.ActionFunc {
-	return run(least, most, func(ctx context.Context, c *call) error {
-		a, err := c.admin(ctx)
-		if err == nil {
-			err = reachable(ctx, a.DB)
+func (c *call) close() {
+	for _, closeClient := range c.closers {
+		closeClient()
+	}
+}
+
+// operate is run for a command that needs Postgres and Redis. It gets an Admin whose database answers, and whose Redis
+// is in that database's namespace.
+func operate(args argCount, do func(context.Context, *call, action.Admin) error) cli.ActionFunc {
+	return run(args, func(ctx context.Context, c *call) error {
+		a, err := c.openAdmin(ctx)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			a, err = a.InNamespace(ctx)
+		if err := checkDatabase(ctx, a.DB); err != nil {
+			return err
 		}
+		a, err = a.InNamespace(ctx)
 		if err != nil {
 			return err
 		}
@@ -81,33 +82,29 @@ func operate(least, most int, do func(context.Context, *call, action.Admin) erro
 	})
 }
 
-func (c *call) setUpLog() error {
+func newLogger(levelName, format string) (*slog.Logger, error) {
 	var level slog.Level
-	if level.UnmarshalText([]byte(strings.Replace(strings.ToLower(c.String("log-level")), "warning", "warn", 1))) != nil {
-		return fmt.Errorf("--log-level is %q: use debug, info, warn or error", c.String("log-level"))
+	slogName := strings.Replace(strings.ToLower(levelName), "warning", "warn", 1)
+	if err := level.UnmarshalText([]byte(slogName)); err != nil {
+		return nil, fmt.Errorf("--log-level is %q: use debug, info, warn or error", levelName)
 	}
-	switch opts := (&slog.HandlerOptions{Level: level}); strings.ToLower(c.String("log-format")) {
+
+	options := &slog.HandlerOptions{Level: level}
+	switch strings.ToLower(format) {
 	case "text":
-		c.log = slog.New(slog.NewTextHandler(os.Stderr, opts))
+		return slog.New(slog.NewTextHandler(os.Stderr, options)), nil
 	case "json":
-		c.log = slog.New(slog.NewJSONHandler(os.Stderr, opts))
+		return slog.New(slog.NewJSONHandler(os.Stderr, options)), nil
 	default:
-		return fmt.Errorf("--log-format is %q: use text or json", c.String("log-format"))
+		return nil, fmt.Errorf("--log-format is %q: use text or json", format)
 	}
-	redis.SetLogger(redisLog{c.log})
-	return nil
 }
 
-// redisLog quiets go-redis, which would log each failed dial.
-type redisLog struct{ log *slog.Logger }
+// redisLog sends go-redis's own lines to the debug level. It would otherwise log each failed dial.
+type redisLog struct {
+	log *slog.Logger
+}
 
 func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
 	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
-}
-
-func troubleIf(found bool) error {
-	if found {
-		return errTrouble
-	}
-	return nil
 }

@@ -11,33 +11,41 @@ import (
 
 func demoCommand() *cli.Command {
 	return &cli.Command{
-		Name: "demo", Usage: "see orders billed exactly once through a killed relay, a flushed Redis and a bank that is down",
+		Name:        "demo",
+		Usage:       "see orders billed exactly once through a killed relay, a flushed Redis and a bank that is down",
 		Description: "Starts a throwaway Postgres and Redis from local programs, and touches no other server.",
-		Flags:       []cli.Flag{&cli.BoolFlag{Name: "keep", Usage: "afterwards, keep everything running with live traffic until Ctrl-C"}},
-		Action: run(0, 0, func(ctx context.Context, c *call) error {
-			story := os.Stdout
-			if c.Bool("json") {
-				story = os.Stderr
-			}
-			d, err := demo.Start(ctx, story)
-			if err != nil {
-				return err
-			}
-			defer d.Stop()
-			tally, err := d.Play(ctx)
-			if err != nil {
-				return err
-			}
-			if err := show(c, tally, func(t demo.Tally) {
-				c.say("")
-				c.say("committed %d, published %d, billed %d, lost %d, duplicated %d, dead %d", t.Committed, t.Published, t.Billed, t.Lost, t.Duplicated, t.Dead)
-			}); err != nil || !tally.Agrees() {
-				return errTrouble
-			}
-			if c.Bool("keep") {
-				return d.Linger(ctx)
-			}
-			return nil
-		}),
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "keep", Usage: "afterwards, keep everything running with live traffic until Ctrl-C"},
+		},
+		Action: run(noArgs, runDemo),
 	}
+}
+
+func runDemo(ctx context.Context, c *call) error {
+	story := os.Stdout
+	if c.Bool("json") {
+		story = os.Stderr
+	}
+	stack, err := demo.Start(ctx, story)
+	if err != nil {
+		return err
+	}
+	defer stack.Stop()
+
+	tally, err := stack.Play(ctx)
+	if err != nil {
+		return err
+	}
+	err = show(c, tally, func() {
+		c.say("")
+		c.say("committed %d, published %d, billed %d, lost %d, duplicated %d, dead %d",
+			tally.Committed, tally.Published, tally.Billed, tally.Lost, tally.Duplicated, tally.Dead)
+	})
+	if err != nil || !tally.Agrees() {
+		return errTrouble
+	}
+	if c.Bool("keep") {
+		return stack.Linger(ctx)
+	}
+	return nil
 }

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
-	"reflect"
-	"slices"
 
 	"github.com/urfave/cli/v3"
 
@@ -16,178 +13,197 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
-func filterFlags(more ...cli.Flag) []cli.Flag {
-	return append([]cli.Flag{
-		&cli.StringFlag{Name: "stream", Usage: "only of the stream `NAME`"},
-		&cli.StringFlag{Name: "group", Usage: "only of the group `NAME`"},
-		&cli.StringFlag{Name: "key", Usage: "only with this `KEY`"},
-		&cli.StringFlag{Name: "type", Usage: "only of this `TYPE`"},
-		&cli.StringFlag{Name: "error", Usage: "only if the error contains `TEXT`"},
-	}, more...)
-}
-
-func limitFlag() cli.Flag {
-	return &cli.StringFlag{Name: "limit", Value: "100", Usage: "list at most `N`"}
-}
-
-func letterFlags(more ...cli.Flag) []cli.Flag {
-	cause := &cli.StringFlag{Name: "cause", Usage: "only with the cause that has this `ID` in the summary"}
-	overtaken := &cli.BoolFlag{Name: "overtaken", Usage: "only those that newer events of their key may have overtaken"}
-	inOrder := &cli.BoolFlag{Name: "in-order", Usage: "only those that cannot have been overtaken"}
-	return slices.Concat(filterFlags(cause, overtaken, inOrder), timeFlags("that died"), more)
-}
+var errNoLetter = errors.New("no dead letter matches: see `tailpost dlq list`")
 
 func dlqCommand() *cli.Command {
-	all := func() cli.Flag { return &cli.BoolFlag{Name: "all", Usage: "every dead letter"} }
 	return &cli.Command{
-		Name: "dlq", Usage: "look at, retry or discard dead letters",
-		Description: "Dead letters are in the consumer's database. If that is not the outbox's, give --consumer-database-url.",
+		Name:  "dlq",
+		Usage: "look at, retry or discard dead letters",
+		Description: "Dead letters are in the consumer's database. " +
+			"If that is not the outbox's, give --consumer-database-url.",
 		Commands: []*cli.Command{
-			{Name: "summary", Usage: "count dead letters by cause", Flags: letterFlags(), Action: onLetters(0, 0, sumLetters)},
 			{
-				Name: "list", Usage: "list dead letters, oldest first", ArgsUsage: "[EVENT_ID...]",
-				Flags: letterFlags(limitFlag()), Action: onLetters(0, math.MaxInt, listLetters),
-			},
-			{Name: "show", Usage: "show a dead letter whole", ArgsUsage: "EVENT_ID", Flags: letterFlags(), Action: onLetters(1, 1, showLetters)},
-			{
-				Name: "retry", Usage: "have their own group try dead letters once more", ArgsUsage: "[EVENT_ID...]",
-				Flags: letterFlags(all(), dryRunFlag(), yesFlag()), Action: onLetters(0, math.MaxInt, retryLetters),
+				Name:   "summary",
+				Usage:  "count dead letters by cause",
+				Flags:  letterFlags(),
+				Action: onLetters(noArgs, sumLetters),
 			},
 			{
-				Name: "discard", Usage: "delete dead letters for good", ArgsUsage: "[EVENT_ID...]",
-				Flags: letterFlags(all(), dryRunFlag(), yesFlag()), Action: onLetters(0, math.MaxInt, discardLetters),
+				Name:      "list",
+				Usage:     "list dead letters, oldest first",
+				ArgsUsage: "[EVENT_ID...]",
+				Flags:     append(letterFlags(), limitFlag()),
+				Action:    onLetters(anyArgs, listLetters),
+			},
+			{
+				Name:      "show",
+				Usage:     "show a dead letter whole",
+				ArgsUsage: "EVENT_ID",
+				Flags:     letterFlags(),
+				Action:    onLetters(exactly(1), showLetters),
+			},
+			{
+				Name:      "retry",
+				Usage:     "have their own group try dead letters once more",
+				ArgsUsage: "[EVENT_ID...]",
+				Flags:     letterChangeFlags(),
+				Action:    onLetters(anyArgs, retryLetters),
+			},
+			{
+				Name:      "discard",
+				Usage:     "delete dead letters for good",
+				ArgsUsage: "[EVENT_ID...]",
+				Flags:     letterChangeFlags(),
+				Action:    onLetters(anyArgs, discardLetters),
 			},
 		},
 	}
 }
 
-func letterFilter(c *call) deadletter.Filter {
-	f := deadletter.Filter{Stream: c.String("stream"), Group: c.String("group"), Key: c.String("key"), Type: c.String("type"), Error: c.String("error")}
-	if c.NArg() > 0 {
-		f.EventIDs = c.Args().Slice()
-	}
-	return f
+// letterFlags are read by letterFilter.
+func letterFlags() []cli.Flag {
+	flags := append(filterFlags(),
+		&cli.StringFlag{Name: "cause", Usage: "only with the cause that has this `ID` in the summary"},
+		&cli.BoolFlag{Name: "overtaken", Usage: "only those that newer events of their key may have overtaken"},
+		&cli.BoolFlag{Name: "in-order", Usage: "only those that cannot have been overtaken"},
+	)
+	return append(flags, timeRangeFlags("that died")...)
 }
 
-func onLetters(least, most int, do func(context.Context, *call, stores, deadletter.Filter) error) cli.ActionFunc {
-	return onStores(least, most, func(ctx context.Context, c *call, a stores) error {
-		f := letterFilter(c)
-		if c.Bool("overtaken") && c.Bool("in-order") {
-			return errors.New("no dead letter is both --overtaken and --in-order: give one of them")
-		}
-		if c.Bool("overtaken") || c.Bool("in-order") {
-			f.Overtaken = new(c.Bool("overtaken"))
-		}
-		var err error
-		f.Since, f.Until, err = timeRange(c)
+func letterChangeFlags() []cli.Flag {
+	return append(letterFlags(), &cli.BoolFlag{Name: "all", Usage: "every dead letter"}, dryRunFlag(), yesFlag())
+}
+
+// onLetters is onStores for a command that takes a filter of dead letters.
+func onLetters(args argCount, do func(context.Context, *call, stores, deadletter.Filter) error) cli.ActionFunc {
+	return onStores(args, func(ctx context.Context, c *call, s stores) error {
+		filter, err := letterFilter(ctx, c, s)
 		if err != nil {
 			return err
 		}
-		f, err = a.WithCause(ctx, f, c.String("cause"))
-		if err != nil {
-			return err
-		}
-		return do(ctx, c, a, f)
+		return do(ctx, c, s, filter)
 	})
 }
 
-var errNoLetter = errors.New("no dead letter matches: see `tailpost dlq list`")
-
-func sumLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
-	causes, err := slowly(c, "counting", func() ([]deadletter.Cause, error) { return a.Causes(ctx, f) })
-	if err != nil {
-		return err
+func letterFilter(ctx context.Context, c *call, s stores) (deadletter.Filter, error) {
+	filter := storedFilter(c)
+	switch {
+	case c.Bool("overtaken") && c.Bool("in-order"):
+		return deadletter.Filter{}, errors.New("no dead letter is both --overtaken and --in-order: give one of them")
+	case c.Bool("overtaken"):
+		filter.Overtaken = new(true)
+	case c.Bool("in-order"):
+		filter.Overtaken = new(false)
 	}
-	return show(c, causes, func(causes []deadletter.Cause) { render.Causes(os.Stdout, causes, a.none("No dead letters")) })
+
+	var err error
+	filter.Since, filter.Until, err = timeRange(c)
+	if err != nil {
+		return deadletter.Filter{}, err
+	}
+	return s.WithCause(ctx, filter, c.String("cause"))
 }
 
-func listLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
-	most, err := limit(c, "limit", 1_000_000)
+func sumLetters(ctx context.Context, c *call, s stores, filter deadletter.Filter) error {
+	counting := c.startProgress("counting")
+	causes, err := s.Causes(ctx, filter)
+	counting.stop()
 	if err != nil {
 		return err
 	}
-	letters, err := a.ListLetters(ctx, f, most+1)
-	if err != nil {
-		return err
-	}
-	if len(letters) > most {
-		letters = letters[:most]
-		defer c.tell("There are more: raise --limit, or narrow the list.")
-	}
-	return show(c, letters, func(letters []deadletter.Letter) { render.Letters(os.Stdout, letters, a.none("No dead letters")) })
+	return show(c, causes, func() { render.Causes(os.Stdout, causes, s.noneFound("No dead letters")) })
 }
 
-func showLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
+func listLetters(ctx context.Context, c *call, s stores, filter deadletter.Filter) error {
+	limit, err := countFlag(c, "limit", longestList)
+	if err != nil {
+		return err
+	}
+	letters, err := s.ListLetters(ctx, filter, limit+1)
+	if err != nil {
+		return err
+	}
+	return showPage(c, letters, limit, func(page []deadletter.Letter) {
+		render.Letters(os.Stdout, page, s.noneFound("No dead letters"))
+	})
+}
+
+// showLetters may show several, because one event can be a dead letter of several groups.
+func showLetters(ctx context.Context, c *call, s stores, filter deadletter.Filter) error {
+	const mostGroups = 100
 	var whole []render.Letter
-	for _, store := range a.Letters() {
-		letters, err := store.List(ctx, f, 100)
+	for _, store := range s.Letters() {
+		letters, err := store.List(ctx, filter, mostGroups)
 		if err != nil {
 			return err
 		}
-		for _, l := range letters {
-			fields, err := store.Fields(ctx, l.Ref)
+		for _, letter := range letters {
+			fields, err := store.Fields(ctx, letter.Ref)
 			if err != nil {
 				return err
 			}
-			whole = append(whole, render.Letter{Letter: l, Entry: render.NewEntry("", l.EntryID, fields)})
+			whole = append(whole, render.Letter{Letter: letter, Entry: render.NewEntry("", letter.EntryID, fields)})
 		}
 	}
 	if len(whole) == 0 {
 		return errNoLetter
 	}
-	return show(c, whole, func(whole []render.Letter) { render.WholeLetters(os.Stdout, whole) })
+	return show(c, whole, func() { render.WholeLetters(os.Stdout, whole) })
 }
 
 type letterCount struct {
 	Letters int64 `json:"letters"`
 }
 
-func retryLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
-	plan, err := planLetters(ctx, c, f, a.PlanRetry)
+func newLetterCount(letters int64) letterCount { return letterCount{Letters: letters} }
+
+func retryLetters(ctx context.Context, c *call, s stores, filter deadletter.Filter) error {
+	plan, err := planLetters(ctx, c, filter, s.PlanRetry)
 	if err != nil {
 		return err
 	}
-	words := wording{
+	words := wording[letterCount]{
 		wouldDo: "%d dead letter(s) would be retried.",
 		done:    "%d dead letter(s) will be retried by a running consumer. One that fails again stays listed.",
+		result:  newLetterCount,
 	}
 	if overtaken := action.CountOvertaken(plan); overtaken > 0 {
 		words.warning = fmt.Sprintf("%d of %d dead letter(s) may have been overtaken: newer events of the same key "+
 			"may have been applied already, and a retry could undo them. See them with `tailpost dlq list --overtaken`, "+
 			"and discard those that are out of date, or leave them out with --in-order.", overtaken, plan.Size())
 	}
-	return carryOut(ctx, c, plan, words, countOfLetters)
+	return carryOut(ctx, c, plan, words)
 }
 
-func discardLetters(ctx context.Context, c *call, a stores, f deadletter.Filter) error {
-	plan, err := planLetters(ctx, c, f, a.PlanDiscard)
+func discardLetters(ctx context.Context, c *call, s stores, filter deadletter.Filter) error {
+	plan, err := planLetters(ctx, c, filter, s.PlanDiscard)
 	if err != nil {
 		return err
 	}
-	words := wording{
+	return carryOut(ctx, c, plan, wording[letterCount]{
 		warning: fmt.Sprintf("Discarding deletes %d dead letter(s), which are then never applied. "+
 			"A key that one holds goes on without it.", plan.Size()),
 		wouldDo: "%d dead letter(s) would be deleted.",
 		done:    "Discarded %d dead letter(s).",
-	}
-	return carryOut(ctx, c, plan, words, countOfLetters)
+		result:  newLetterCount,
+	})
 }
-
-func countOfLetters(n int64) letterCount { return letterCount{Letters: n} }
 
 type letterPlanner func(context.Context, deadletter.Filter) (action.LetterPlan, error)
 
-// planLetters refuses a filter that names no letters, or matches none.
+// planLetters refuses an empty filter without --all, and a filter that matches no letter.
 func planLetters(ctx context.Context, c *call, f deadletter.Filter, planner letterPlanner) (action.LetterPlan, error) {
-	if reflect.ValueOf(f).IsZero() && !c.Bool("all") {
+	if picksEverything(f) && !c.Bool("all") {
 		return action.LetterPlan{}, errors.New("which dead letters? Give event ids, a filter such as --group, or --all")
 	}
-	plan, err := slowly(c, "reading", func() (action.LetterPlan, error) { return planner(ctx, f) })
+	reading := c.startProgress("reading")
+	plan, err := planner(ctx, f)
+	reading.stop()
 	if err != nil {
-		return plan, err
+		return action.LetterPlan{}, err
 	}
 	if plan.Size() == 0 {
-		return plan, errNoLetter
+		return action.LetterPlan{}, errNoLetter
 	}
 	return plan, nil
 }

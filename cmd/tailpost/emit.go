@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -17,7 +18,9 @@ import (
 
 func emitCommand() *cli.Command {
 	return &cli.Command{
-		Name: "emit", Usage: "write events to the outbox", ArgsUsage: "[STREAM [PAYLOAD]]",
+		Name:      "emit",
+		Usage:     "write events to the outbox",
+		ArgsUsage: "[STREAM [PAYLOAD]]",
 		Description: "With a payload, writes that one event. Without, reads JSON Lines from standard input and writes\n" +
 			"all of them or none. STREAM and the flags fill in what a line leaves out:\n\n" +
 			`  {"stream": "orders", "key": "7", "type": "order.created", "payload": {"id": 7}}` + "\n\n" +
@@ -30,13 +33,13 @@ func emitCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "header", Usage: "a header, as `NAME=VALUE`"},
 			&cli.StringFlag{Name: "deliver-at", Usage: "delay until this `TIME`, like 15m or '2026-03-01 14:30'"},
 		},
-		Action: run(0, 2, emit),
+		Action: run(atMost(2), emit),
 	}
 }
 
 type emitted struct {
 	Events int `json:"events"`
-	// EventID is given for an event that came as arguments.
+	// EventID is set for an event that came as arguments.
 	EventID string `json:"event_id,omitempty"`
 }
 
@@ -45,62 +48,78 @@ func emit(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	if c.NArg() < 2 && isTerminal(os.Stdin) {
+	hasPayload := c.NArg() == 2
+	if !hasPayload && isTerminal(os.Stdin) {
 		return errors.New("no event given: use `tailpost emit STREAM PAYLOAD`, or pipe in JSON Lines")
 	}
-	db, err := c.database(ctx)
-	if err == nil {
-		err = reachable(ctx, db)
-	}
+	db, err := c.openCheckedDatabase(ctx)
 	if err != nil {
 		return err
 	}
 
-	result, err := slowly(c, "writing", func() (result emitted, err error) {
-		err = pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-			if c.NArg() < 2 {
-				options := jsonl.Options{Defaults: event, CheckStream: streamChecker(ctx, tx)}
-				result.Events, err = jsonl.Write(ctx, tx, os.Stdin, options)
-				return err
-			}
-			if event.ID == "" {
-				event.ID = uuid.Must(uuid.NewV7()).String()
-			}
-			result = emitted{1, event.ID}
-			if err := outbox.Write(ctx, tx, event); !errors.Is(err, outbox.ErrDuplicate) {
-				return err
-			}
-			return fmt.Errorf("event id %q is already in the outbox: give another, or leave it out", event.ID)
-		})
-		return result, err
+	var result emitted
+	writing := c.startProgress("writing")
+	err = pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		var err error
+		if hasPayload {
+			result, err = emitOne(ctx, tx, event)
+		} else {
+			result, err = emitLines(ctx, tx, event)
+		}
+		return err
 	})
+	writing.stop()
 	if err != nil {
 		return err
 	}
-	return show(c, result, func(e emitted) {
-		if e.EventID != "" {
-			c.say("%s", e.EventID)
+
+	return show(c, result, func() {
+		if hasPayload {
+			c.say("%s", result.EventID)
 		} else {
-			c.say("Wrote %d event(s).", e.Events)
+			c.say("Wrote %d event(s).", result.Events)
 		}
 	})
 }
 
-func eventFromFlags(c *call) (outbox.Event, error) {
-	event := outbox.Event{
-		Stream: c.Args().Get(0), Payload: []byte(c.Args().Get(1)),
-		ID: c.String("event-id"), Key: c.String("key"), Type: c.String("type"), Headers: map[string]string{},
+func emitOne(ctx context.Context, tx pgx.Tx, event outbox.Event) (emitted, error) {
+	// The id is drawn here, so that it can be printed.
+	if event.ID == "" {
+		event.ID = uuid.Must(uuid.NewV7()).String()
 	}
+	err := outbox.Write(ctx, tx, event)
+	if errors.Is(err, outbox.ErrDuplicate) {
+		return emitted{}, fmt.Errorf("event id %q is already in the outbox: give another, or leave it out", event.ID)
+	}
+	return emitted{Events: 1, EventID: event.ID}, err
+}
+
+func emitLines(ctx context.Context, tx pgx.Tx, defaults outbox.Event) (emitted, error) {
+	options := jsonl.Options{Defaults: defaults, CheckStream: paddedStreamChecker(ctx, tx)}
+	events, err := jsonl.Write(ctx, tx, os.Stdin, options)
+	return emitted{Events: events}, err
+}
+
+func eventFromFlags(c *call) (outbox.Event, error) {
+	headers := map[string]string{}
 	for _, header := range c.StringSlice("header") {
 		name, value, ok := strings.Cut(header, "=")
 		if !ok {
-			return event, fmt.Errorf("--header is %q: write it as NAME=VALUE", header)
+			return outbox.Event{}, fmt.Errorf("--header is %q: write it as NAME=VALUE", header)
 		}
-		event.Headers[name] = value
+		headers[name] = value
 	}
-	at, err := flagValue(c, "deliver-at", parseMoment(+1))
-	if at != nil {
-		event.DeliverAt = *at
+	deliverAt, err := flagOr(c, "deliver-at", parseFutureTime, time.Time{})
+	if err != nil {
+		return outbox.Event{}, err
 	}
-	return event, err
+	return outbox.Event{
+		Stream:    c.Args().Get(0),
+		Payload:   []byte(c.Args().Get(1)),
+		ID:        c.String("event-id"),
+		Key:       c.String("key"),
+		Type:      c.String("type"),
+		Headers:   headers,
+		DeliverAt: deliverAt,
+	}, nil
 }

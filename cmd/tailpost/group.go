@@ -16,90 +16,121 @@ import (
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
+func groupCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "group",
+		Usage: "list, create, pause or drop consumer groups",
+		Commands: []*cli.Command{
+			{
+				Name:      "list",
+				Usage:     "list the groups of all streams, or of one",
+				ArgsUsage: "[STREAM]",
+				Action:    operate(atMost(1), listGroups),
+			},
+			{
+				Name:      "create",
+				Usage:     "keep a stream's entries for a group that is not deployed yet",
+				ArgsUsage: "STREAM GROUP",
+				Flags: []cli.Flag{
+					&cli.StringFlag{
+						Name:  "from",
+						Usage: "skip the events written before `now|TIME`, also after a refill (default: skip none)",
+					},
+					yesFlag(),
+				},
+				Action: operate(exactly(2), createGroup),
+			},
+			{
+				Name:        "pause",
+				Usage:       "stop a group from starting events; they wait in the stream",
+				ArgsUsage:   "STREAM GROUP",
+				Description: "Takes effect within 2 s. Exits 1 if a running program would ignore it.",
+				Action:      operate(exactly(2), pauseGroup),
+			},
+			{
+				Name:      "resume",
+				Usage:     "let a paused group go on",
+				ArgsUsage: "STREAM GROUP",
+				Action:    operate(exactly(2), resumeGroup),
+			},
+			dropGroupCommand(),
+		},
+	}
+}
+
 type groupRef struct {
 	Stream string `json:"stream"`
 	Group  string `json:"group"`
 }
 
-func groupCommand() *cli.Command {
-	return &cli.Command{
-		Name: "group", Usage: "list, create, pause or drop consumer groups",
-		Commands: []*cli.Command{
-			{Name: "list", Usage: "list the groups of all streams, or of one", ArgsUsage: "[STREAM]", Action: operate(0, 1, listGroups)},
-			{
-				Name: "create", Usage: "keep a stream's entries for a group that is not deployed yet", ArgsUsage: "STREAM GROUP",
-				Flags:  []cli.Flag{&cli.StringFlag{Name: "from", Usage: "skip the events written before `now|TIME`, also after a refill (default: skip none)"}, yesFlag()},
-				Action: operate(2, 2, createGroup),
-			},
-			{
-				Name: "pause", Usage: "stop a group from starting events; they wait in the stream", ArgsUsage: "STREAM GROUP",
-				Description: "Takes effect within 2 s. Exits 1 if a running program would ignore it.",
-				Action:      operate(2, 2, func(ctx context.Context, c *call, a action.Admin) error { return pauseGroup(ctx, c, a, true) }),
-			},
-			{
-				Name: "resume", Usage: "let a paused group go on", ArgsUsage: "STREAM GROUP",
-				Action: operate(2, 2, func(ctx context.Context, c *call, a action.Admin) error { return pauseGroup(ctx, c, a, false) }),
-			},
-			{
-				Name: "drop", Usage: "stop keeping entries for a group that has been retired", ArgsUsage: "STREAM GROUP",
-				Description: "It refuses unless it is given every source of the stream and, with --purge, the group's databases.",
-				Flags: []cli.Flag{
-					&cli.BoolFlag{Name: "purge", Usage: "also delete its processed ids, dead letters and parked events, even if it has been dropped already"},
-					dryRunFlag(), yesFlag(),
-				},
-				Action: operate(2, 2, dropGroup),
-			},
-		},
+// groupArguments reads the arguments STREAM GROUP.
+func groupArguments(c *call) groupRef {
+	return groupRef{Stream: c.Args().Get(0), Group: c.Args().Get(1)}
+}
+
+func findGroup(ctx context.Context, c *call, a action.Admin, ref groupRef) (*status.Group, error) {
+	stream, err := findStream(ctx, c, a, ref.Stream)
+	if err != nil {
+		return nil, err
 	}
+	group := stream.Group(ref.Group)
+	if group == nil {
+		return nil, fmt.Errorf("stream %q has no group %q: see `tailpost group list`", ref.Stream, ref.Group)
+	}
+	return group, nil
 }
 
 func listGroups(ctx context.Context, c *call, a action.Admin) error {
-	all, err := readStatus(ctx, c, a)
+	current, err := readStatus(ctx, c, a)
 	if err != nil {
 		return err
 	}
+	streams := current.Streams
 	if c.NArg() > 0 {
-		s, err := streamIn(all, c.Args().First())
+		only, err := streamIn(current, c.Args().First())
 		if err != nil {
 			return err
 		}
-		all.Streams = []*status.Stream{s}
+		streams = []*status.Stream{only}
 	}
+
 	type row struct {
 		Stream string `json:"stream"`
 		*status.Group
 	}
 	rows := []row{}
-	for _, s := range all.Streams {
-		for _, g := range s.Groups {
-			rows = append(rows, row{s.Name, g})
+	for _, stream := range streams {
+		for _, group := range stream.Groups {
+			rows = append(rows, row{Stream: stream.Name, Group: group})
 		}
 	}
-	return show(c, rows, func([]row) { render.Groups(os.Stdout, all.Streams) })
+	return show(c, rows, func() { render.Groups(os.Stdout, streams) })
 }
 
 func createGroup(ctx context.Context, c *call, a action.Admin) error {
-	g := groupRef{c.Args().Get(0), c.Args().Get(1)}
-	start, err := flagValue(c, "from", func(text string) (time.Time, error) {
+	ref := groupArguments(c)
+	parseStart := func(text string) (time.Time, error) {
 		if strings.EqualFold(text, "now") {
 			return a.Now(ctx)
 		}
-		return parseMoment(-1)(text)
-	})
+		return parsePastTime(text)
+	}
+	start, err := flagValue(c, "from", parseStart)
 	if err != nil {
 		return err
 	}
-	c.tellIfNew(ctx, a.DB, g.Stream)
+	c.tellIfNewStream(ctx, a.DB, ref.Stream)
 	if start != nil {
-		if err := confirmSkipping(ctx, c, a, g, *start); err != nil {
+		if err := confirmSkipping(ctx, c, a, ref, *start); err != nil {
 			return err
 		}
 	}
-	if err := a.CreateGroup(ctx, g.Stream, g.Group, start); err != nil {
+
+	if err := a.CreateGroup(ctx, ref.Stream, ref.Group, start); err != nil {
 		return err
 	}
-	err = show(c, g, func(g groupRef) {
-		c.say("Stream %q keeps its entries until group %q has acknowledged them.", g.Stream, g.Group)
+	err = show(c, ref, func() {
+		c.say("Stream %q keeps its entries until group %q has acknowledged them.", ref.Stream, ref.Group)
 		if start != nil {
 			c.say("The kit skips the events written before %s. Other clients get them.", start.Format(time.RFC3339Nano))
 		}
@@ -107,104 +138,81 @@ func createGroup(ctx context.Context, c *call, a action.Admin) error {
 	if err != nil || start == nil {
 		return err
 	}
-	return tellIfIgnored(ctx, c, a)
+	return checkInForce(ctx, c, a, ref)
 }
 
-// confirmSkipping asks before a new start makes a group that exists skip events.
+// confirmSkipping asks before a later start makes a group that exists skip events.
 func confirmSkipping(ctx context.Context, c *call, a action.Admin, ref groupRef, start time.Time) error {
-	all, err := readStatus(ctx, c, a)
+	current, err := readStatus(ctx, c, a)
 	if err != nil {
 		return err
 	}
-	s := all.Stream(ref.Stream)
-	if s == nil || s.Group(ref.Group) == nil {
+	stream := current.Stream(ref.Stream)
+	if stream == nil {
 		return nil
 	}
-	g := s.Group(ref.Group)
-	unfinished := g.Lag + g.Pending + s.Backlog
-	if unfinished == 0 || !g.Start.Before(start) {
+	group := stream.Group(ref.Group)
+	if group == nil {
 		return nil
 	}
-	return c.confirm(ctx, "Group %q exists, and will skip those of its %d unfinished event(s) that were written earlier.", g.Name, unfinished)
+	unfinished := group.Lag + group.Pending + stream.Backlog
+	if unfinished == 0 || !start.After(group.Start) {
+		return nil
+	}
+	return c.confirm(ctx, "Group %q exists, and will skip those of its %d unfinished event(s) that were written earlier.",
+		group.Name, unfinished)
 }
 
-func pauseGroup(ctx context.Context, c *call, a action.Admin, paused bool) error {
-	s, g, err := findGroup(ctx, c, a)
-	if err == nil {
-		err = a.Pause(ctx, s.Name, g.Name, paused)
-	}
-	if err != nil {
+func pauseGroup(ctx context.Context, c *call, a action.Admin) error {
+	ref := groupArguments(c)
+	if err := setPaused(ctx, c, a, ref, true); err != nil {
 		return err
 	}
-	if !paused {
-		return show(c, groupRef{s.Name, g.Name}, func(g groupRef) { c.say("Resumed group %q of stream %q.", g.Group, g.Stream) })
-	}
-	err = show(c, groupRef{s.Name, g.Name}, func(g groupRef) {
-		c.say("Paused group %q of stream %q. Its events wait, and a stream that fills up holds its other groups too.", g.Group, g.Stream)
+	showErr := show(c, ref, func() {
+		c.say("Paused group %q of stream %q. Its events wait, and a stream that fills up holds its other groups too.",
+			ref.Group, ref.Stream)
 	})
-	return cmp.Or(err, tellIfIgnored(ctx, c, a))
+	checkErr := checkInForce(ctx, c, a, ref)
+	return cmp.Or(showErr, checkErr)
 }
 
-// tellIfIgnored looks again for a while: a consumer that has just started or stopped has no report either.
-func tellIfIgnored(ctx context.Context, c *call, a action.Admin) error {
-	_, g, err := findGroup(ctx, c, a)
-	for looks := 0; err == nil && g.NotInForce != "" && looks < 8 && pause.For(ctx, 500*time.Millisecond); looks++ {
-		_, g, err = findGroup(ctx, c, a)
-	}
-	if err == nil && g.NotInForce != "" {
-		c.tell("It is stored, but not in force: %s.", g.NotInForce)
-		return errTrouble
-	}
-	return err
-}
-
-// findGroup looks up the command's two arguments.
-func findGroup(ctx context.Context, c *call, a action.Admin) (*status.Stream, *status.Group, error) {
-	s, err := findStream(ctx, c, a)
-	if err != nil {
-		return nil, nil, err
-	}
-	if g := s.Group(c.Args().Get(1)); g != nil {
-		return s, g, nil
-	}
-	return nil, nil, fmt.Errorf("stream %q has no group %q: see `tailpost group list`", s.Name, c.Args().Get(1))
-}
-
-func dropGroup(ctx context.Context, c *call, a action.Admin) error {
-	plan, err := slowly(c, "counting", func() (action.GroupDrop, error) {
-		return a.PlanGroupDrop(ctx, c.Args().Get(0), c.Args().Get(1), c.Bool("purge"))
-	})
-	if err != nil {
+func resumeGroup(ctx context.Context, c *call, a action.Admin) error {
+	ref := groupArguments(c)
+	if err := setPaused(ctx, c, a, ref, false); err != nil {
 		return err
 	}
-	if plan.Consumers > 0 {
-		c.tell("%d consumer(s) were running in the last 30 seconds. One that still is will create the group again.", plan.Consumers)
-	}
-	loss := describeGroupDrop(plan)
-	plan.DryRun = c.Bool("dry-run")
-	if plan.DryRun {
-		return show(c, plan, func(action.GroupDrop) { c.say("Nothing was done. Without --dry-run: %s", loss) })
-	}
-
-	if err := c.confirm(ctx, "%s", loss); err != nil {
-		return err
-	}
-	if err := c.doInSteps("dropping", func(func(float64)) error { return a.DropGroup(ctx, plan) }); err != nil {
-		return fmt.Errorf("%w. Run it again to finish", err)
-	}
-	return show(c, plan, func(d action.GroupDrop) { c.say("Dropped group %q of stream %q.", d.Group, d.Stream) })
+	return show(c, ref, func() { c.say("Resumed group %q of stream %q.", ref.Group, ref.Stream) })
 }
 
-func describeGroupDrop(plan action.GroupDrop) string {
-	loss := fmt.Sprintf("Group %q will never get the %d event(s) that it has yet to acknowledge, nor later ones.",
-		plan.Group, plan.Unacknowledged)
-	if plan.Purge {
-		loss += fmt.Sprintf(" Its %d processed id(s), dead letter(s) and parked event(s) will be deleted, "+
-			"so under this name it would apply events again.", plan.Stored)
+// setPaused refuses a group that does not exist, or a mistyped name would seem to have stopped something.
+func setPaused(ctx context.Context, c *call, a action.Admin, ref groupRef, paused bool) error {
+	if _, err := findGroup(ctx, c, a, ref); err != nil {
+		return err
 	}
-	if len(plan.Forgotten) > 0 {
-		loss += fmt.Sprintf(" What it has stored in database %s stays there, and no command will ask for that database on its account: "+
-			"to delete it, add --purge and --consumer-database-url.", strings.Join(plan.Forgotten, " and "))
+	return a.Pause(ctx, ref.Stream, ref.Group, paused)
+}
+
+// checkInForce returns errTrouble if a running consumer ignores the group's pause or start. Such a consumer shows by
+// sending no reports. One that has just started or stopped has none either, so this looks again for four seconds.
+func checkInForce(ctx context.Context, c *call, a action.Admin, ref groupRef) error {
+	const mostLooks = 9
+	var reason string
+	for look := 1; look <= mostLooks; look++ {
+		group, err := findGroup(ctx, c, a, ref)
+		if err != nil {
+			return err
+		}
+		reason = group.NotInForce
+		if reason == "" {
+			return nil
+		}
+		if look < mostLooks {
+			pause.For(ctx, 500*time.Millisecond)
+		}
+		if ctx.Err() != nil {
+			break
+		}
 	}
-	return loss
+	c.tell("It is stored, but not in force: %s.", reason)
+	return errTrouble
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -11,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/internal/pg/schema"
@@ -19,27 +19,55 @@ import (
 
 func migrateCommand() *cli.Command {
 	return &cli.Command{
-		Name: "migrate", Usage: "create or upgrade the tailpost schema",
+		Name:  "migrate",
+		Usage: "create or upgrade the tailpost schema",
 		Commands: []*cli.Command{
 			{
-				Name: "up", Usage: "apply the migrations that are missing; safe to run on every deploy, and side by side",
-				Action: run(0, 0, func(ctx context.Context, c *call) error { return migrate(ctx, c, true) }),
+				Name:   "up",
+				Usage:  "apply the migrations that are missing; safe to run on every deploy, and side by side",
+				Action: run(noArgs, migrateUp),
 			},
 			{
-				Name: "status", Usage: "show the schema's version; exit 1 if it is behind",
-				Action: run(0, 0, func(ctx context.Context, c *call) error { return migrate(ctx, c, false) }),
+				Name:   "status",
+				Usage:  "show the schema's version; exit 1 if it is behind",
+				Action: run(noArgs, migrateStatus),
 			},
 			{
-				Name: "print", Usage: "print the migrations as SQL, for a tool of your own",
+				Name:  "print",
+				Usage: "print the migrations as SQL, for a tool of your own",
 				Flags: []cli.Flag{
-					&cli.StringFlag{Name: "dir", Usage: "write them as files into `DIR` instead", TakesFile: true},
+					fileFlag("dir", "write them as files into `DIR` instead"),
 					&cli.StringFlag{Name: "format", Value: "goose", Usage: "name the files for `goose|golang-migrate`"},
 					&cli.StringFlag{Name: "from", Usage: "only those that a database at this `VERSION` lacks"},
 				},
-				Action: run(0, 0, printMigrations),
+				Action: run(noArgs, printMigrations),
 			},
 		},
 	}
+}
+
+func migrateUp(ctx context.Context, c *call) error {
+	db, err := c.openDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	// A migration names a session that blocks it in the default log.
+	slog.SetDefault(c.log)
+	waiting := c.startProgress("waiting for Postgres")
+	err = migrations.Up(ctx, db)
+	waiting.stop()
+	if err != nil {
+		return err
+	}
+	return showSchemaStatus(ctx, c, db)
+}
+
+func migrateStatus(ctx context.Context, c *call) error {
+	db, err := c.openDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	return showSchemaStatus(ctx, c, db)
 }
 
 type schemaStatus struct {
@@ -47,70 +75,102 @@ type schemaStatus struct {
 	Latest  int `json:"latest"`
 }
 
-func migrate(ctx context.Context, c *call, apply bool) error {
-	db, err := c.database(ctx)
+func showSchemaStatus(ctx context.Context, c *call, db *pgxpool.Pool) error {
+	waiting := c.startProgress("waiting for Postgres")
+	current, err := readSchemaVersion(ctx, db)
+	waiting.stop()
 	if err != nil {
 		return err
 	}
-	slog.SetDefault(c.log) // where the migration names a session that blocks it
-	version, err := slowly(c, "waiting for Postgres", func() (int, error) {
-		if apply {
-			if err := migrations.Up(ctx, db); err != nil {
-				return 0, err
-			}
+
+	isBehind := current < schema.Latest
+	err = show(c, schemaStatus{Version: current, Latest: schema.Latest}, func() {
+		if isBehind {
+			c.say("The schema is at version %d of %d: run `tailpost migrate up`.", current, schema.Latest)
+		} else {
+			c.say("The schema is up to date, at version %d.", current)
 		}
-		version, err := schema.Version(ctx, db)
-		if err != nil || version < schema.Latest {
-			return version, err
-		}
-		return version, schema.CheckSeeded(ctx, db)
 	})
 	if err != nil {
 		return err
 	}
-	if err := show(c, schemaStatus{version, schema.Latest}, func(s schemaStatus) {
-		if s.Version < s.Latest {
-			c.say("The schema is at version %d of %d: run `tailpost migrate up`.", s.Version, s.Latest)
-		} else {
-			c.say("The schema is up to date, at version %d.", s.Version)
-		}
-	}); err != nil {
-		return err
+	return troubleIf(isBehind)
+}
+
+// readSchemaVersion fails for a schema that is up to date, but was loaded without its rows.
+func readSchemaVersion(ctx context.Context, db *pgxpool.Pool) (int, error) {
+	current, err := schema.Version(ctx, db)
+	if err != nil {
+		return 0, err
 	}
-	return troubleIf(version < schema.Latest)
+	if current < schema.Latest {
+		return current, nil
+	}
+	return current, schema.CheckSeeded(ctx, db)
 }
 
 func printMigrations(_ context.Context, c *call) error {
-	from, err := limit(c, "from", schema.Latest)
+	from, err := countFlag(c, "from", schema.Latest)
 	if err != nil {
 		return err
 	}
-	suffix, known := map[string]string{"goose": ".sql", "golang-migrate": ".up.sql"}[strings.ToLower(c.String("format"))]
-	if !known {
-		return fmt.Errorf("--format is %q: use goose or golang-migrate; without --dir, the SQL suits any tool", c.String("format"))
+	suffix, err := migrationSuffix(c.String("format"))
+	if err != nil {
+		return err
 	}
+	all, err := fs.Glob(migrations.FS(), "*.sql")
+	if err != nil {
+		return err
+	}
+	// The files are sorted, and the first is version 1.
+	wanted := all[from:]
+
 	dir := c.String("dir")
-	names, _ := fs.Glob(migrations.FS(), "*.sql") // they are embedded
-	for _, name := range names[from:] {
-		sql, _ := fs.ReadFile(migrations.FS(), name)
-		if name = strings.TrimSuffix(name, ".sql") + suffix; dir == "" {
+	for _, file := range wanted {
+		sql, err := fs.ReadFile(migrations.FS(), file)
+		if err != nil {
+			return err
+		}
+		name := strings.TrimSuffix(file, ".sql") + suffix
+		if dir == "" {
 			fmt.Printf("-- %s\n%s\n", name, sql)
-		} else if err := writeOnce(filepath.Join(dir, name), sql); err != nil {
+			continue
+		}
+		if err := writeMigration(filepath.Join(dir, name), sql); err != nil {
 			return err
 		}
 	}
 	if dir != "" {
-		c.tell("%s has the %d file(s) after version %d.", dir, len(names)-from, from)
+		c.tell("%s has the %d file(s) after version %d.", dir, len(wanted), from)
 	}
 	return nil
 }
 
-// writeOnce lets the same command add a later release's files to a directory.
-func writeOnce(path string, sql []byte) error {
-	if present, err := os.ReadFile(path); err == nil && !bytes.Equal(bytes.ReplaceAll(present, []byte("\r\n"), []byte("\n")), sql) {
-		return fmt.Errorf("%s is there already, and differs: give Tailpost's migrations a directory of their own", path)
-	} else if err == nil {
+func migrationSuffix(format string) (string, error) {
+	switch strings.ToLower(format) {
+	case "goose":
+		return ".sql", nil
+	case "golang-migrate":
+		return ".up.sql", nil
+	default:
+		return "", fmt.Errorf("--format is %q: use goose or golang-migrate; without --dir, the SQL suits any tool", format)
+	}
+}
+
+// writeMigration leaves a file that is there already, so that the same command can add a later release's files to a
+// directory. It never overwrites one that differs.
+func writeMigration(path string, sql []byte) error {
+	existing, err := os.ReadFile(path)
+	if err == nil {
+		// Git may have changed the line ends.
+		existing = bytes.ReplaceAll(existing, []byte("\r\n"), []byte("\n"))
+		if !bytes.Equal(existing, sql) {
+			return fmt.Errorf("%s is there already, and differs: give Tailpost's migrations a directory of their own", path)
+		}
 		return nil
 	}
-	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, sql, 0o644)) //nolint:gosec // source files
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil { //nolint:gosec // Anyone may read source files.
+		return err
+	}
+	return os.WriteFile(path, sql, 0o644) //nolint:gosec // Anyone may read source files.
 }

@@ -8,32 +8,43 @@ import (
 	"slices"
 	"strings"
 	"time"
-	_ "time/tzdata" // the image has no zone files
+	_ "time/tzdata" // The container image has no zone files.
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/jsonl"
 )
 
 var errNotAMoment = errors.New("write a time like 2h, 2026-03-01, '2026-03-01 14:30' or 2026-03-01T14:30:00Z")
 
-// parseMoment reads a date and time, local unless it has a zone, or a distance from now in the
-// given direction.
-func parseMoment(direction int64) func(string) (time.Time, error) {
-	return func(text string) (time.Time, error) {
-		if d, err := parseDuration(text); err == nil {
-			return time.Now().Add(time.Duration(direction * int64(d))), nil
-		}
-		if t, ok := jsonl.ZonedTime(text); ok {
-			return t, nil
-		}
-		t, err := parseLocal(text, time.Local)
-		if errors.Is(err, errNotAMoment) {
-			return t, err
-		}
-		if zoneErr := checkLocalZone(); zoneErr != nil {
-			return time.Time{}, zoneErr
-		}
-		return t, err
+// parsePastTime reads a date and time, or a duration such as 2h, which means that long ago.
+func parsePastTime(text string) (time.Time, error) {
+	if ago, err := parseDuration(text); err == nil {
+		return time.Now().Add(-ago), nil
 	}
+	return parseDateTime(text)
+}
+
+// parseFutureTime reads a date and time, or a duration such as 15m, which means that long from now.
+func parseFutureTime(text string) (time.Time, error) {
+	if delay, err := parseDuration(text); err == nil {
+		return time.Now().Add(delay), nil
+	}
+	return parseDateTime(text)
+}
+
+// parseDateTime takes a time to be local, unless it has a zone.
+func parseDateTime(text string) (time.Time, error) {
+	if zoned, ok := jsonl.ZonedTime(text); ok {
+		return zoned, nil
+	}
+	local, err := parseLocal(text, time.Local)
+	if errors.Is(err, errNotAMoment) {
+		return time.Time{}, err
+	}
+	// This comes before any other error, which would be about the wrong zone.
+	if zoneErr := checkLocalZone(); zoneErr != nil {
+		return time.Time{}, zoneErr
+	}
+	return local, err
 }
 
 // checkLocalZone refuses a TZ that cannot be loaded, for which Go silently uses UTC.
@@ -64,18 +75,21 @@ func parseLocal(text string, zone *time.Location) (time.Time, error) {
 
 	moments := momentsOf(clock, zone)
 	if len(moments) == 0 && !hasHour {
-		moments = momentsOf(clock.Add(time.Hour), zone) // some zones skip midnight, and that day begins at one
+		// Some zones skip midnight when their clocks go forward. That day begins at one o'clock.
+		moments = momentsOf(clock.Add(time.Hour), zone)
 	}
 	if len(moments) == 0 {
 		return time.Time{}, fmt.Errorf("that time does not exist in the zone %s, whose clocks skip it: "+
 			"write another, or add an offset, like -05:00", zone)
 	}
 	if abbreviation != "" {
-		moments = slices.DeleteFunc(moments, func(t time.Time) bool { return !strings.EqualFold(t.Format("MST"), abbreviation) })
+		hasOtherAbbreviation := func(t time.Time) bool { return !strings.EqualFold(t.Format("MST"), abbreviation) }
+		moments = slices.DeleteFunc(moments, hasOtherAbbreviation)
 	}
 	switch {
 	case len(moments) == 0:
-		return time.Time{}, fmt.Errorf("%s is not the local zone at that time: write its offset instead, like -05:00", abbreviation)
+		return time.Time{}, fmt.Errorf("%s is not the local zone at that time: "+
+			"write its offset instead, like -05:00", abbreviation)
 	case len(moments) > 1 && hasHour:
 		return time.Time{}, fmt.Errorf("that time occurs twice, because the clocks go back: write %s or %s",
 			moments[0].Format(time.RFC3339Nano), moments[1].Format(time.RFC3339Nano))
@@ -84,7 +98,7 @@ func parseLocal(text string, zone *time.Location) (time.Time, error) {
 	}
 }
 
-// parseClock returns a date and time as if they were in UTC.
+// parseClock reads what a clock shows, and returns it as if it were in UTC. hasHour is false for a date alone.
 func parseClock(text string) (clock time.Time, hasHour bool, err error) {
 	text = strings.Replace(text, " ", "T", 1)
 	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
@@ -96,14 +110,16 @@ func parseClock(text string) (clock time.Time, hasHour bool, err error) {
 	return time.Time{}, false, errNotAMoment
 }
 
-// momentsOf returns the moments at which the zone's clocks show the given time, earliest first.
+// momentsOf returns the moments at which the zone's clocks show the given time, earliest first. There is usually
+// one. There is none if the clocks skip that time, and there are two if they go back over it.
 func momentsOf(clock time.Time, zone *time.Location) []time.Time {
 	var moments []time.Time
+	// The zone's offsets a day earlier and a day later are the only ones that it can have at that time.
 	for _, days := range []int{-1, 1} {
 		_, offset := clock.AddDate(0, 0, days).In(zone).Zone()
 		moment := clock.Add(-time.Duration(offset) * time.Second).In(zone)
-		_, actual := moment.Zone()
-		if actual == offset && !slices.ContainsFunc(moments, moment.Equal) {
+		_, offsetAtMoment := moment.Zone()
+		if offsetAtMoment == offset && !slices.ContainsFunc(moments, moment.Equal) {
 			moments = append(moments, moment)
 		}
 	}

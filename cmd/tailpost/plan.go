@@ -7,22 +7,25 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
-// wording is how a command speaks of its plan.
-type wording struct {
-	// warning, unless empty, is why it asks first.
+// wording is how a command speaks of its plan. R is its result in JSON.
+type wording[R any] struct {
+	// warning says why the command asks first. If it is empty, the command does not ask.
 	warning string
-	// wouldDo and done each have a place for the count.
-	wouldDo, done string
+	// wouldDo is for a dry run, and done for a real one. Each has a %d for the count.
+	wouldDo string
+	done    string
+	// result wraps the count for JSON.
+	result func(count int64) R
 }
 
-// carryOut applies the plan or, under --dry-run, only describes it. The result is what a count is in JSON.
-func carryOut[T action.Member, R any](ctx context.Context, c *call, plan action.Plan[T], words wording, result func(int64) R) error {
-	size := plan.Size()
+// carryOut applies a plan for dead letters or parked events or, under --dry-run, only describes it.
+func carryOut[T action.Member, R any](ctx context.Context, c *call, plan action.Plan[T], words wording[R]) error {
+	planned := plan.Size()
 	if c.Bool("dry-run") {
 		if words.warning != "" {
 			c.tell("%s", words.warning)
 		}
-		return show(c, result(size), func(R) { c.say(words.wouldDo, size) })
+		return show(c, words.result(planned), func() { c.say(words.wouldDo, planned) })
 	}
 	if words.warning != "" {
 		if err := c.confirm(ctx, "%s", words.warning); err != nil {
@@ -30,12 +33,14 @@ func carryOut[T action.Member, R any](ctx context.Context, c *call, plan action.
 		}
 	}
 
-	changed, err := slowly(c, "working", func() (int64, error) { return plan.Apply(ctx) })
+	working := c.startProgress("working")
+	changed, err := plan.Apply(ctx)
+	working.stop()
 	if err != nil {
-		return fmt.Errorf("after %d of %d: %w", changed, size, err)
+		return fmt.Errorf("after %d of %d: %w", changed, planned, err)
 	}
-	if changed < size {
-		c.tell("%d of the %d had been dealt with meanwhile, by a consumer or another operator.", size-changed, size)
+	if changed < planned {
+		c.tell("%d of the %d had been dealt with meanwhile, by a consumer or another operator.", planned-changed, planned)
 	}
-	return show(c, result(changed), func(R) { c.say(words.done, changed) })
+	return show(c, words.result(changed), func() { c.say(words.done, changed) })
 }

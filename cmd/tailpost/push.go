@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
@@ -17,95 +17,142 @@ import (
 	"github.com/tailpost/tailpost/internal/pg/schema"
 )
 
+const pushDescription = `Delivery is at least once: have the receiver remember each webhook-id. Run any number of replicas.
+Ids, parked events and dead letters go in --consumer-database-url if that is given, else in --database-url.
+2xx is applied. 413 and 422 make a dead letter. An outage uses no attempt: no connection, a proxy that answers
+nothing, 3xx, 401, 403 to 405, 407, 408, 410, 415, 421, 425, 429, 501 to 505, and 520 to 530. With those,
+Retry-After makes every key wait. Anything else, or a timeout, uses an attempt.`
+
 func pushCommand() *cli.Command {
 	return &cli.Command{
-		Name: "push", Usage: "POST a stream's events to a URL, in order for each key, until stopped", ArgsUsage: "STREAM GROUP",
-		Description: "Delivery is at least once: have the receiver remember each webhook-id. Run any number of replicas.\n" +
-			"Ids, parked events and dead letters go in --consumer-database-url if that is given, else in --database-url.\n" +
-			"2xx is applied. 413 and 422 make a dead letter. An outage uses no attempt: no connection, a proxy that answers\n" +
-			"nothing, 3xx, 401, 403 to 405, 407, 408, 410, 415, 421, 425, 429, 501 to 505, and 520 to 530. With those,\n" +
-			"Retry-After makes every key wait. Anything else, or a timeout, uses an attempt.",
+		Name:        "push",
+		Usage:       "POST a stream's events to a URL, in order for each key, until stopped",
+		ArgsUsage:   "STREAM GROUP",
+		Description: pushDescription,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "url", HideDefault: true, Usage: "the receiver's `URL`"},
+			&cli.StringFlag{Name: "url", Usage: "the receiver's `URL`", HideDefault: true},
 			&cli.StringSliceFlag{
-				Name: "secret", HideDefault: true,
+				Name: "secret",
 				Usage: "sign as Standard Webhooks with `whsec_...`, of at least 24 bytes; give two while you replace one. " +
 					"Prefer the variable, since other users can see a command line",
+				HideDefault: true,
 			},
 			&cli.StringFlag{Name: "content-type", Value: "application/json", Usage: "the payloads' `TYPE`"},
 			&cli.StringFlag{Name: "concurrency", Value: "16", Usage: "have up to `N` requests under way, for different keys"},
 			&cli.StringFlag{Name: "timeout", Value: "30s", Usage: "give each request this `TIME`"},
 			&cli.StringFlag{Name: "max-attempts", Value: "5", Usage: "make a dead letter after `N` failures"},
 			&cli.StringFlag{Name: "rate-limit", Usage: "start at most `N` requests a second, over all replicas"},
-			&cli.StringFlag{Name: "namespace", HideDefault: true, Usage: "read from the namespace `NAME`, or from '(none)' (default: that of the database)"},
+			&cli.StringFlag{
+				Name:        "namespace",
+				Usage:       "read from the namespace `NAME`, or from '(none)' (default: that of the database)",
+				HideDefault: true,
+			},
 			&cli.BoolFlag{Name: "skip-dead-letters", Usage: "let a key's later events go ahead of its dead letter"},
-			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7679", Usage: "serve /healthz, /readyz and /metrics on `HOST:PORT`; or off"},
+			&cli.StringFlag{
+				Name:  "listen",
+				Value: "127.0.0.1:7679",
+				Usage: "serve /healthz, /readyz and /metrics on `HOST:PORT`; or off",
+			},
 		},
-		Action: run(2, 2, runPush),
+		Action: run(exactly(2), runPush),
 	}
 }
 
-func pushConfig(c *call) (cfg consumerkit.Config, err error) {
-	cfg = consumerkit.Config{Stream: c.Args().Get(0), Group: c.Args().Get(1), Namespace: c.String("namespace"), SkipDeadLetters: c.Bool("skip-dead-letters"), Logger: c.log}
-	var errs [4]error
-	cfg.Concurrency, errs[0] = limit(c, "concurrency", 10_000)
-	cfg.MaxAttempts, errs[1] = limit(c, "max-attempts", 1<<30)
-	cfg.HandlerTimeout, errs[2] = flagOr(c, "timeout", parseDuration, 30*time.Second)
-	cfg.RateLimit, errs[3] = flagOr(c, "rate-limit", func(text string) (float64, error) {
-		if rate, err := strconv.ParseFloat(strings.TrimSuffix(text, "/s"), 64); err == nil && rate > 0 {
-			return rate, nil
-		}
-		return 0, errors.New("write how many a second, like 50 or 0.5")
-	}, 0)
-	return cfg, errors.Join(errs[:]...)
-}
-
+// runPush runs a two-step consumer whose first step is the request, and which has no second step.
 func runPush(ctx context.Context, c *call) error {
 	cfg, err := pushConfig(c)
 	if err != nil {
 		return err
 	}
+	// A variable cannot be repeated, so it separates secrets by spaces.
+	secrets := strings.Fields(strings.Join(c.StringSlice("secret"), " "))
 	endpoint, err := push.New(push.Options{
-		URL: c.String("url"), ContentType: c.String("content-type"), Concurrency: cfg.Concurrency, Timeout: cfg.HandlerTimeout,
-		Secrets: strings.Fields(strings.Join(c.StringSlice("secret"), " ")),
-		Log:     c.log,
+		URL:         c.String("url"),
+		ContentType: c.String("content-type"),
+		Secrets:     secrets,
+		Concurrency: cfg.Concurrency,
+		Timeout:     cfg.HandlerTimeout,
+		Log:         c.log,
 	})
 	if err != nil {
 		return err
 	}
-	switch own := c.consumerURLs(); len(own) {
-	case 0:
-		cfg.DB, err = c.database(ctx)
-	case 1:
-		cfg.DB, err = c.open(ctx, "--consumer-database-url", own[0], "")
-	default:
-		err = errors.New("a group keeps its ids in one database: give one --consumer-database-url, or none")
-	}
+
+	cfg.DB, err = openPushDatabase(ctx, c)
 	if err != nil {
 		return err
 	}
-	if cfg.Namespace == "" && len(c.consumerURLs()) > 0 && c.String("database-url") != "" {
-		if cfg.Namespace, err = outboxNamespace(ctx, c); err != nil {
-			return fmt.Errorf("read the namespace of --database-url: %w. Give --namespace, or leave --database-url out", err)
-		}
+	cfg.Namespace, err = pushNamespace(ctx, c)
+	if err != nil {
+		return err
 	}
-	if cfg.Redis, err = c.redis(); err != nil {
+	cfg.Redis, err = c.openRedis()
+	if err != nil {
 		return err
 	}
 	registry := newRegistry()
 	cfg.Metrics = registry
-	consumer, err := consumerkit.NewTwoStep(cfg, func(ctx context.Context, m consumerkit.Message) (func(context.Context, pgx.Tx) error, error) {
+
+	post := func(ctx context.Context, m consumerkit.Message) (func(context.Context, pgx.Tx) error, error) {
 		return nil, endpoint.Post(ctx, m)
-	})
+	}
+	consumer, err := consumerkit.NewTwoStep(cfg, post)
 	if err != nil {
 		return err
 	}
 	return c.serve(ctx, web.Site{Ready: consumer.Ready, Metrics: registry}, consumer.Run)
 }
 
-// outboxNamespace is for a push that keeps its ids in another database, which need not have the namespace.
+// pushConfig has the part of the configuration that needs no server.
+func pushConfig(c *call) (consumerkit.Config, error) {
+	concurrency, concurrencyErr := countFlag(c, "concurrency", 10_000)
+	maxAttempts, attemptsErr := countFlag(c, "max-attempts", 1<<30)
+	timeout, timeoutErr := flagOr(c, "timeout", parseDuration, 30*time.Second)
+	rateLimit, rateErr := flagOr(c, "rate-limit", parseRate, 0)
+	ref := groupArguments(c)
+	cfg := consumerkit.Config{
+		Stream:          ref.Stream,
+		Group:           ref.Group,
+		Concurrency:     concurrency,
+		MaxAttempts:     maxAttempts,
+		HandlerTimeout:  timeout,
+		RateLimit:       rateLimit,
+		SkipDeadLetters: c.Bool("skip-dead-letters"),
+		Logger:          c.log,
+	}
+	return cfg, errors.Join(concurrencyErr, attemptsErr, timeoutErr, rateErr)
+}
+
+// openPushDatabase opens the database in which the group keeps its ids, parked events and dead letters.
+func openPushDatabase(ctx context.Context, c *call) (*pgxpool.Pool, error) {
+	urls := c.otherURLs("consumer-database-url")
+	switch len(urls) {
+	case 0:
+		return c.openDatabase(ctx)
+	case 1:
+		return c.openPool(ctx, "--consumer-database-url", urls[0], "")
+	default:
+		return nil, errors.New("a group keeps its ids in one database: give one --consumer-database-url, or none")
+	}
+}
+
+// pushNamespace returns --namespace if that is given. Otherwise the consumer would use the namespace of its own
+// database, which need not have the outbox's. So if both databases are given, this returns the outbox's.
+func pushNamespace(ctx context.Context, c *call) (string, error) {
+	given := c.String("namespace")
+	hasBothDatabases := len(c.otherURLs("consumer-database-url")) > 0 && c.String("database-url") != ""
+	if given != "" || !hasBothDatabases {
+		return given, nil
+	}
+	namespace, err := outboxNamespace(ctx, c)
+	if err != nil {
+		return "", fmt.Errorf("read the namespace of --database-url: %w. Give --namespace, or leave --database-url out", err)
+	}
+	return namespace, nil
+}
+
 func outboxNamespace(ctx context.Context, c *call) (string, error) {
-	db, err := c.database(ctx)
+	db, err := c.openDatabase(ctx)
 	if err != nil {
 		return "", err
 	}

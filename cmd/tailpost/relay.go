@@ -13,7 +13,8 @@ import (
 
 func relayCommand() *cli.Command {
 	return &cli.Command{
-		Name: "relay", Usage: "move committed events to Redis, until stopped",
+		Name:  "relay",
+		Usage: "move committed events to Redis, until stopped",
 		Description: "Run any number for one database: one works and the others stand by. Outages of either server are\n" +
 			"ridden out. It serves /healthz, /readyz and /metrics, and a dashboard at /. Unless it listens on loopback,\n" +
 			"the dashboard is off until it has a password.",
@@ -21,13 +22,14 @@ func relayCommand() *cli.Command {
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7678", Usage: "serve HTTP on `HOST:PORT`; or off"},
 			&cli.StringFlag{Name: "retention", Value: "24h", Usage: "keep events in Postgres for at least this `TIME`"},
 			&cli.StringFlag{
-				Name: "dashboard-password", HideDefault: true,
+				Name:        "dashboard-password",
+				HideDefault: true,
 				Usage: "have the dashboard ask for this `PASSWORD`, with any user name, show errors, and offer retry, " +
 					"discard and pause (default: read-only, and only on loopback)",
 			},
 			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show payloads, and errors, which can quote them"},
 		},
-		Action: run(0, 0, runRelay),
+		Action: run(noArgs, runRelay),
 	}
 }
 
@@ -36,16 +38,18 @@ func runRelay(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	a, err := c.admin(ctx)
+	a, err := c.openAdmin(ctx)
 	if err != nil {
 		return err
 	}
 	registry := newRegistry()
 	cfg := relay.Config{DB: a.DB, Redis: redisrun.ClientOf(a.Redis), ConsumerDBs: a.Consumers, Logger: c.log, Metrics: registry}
 	if retention != nil {
-		if cfg.Retention = *retention; *retention == 0 {
+		// To the relay, zero would mean its default.
+		if *retention == 0 {
 			return errors.New("--retention is 0: use 1s or more")
 		}
+		cfg.Retention = *retention
 	}
 	r, err := relay.New(cfg)
 	if err != nil {

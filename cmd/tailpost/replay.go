@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -13,27 +14,33 @@ import (
 
 func replayCommand() *cli.Command {
 	return &cli.Command{
-		Name: "replay", Usage: "send a stream's retained events again", ArgsUsage: "STREAM",
+		Name:      "replay",
+		Usage:     "send a stream's retained events again",
+		ArgsUsage: "STREAM",
 		Description: "A replay always runs up to the present, so that each key's events stay in order. To rebuild a\n" +
 			"projection or feed a new consumer, name a new --group, and start its consumers afterwards.\n" +
 			"It refuses unless it is given every source of the stream, and they have retained all that is asked for.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "since", Usage: "start from this `TIME`, like 2h or '2026-03-01 14:30' (default: the oldest event in Postgres)"},
+			&cli.StringFlag{
+				Name:  "since",
+				Usage: "start from this `TIME`, like 2h or '2026-03-01 14:30' (default: the oldest event in Postgres)",
+			},
 			&cli.StringFlag{Name: "group", Usage: "create the group `NAME` at the first replayed event"},
-			dryRunFlag(), yesFlag(),
+			dryRunFlag(),
+			yesFlag(),
 		},
-		Action: operate(1, 1, replay),
+		Action: operate(exactly(1), replay),
 	}
 }
 
 func replay(ctx context.Context, c *call, a action.Admin) error {
-	var since time.Time
-	if given, err := flagValue(c, "since", parseMoment(-1)); err != nil {
+	since, err := flagOr(c, "since", parsePastTime, time.Time{})
+	if err != nil {
 		return err
-	} else if given != nil {
-		since = *given
 	}
-	plan, err := slowly(c, "counting", func() (action.Replay, error) { return a.PlanReplay(ctx, c.Args().First(), since, c.String("group")) })
+	counting := c.startProgress("counting")
+	plan, err := a.PlanReplay(ctx, c.Args().First(), since, c.String("group"))
+	counting.stop()
 	if err != nil {
 		return err
 	}
@@ -48,18 +55,17 @@ func replay(ctx context.Context, c *call, a action.Admin) error {
 	if plan.NewGroup != "" {
 		c.tell("The new group %q will start with the first of them, and apply them all.", plan.NewGroup)
 	}
-	const summary = "%d event(s) of stream %q, from %s on, %s. New events wait behind them."
-	from := plan.From.Local().Format(time.DateTime)
+	from := plan.From.Local().Format(time.DateTime + " MST")
+	events := fmt.Sprintf("%d event(s) of stream %q, from %s on", plan.Events, plan.Stream, from)
 	if c.Bool("dry-run") {
-		return show(c, plan, func(p action.Replay) { c.say(summary, p.Events, p.Stream, from, "would be sent again") })
+		return show(c, plan, func() { c.say("%s, would be sent again. New events wait behind them.", events) })
 	}
-	if err := c.confirm(ctx, summary, plan.Events, plan.Stream, from, "will be sent again"); err != nil {
+
+	if err := c.confirm(ctx, "%s, will be sent again. New events wait behind them.", events); err != nil {
 		return err
 	}
 	if err := a.Replay(ctx, plan); err != nil {
 		return err
 	}
-	return show(c, plan, func(action.Replay) {
-		c.say("The relay is sending them. `tailpost status --watch` shows the backlog fall.")
-	})
+	return show(c, plan, func() { c.say("The relay is sending them. `tailpost status --watch` shows the backlog fall.") })
 }

@@ -17,12 +17,12 @@ import (
 
 func newRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector())
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }
 
-// softMemoryLimit has the collector keep up with 8 MiB payloads, whose garbage would otherwise
-// double the heap.
+// softMemoryLimit makes the garbage collector keep up with 8 MiB payloads, which would otherwise double the heap.
 const softMemoryLimit = 100 << 20
 
 // serve does a command's work until it is stopped, with the site on its --listen address.
@@ -30,18 +30,22 @@ func (c *call) serve(ctx context.Context, site web.Site, work func(context.Conte
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(softMemoryLimit)
 	}
-	g, ctx := errgroup.WithContext(ctx)
-	if address := c.String("listen"); address != "off" && address != "" {
-		if !strings.Contains(address, ":") {
-			address = "127.0.0.1:" + address
-		}
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-		if err != nil {
-			return fmt.Errorf("%w: give another --listen, or --listen off", err)
-		}
-		site.Log = c.log
-		g.Go(func() error { return site.Serve(ctx, listener) })
+	address := c.String("listen")
+	if address == "off" || address == "" {
+		return work(ctx)
 	}
-	g.Go(func() error { return work(ctx) })
-	return g.Wait()
+	// A port alone means loopback.
+	if !strings.Contains(address, ":") {
+		address = "127.0.0.1:" + address
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("%w: give another --listen, or --listen off", err)
+	}
+
+	site.Log = c.log
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return site.Serve(ctx, listener) })
+	tasks.Go(func() error { return work(ctx) })
+	return tasks.Wait()
 }

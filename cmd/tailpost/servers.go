@@ -19,83 +19,116 @@ import (
 	"github.com/tailpost/tailpost/internal/support/connect"
 )
 
-func (c *call) database(ctx context.Context) (*pgxpool.Pool, error) {
-	if c.String("database-url") == "" {
-		return nil, errors.New("no database given: set TAILPOST_DATABASE_URL or --database-url, like postgres://user:password@localhost/shop")
-	}
-	return c.open(ctx, "TAILPOST_DATABASE_URL or --database-url", c.String("database-url"), c.String("database-password-file"))
-}
+// The open functions make clients, which connect when they are first used. The call closes them when it ends.
 
-func (c *call) open(ctx context.Context, flag, url, passwordFile string) (*pgxpool.Pool, error) {
-	db, err := connect.Postgres(ctx, url, passwordFile)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	c.closers = append(c.closers, func() {
-		// Saying goodbye to a server that has gone silent would hold up the exit.
-		closed := make(chan struct{})
-		go func() { db.Close(); close(closed) }()
-		select {
-		case <-closed:
-		case <-time.After(time.Second):
-		}
-	})
-	return db, nil
-}
-
-func (c *call) admin(ctx context.Context) (action.Admin, error) {
-	db, err := c.database(ctx)
+// openAdmin opens every server that the flags name.
+func (c *call) openAdmin(ctx context.Context) (action.Admin, error) {
+	db, err := c.openDatabase(ctx)
 	if err != nil {
 		return action.Admin{}, err
 	}
 	sourceURLs := c.otherURLs("source-database-url")
-	sources, err := c.openAll(ctx, "TAILPOST_SOURCE_DATABASE_URL or --source-database-url", sourceURLs)
+	sources, err := c.openPools(ctx, "TAILPOST_SOURCE_DATABASE_URL or --source-database-url", sourceURLs)
 	if err != nil {
 		return action.Admin{}, err
 	}
-	consumerURLs := slices.DeleteFunc(c.consumerURLs(), func(url string) bool { return slices.Contains(sourceURLs, url) })
-	consumers, err := c.openAll(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", consumerURLs)
+	// A source counts as a consumers' database anyway, so it is not opened twice.
+	isSource := func(url string) bool { return slices.Contains(sourceURLs, url) }
+	consumerURLs := slices.DeleteFunc(c.otherURLs("consumer-database-url"), isSource)
+	consumers, err := c.openPools(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", consumerURLs)
 	if err != nil {
 		return action.Admin{}, err
 	}
-	client, err := c.redis()
-	return action.Admin{Servers: status.Servers{DB: db, Redis: redisrun.New(client), Consumers: consumers, Sources: sources}}, err
+	client, err := c.openRedis()
+	if err != nil {
+		return action.Admin{}, err
+	}
+	servers := status.Servers{DB: db, Redis: redisrun.New(client), Consumers: consumers, Sources: sources}
+	return action.Admin{Servers: servers}, nil
 }
 
-func (c *call) openAll(ctx context.Context, flag string, urls []string) ([]*pgxpool.Pool, error) {
-	var all []*pgxpool.Pool
+// openDatabase opens the outbox's database.
+func (c *call) openDatabase(ctx context.Context) (*pgxpool.Pool, error) {
+	url := c.String("database-url")
+	if url == "" {
+		return nil, errors.New("no database given: set TAILPOST_DATABASE_URL or --database-url, " +
+			"like postgres://user:password@localhost/shop")
+	}
+	return c.openPool(ctx, "TAILPOST_DATABASE_URL or --database-url", url, c.String("database-password-file"))
+}
+
+// openCheckedDatabase is openDatabase followed by checkDatabase.
+func (c *call) openCheckedDatabase(ctx context.Context) (*pgxpool.Pool, error) {
+	db, err := c.openDatabase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkDatabase(ctx, db); err != nil {
+		return nil, err
+	}
+	return db, nil
+}
+
+// openPool names the setting in its error, because the URL may have a password.
+func (c *call) openPool(ctx context.Context, setting, url, passwordFile string) (*pgxpool.Pool, error) {
+	db, err := connect.Postgres(ctx, url, passwordFile)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", setting, err)
+	}
+	c.closers = append(c.closers, func() { closePool(db) })
+	return db, nil
+}
+
+func (c *call) openPools(ctx context.Context, setting string, urls []string) ([]*pgxpool.Pool, error) {
+	var pools []*pgxpool.Pool
 	for _, url := range urls {
-		db, err := c.open(ctx, flag, url, "")
+		db, err := c.openPool(ctx, setting, url, "")
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, db)
+		pools = append(pools, db)
 	}
-	return all, nil
+	return pools, nil
 }
 
-// consumerURLs are those of the databases other than the outbox's.
-func (c *call) consumerURLs() []string { return c.otherURLs("consumer-database-url") }
+// closePool waits for at most a second. Saying goodbye to a server that has gone silent would hold up the exit.
+func closePool(db *pgxpool.Pool) {
+	closed := make(chan struct{})
+	go func() {
+		db.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(time.Second):
+	}
+}
 
-// otherURLs returns the URLs in a flag, but for the outbox's own.
+// otherURLs returns the databases that a repeatable flag names, except the outbox's own.
 func (c *call) otherURLs(flag string) []string {
-	var all []string
+	var urls []string
 	for _, value := range c.StringSlice(flag) {
 		if strings.Contains(value, "://") {
-			all = append(all, strings.Fields(value)...)
+			// A variable cannot be repeated, so it separates URLs by spaces.
+			urls = append(urls, strings.Fields(value)...)
 		} else if strings.TrimSpace(value) != "" {
-			all = append(all, value) // host=… dbname=…
+			// This is the form "host=… dbname=…", in which spaces separate the parts of one database.
+			urls = append(urls, value)
 		}
 	}
-	return slices.DeleteFunc(all, func(url string) bool { return url == c.String("database-url") })
+	return slices.DeleteFunc(urls, func(url string) bool { return url == c.String("database-url") })
 }
 
-func (c *call) redis() (redis.UniversalClient, error) {
-	if c.String("redis-url") == "" {
+func (c *call) openRedis() (redis.UniversalClient, error) {
+	url := c.String("redis-url")
+	if url == "" {
 		return nil, errors.New("no Redis given: set TAILPOST_REDIS_URL or --redis-url, like redis://localhost:6379")
 	}
-	client, err := connect.Redis(c.String("redis-url"), connect.Files{
-		CA: c.String("redis-ca-file"), Cert: c.String("redis-cert-file"), Key: c.String("redis-key-file"), Password: c.String("redis-password-file"),
+	client, err := connect.Redis(url, connect.Files{
+		CA:       c.String("redis-ca-file"),
+		Cert:     c.String("redis-cert-file"),
+		Key:      c.String("redis-key-file"),
+		Password: c.String("redis-password-file"),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("TAILPOST_REDIS_URL or --redis-url: %w", err)
@@ -104,13 +137,19 @@ func (c *call) redis() (redis.UniversalClient, error) {
 	return client, nil
 }
 
-func reachable(ctx context.Context, db *pgxpool.Pool) error {
+// checkDatabase fails unless the database answers within ten seconds, and its schema suits this program.
+func checkDatabase(ctx context.Context, db *pgxpool.Pool) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	err := schema.Check(ctx, db)
-	// pgx lists each way that it tried, and a refusal of TLS would come before the cause.
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && errors.As(err, new(*pgconn.ConnectError)) {
-		return fmt.Errorf("connect to Postgres at %s: %w: check the server, and the URL in the flag or its TAILPOST_ variable", db.Config().ConnConfig.Host, refusal)
+
+	// pgx lists each way in which it tried to connect, so a refusal of TLS would come before the real cause.
+	// If the server gave a reason, only that is shown.
+	_, failedToConnect := errors.AsType[*pgconn.ConnectError](err)
+	refusal, wasRefused := errors.AsType[*pgconn.PgError](err)
+	if failedToConnect && wasRefused {
+		return fmt.Errorf("connect to Postgres at %s: %w: check the server, and the URL in the flag or its "+
+			"TAILPOST_ variable", db.Config().ConnConfig.Host, refusal)
 	}
 	return err
 }

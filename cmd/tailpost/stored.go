@@ -3,24 +3,28 @@ package main
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
+// This file has what the dlq and parked commands share.
+
 // stores is an Admin for what groups have stored: their dead letters and parked events.
 type stores struct {
 	action.Admin
-	// partial means that some may be out of its reach.
-	partial bool
+	// isPartial means that some stores are out of its reach.
+	isPartial bool
 }
 
-// none says that a list is empty, without claiming more than is known.
-func (s stores) none(sentence string) string {
-	if s.partial {
+// noneFound ends a sentence such as "No dead letters", without claiming more than is known.
+func (s stores) noneFound(sentence string) string {
+	if s.isPartial {
 		return sentence + " in the places that were reached."
 	}
 	return sentence + "."
@@ -28,23 +32,22 @@ func (s stores) none(sentence string) string {
 
 // onStores is operate for a command on dead letters or parked events. The command does what it can in the places
 // within reach. If there are others, it then names them and exits with 1.
-func onStores(least, most int, do func(context.Context, *call, stores) error) cli.ActionFunc {
-	return operate(least, most, func(ctx context.Context, c *call, a action.Admin) error {
-		reach, err := a.Reach(ctx, status.ScopeOf(letterFilter(c)))
+func onStores(args argCount, do func(context.Context, *call, stores) error) cli.ActionFunc {
+	return operate(args, func(ctx context.Context, c *call, a action.Admin) error {
+		reach, err := a.Reach(ctx, status.ScopeOf(storedFilter(c)))
 		if err != nil {
 			return err
 		}
 		gaps := reach.StoreGaps()
-		a = a.Within(reach)
+		reached := stores{Admin: a.Within(reach), isPartial: len(gaps) > 0}
 
-		err = do(ctx, c, stores{Admin: a, partial: len(gaps) > 0})
-		if c.String("stream") != "" || c.String("group") != "" {
-			if current, err := a.Status(ctx); err == nil {
-				tellIfMistyped(c, current)
-			}
-		}
+		err = do(ctx, c, reached)
+		tellIfMistyped(ctx, c, reached.Admin)
 		trouble := c.tellGaps(gaps)
-		if trouble != nil && (errors.Is(err, errNoLetter) || errors.Is(err, action.ErrNotParked)) {
+
+		// What was not found may be in a place that was not reached, so "not found" would be a false answer.
+		foundNothing := errors.Is(err, errNoLetter) || errors.Is(err, action.ErrNotParked)
+		if foundNothing && reached.isPartial {
 			c.tell("Nothing matches in the places that were reached.")
 			return trouble
 		}
@@ -55,14 +58,79 @@ func onStores(least, most int, do func(context.Context, *call, stores) error) cl
 	})
 }
 
-// tellIfMistyped keeps a filter that matches nothing from passing for good news.
-func tellIfMistyped(c *call, s status.Status) {
-	if name := c.String("stream"); name != "" && s.Stream(name) == nil {
-		c.tell("There is no stream %q: see `tailpost stream list`.", name)
+// tellIfMistyped says so if --stream or --group names nothing, so that an empty list does not pass for good news.
+// It is only a hint, and stays silent if the status cannot be read.
+func tellIfMistyped(ctx context.Context, c *call, a action.Admin) {
+	streamName := c.String("stream")
+	groupName := c.String("group")
+	if streamName == "" && groupName == "" {
+		return
 	}
-	group := c.String("group")
-	hasGroup := func(stream *status.Stream) bool { return stream.Group(group) != nil }
-	if group != "" && !slices.ContainsFunc(s.Streams, hasGroup) {
-		c.tell("There is no group %q: see `tailpost group list`.", group)
+	current, err := a.Status(ctx)
+	if err != nil {
+		return
 	}
+	if streamName != "" && current.Stream(streamName) == nil {
+		c.tell("There is no stream %q: see `tailpost stream list`.", streamName)
+	}
+	if groupName != "" && !anyStreamHasGroup(current, groupName) {
+		c.tell("There is no group %q: see `tailpost group list`.", groupName)
+	}
+}
+
+func anyStreamHasGroup(current status.Status, name string) bool {
+	return slices.ContainsFunc(current.Streams, func(stream *status.Stream) bool { return stream.Group(name) != nil })
+}
+
+func scopeFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "stream", Usage: "only of the stream `NAME`"},
+		&cli.StringFlag{Name: "group", Usage: "only of the group `NAME`"},
+	}
+}
+
+// filterFlags are read by storedFilter.
+func filterFlags() []cli.Flag {
+	return append(scopeFlags(),
+		&cli.StringFlag{Name: "key", Usage: "only with this `KEY`"},
+		&cli.StringFlag{Name: "type", Usage: "only of this `TYPE`"},
+		&cli.StringFlag{Name: "error", Usage: "only if the error contains `TEXT`"},
+	)
+}
+
+// storedFilter picks dead letters or parked events by the flags, and by the event ids in the arguments.
+func storedFilter(c *call) deadletter.Filter {
+	filter := deadletter.Filter{
+		Stream: c.String("stream"),
+		Group:  c.String("group"),
+		Key:    c.String("key"),
+		Type:   c.String("type"),
+		Error:  c.String("error"),
+	}
+	if c.NArg() > 0 {
+		filter.EventIDs = c.Args().Slice()
+	}
+	return filter
+}
+
+// picksEverything reports whether the filter is empty. A command that changes things then needs --all.
+func picksEverything(filter deadletter.Filter) bool {
+	return reflect.ValueOf(filter).IsZero()
+}
+
+// longestList is the most that --limit may be.
+const longestList = 1_000_000
+
+func limitFlag() cli.Flag {
+	return &cli.StringFlag{Name: "limit", Value: "100", Usage: "list at most `N`"}
+}
+
+// showPage shows up to limit items. The caller has asked for one more, which tells whether the list goes on.
+func showPage[T any](c *call, items []T, limit int, forPeople func(page []T)) error {
+	page := items[:min(len(items), limit)]
+	err := show(c, page, func() { forPeople(page) })
+	if len(items) > limit {
+		c.tell("There are more: raise --limit, or narrow the list.")
+	}
+	return err
 }

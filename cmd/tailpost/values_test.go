@@ -32,15 +32,16 @@ func TestCounts(t *testing.T) {
 
 func TestMoments(t *testing.T) {
 	unix := func(text string) (int64, error) {
-		at, err := parseMoment(-1)(text)
+		at, err := parsePastTime(text)
 		return at.Unix(), err
 	}
-	utc, local := time.Date(2026, 3, 1, 14, 30, 0, 0, time.UTC).Unix(), time.Date(2026, 3, 1, 14, 30, 0, 0, time.Local).Unix()
+	utc := time.Date(2026, 3, 1, 14, 30, 0, 0, time.UTC).Unix()
+	local := time.Date(2026, 3, 1, 14, 30, 0, 0, time.Local).Unix()
 	wantParsed(t, unix, map[string]int64{
 		"2026-03-01t14:30:00z": utc, "2026-03-01 15:30:00.5+01": utc, "2026-03-01T09:30-05:00": utc, "2026-03-01 14:30": local,
 	}, "03/01/2026", "2026-02-30", "yesterday")
 
-	ago, err := parseMoment(-1)("2h")
+	ago, err := parsePastTime("2h")
 	require.NoError(t, err)
 	require.WithinDuration(t, time.Now().Add(-2*time.Hour), ago, time.Minute)
 }

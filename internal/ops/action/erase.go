@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/redisrun"
@@ -26,11 +23,11 @@ type Erasure struct {
 	Key    string  `json:"key"`
 	DryRun bool    `json:"dry_run"`
 	Places []Place `json:"places"`
-	// OutOfReach is what no erasure can reach.
+	// OutOfReach describes what no erasure can reach, and what this one left alone because it is another stream's.
 	OutOfReach []string `json:"out_of_reach"`
 }
 
-// A Place is one of those. If it was not reached, Error says why.
+// A Place is one line of an Erasure's report. If it was not reached, Error says why.
 type Place struct {
 	Name    string `json:"name"`
 	Events  int64  `json:"events"`
@@ -43,7 +40,7 @@ func (e Erasure) Complete() bool {
 	return !slices.ContainsFunc(e.Places, func(p Place) bool { return !p.Reached })
 }
 
-var outOfReach = []string{
+var neverReached = []string{
 	"backups, standbys that lag, and archived WAL; deleted rows also stay on disk until they are overwritten",
 	"Redis's snapshots and append-only files",
 	"logs and traces, which may have ids and errors",
@@ -53,41 +50,56 @@ var outOfReach = []string{
 // An eraser finds a key's events in each place and, unless it is a dry run, deletes what it has found.
 type eraser struct {
 	Erasure
-	redis *redisrun.Runner
-	reach status.Reach
+	redis  *redisrun.Runner
+	reach  status.Reach
+	owners ownership
 }
 
+// report adds a place to the Erasure. An error means that the place was not reached.
 func (e *eraser) report(name string, events int64, err error) {
-	p := Place{Name: name, Events: events, Reached: err == nil}
+	place := Place{Name: name, Events: events, Reached: err == nil}
 	if err != nil {
-		p.Error = err.Error()
+		place.Error = err.Error()
 	}
-	e.Places = append(e.Places, p)
+	e.Places = append(e.Places, place)
 }
 
-// Erase removes a key's events from the scope's streams. Each step keeps the next one's events from coming back: the
-// rows go first, so that no refill or replay can send them; then whatever a relay has read is fenced off; then the
-// consumers' inboxes learn the ids, so that none parks or buries them later; and only then do the copies go.
+// Erase removes a key's events from the scope's streams. It erases what it can reach, and names the rest. It can be
+// run again. Each step keeps the next one's events from coming back:
 //
-// It erases what it can reach, and names the rest. It can be run again.
-func (a Admin) Erase(ctx context.Context, key string, scope status.Scope, dryRun bool, progress func(float64)) (Erasure, error) {
+//  1. The rows go, so that no refill or replay can send them.
+//  2. Whatever a relay has read already is fenced off, so that the relay cannot append it.
+//  3. The groups' inboxes learn the ids, so that no consumer parks or buries them later. Then the entries go.
+//  4. The parked events and dead letters go, and then the letters' copies and what consumers have reported.
+func (a Admin) Erase(
+	ctx context.Context, key string, scope status.Scope, dryRun bool, progress func(float64),
+) (Erasure, error) {
 	if err := wire.CheckText("key", key, wire.MaxKey); err != nil {
 		return Erasure{}, err
 	}
-	e := &eraser{Erasure: Erasure{Key: key, DryRun: dryRun, OutOfReach: slices.Clone(outOfReach)}, redis: a.Redis}
-	if err := e.eraseFromSource(ctx, a.DB, "", scope.Streams, progress); err != nil {
+	e := &eraser{
+		Erasure: Erasure{Key: key, DryRun: dryRun, OutOfReach: slices.Clone(neverReached)},
+		redis:   a.Redis,
+	}
+	if err := e.eraseRows(ctx, sourceToErase{db: a.DB, streams: scope.Streams}, progress); err != nil {
 		return e.Erasure, err
 	}
-	// Only now is it certain that the key's events go to no further stream.
+
+	// The places are looked up only now: until the rows had gone, one of them could have opened a new stream.
 	var err error
 	e.reach, err = a.Reach(ctx, scope)
 	if err != nil {
 		return e.Erasure, err
 	}
-	for _, s := range e.reach.Sources[1:] {
-		if err := e.eraseFromSource(ctx, s.DB, " of source "+s.Identity, e.reach.Streams, progress); err != nil {
-			return e.Erasure, fmt.Errorf("database %q: %w", s.Name(), err)
+	for _, source := range e.reach.Sources[1:] {
+		other := sourceToErase{db: source.DB, streams: e.reach.Streams, label: " of source " + source.Identity}
+		if err := e.eraseRows(ctx, other, progress); err != nil {
+			return e.Erasure, inDatabase(source.Database, err)
 		}
+	}
+	e.owners, err = loadOwnership(ctx, e.reach)
+	if err != nil {
+		return e.Erasure, err
 	}
 
 	entries, err := e.eraseEntries(ctx)
@@ -104,158 +116,69 @@ func (a Admin) Erase(ctx context.Context, key string, scope status.Scope, dryRun
 	return e.Erasure, nil
 }
 
-// eraseFromSource erases the rows of the streams or, if that is nil, of all. whose ends the names of its places.
-func (e *eraser) eraseFromSource(ctx context.Context, db *pgxpool.Pool, whose string, streams []string, progress func(float64)) error {
+type sourceToErase struct {
+	db *pgxpool.Pool
+	// streams is nil for all of the source's streams.
+	streams []string
+	// label follows "the outbox" and the like in the report. It is empty for the command's own database.
+	label string
+}
+
+// ofKeySQL picks the rows with the key $1, in the streams $2 or, if that is NULL, in all.
+const ofKeySQL = `key = ANY (ARRAY(SELECT tailpost.spellings($1))) AND ($2::text[] IS NULL OR stream = ANY ($2))`
+
+// eraseRows erases the key from one source's tables, and then fences off its relay.
+func (e *eraser) eraseRows(ctx context.Context, source sourceToErase, progress func(float64)) error {
+	// A dry run counts by the same statements. Postgres allows a SELECT with no columns, and reports its rows.
 	verb := `DELETE`
 	if e.DryRun {
 		verb = `SELECT`
 	}
-	const matching = ` WHERE key = ANY (ARRAY(SELECT tailpost.spellings($1))) AND ($2::text[] IS NULL OR stream = ANY ($2))`
+	delayedSQL := verb + ` FROM tailpost.delayed WHERE ` + ofKeySQL
+	outboxStepSQL := verb + ` FROM tailpost.outbox WHERE ` + ofKeySQL + ` AND id >= $3 AND id < $4`
 
-	// These go first, because they move to the outbox.
-	delayed, err := pg.Exec(ctx, db, verb+` FROM tailpost.delayed`+matching, e.Key, streams)
+	// Delayed events go first, because they move to the outbox when they fall due.
+	delayed, err := pg.Exec(ctx, source.db, delayedSQL, e.Key, source.streams)
 	if err != nil {
 		return err
 	}
-	e.report("delayed events"+whose, delayed, nil)
+	e.report("delayed events"+source.label, delayed, nil)
 
 	var events int64
-	inStep := verb + ` FROM tailpost.outbox` + matching + ` AND id >= $3 AND id < $4`
-	err = batchlog.Walk(ctx, db, math.MaxInt64, idsPerStep, func(ctx context.Context, step batchlog.Step) (bool, error) {
-		rows, err := pg.Exec(ctx, db, inStep, e.Key, streams, step.Low, step.High)
+	err = walkOutbox(ctx, source.db, idsPerStep, progress, func(ctx context.Context, step batchlog.Step) error {
+		rows, err := pg.Exec(ctx, source.db, outboxStepSQL, e.Key, source.streams, step.Low, step.High)
 		events += rows
-		progress(step.Done)
-		return true, err
+		return err
 	})
-	e.report("the outbox"+whose, events, err)
+	e.report("the outbox"+source.label, events, err)
 	if err != nil || e.DryRun {
 		return err
 	}
 
-	if err := e.fence(ctx, db, streams); err != nil {
-		e.report("events that a relay"+whose+" has read, and may yet append", 0, err)
+	if err := e.fenceRelay(ctx, source); err != nil {
+		e.report("events that a relay"+source.label+" has read, and may yet append", 0, err)
 	}
 	return nil
 }
 
-// fence covers every stream in scope: an earlier run may have deleted the rows, and got no further.
-func (e *eraser) fence(ctx context.Context, db *pgxpool.Pool, streams []string) error {
-	source, err := status.Servers{DB: db}.SourceID(ctx)
+// fenceRelay moves the streams' markers to a new era. Redis then refuses the relay's next append, and the relay reads
+// its rows again. It covers every stream in scope, because an earlier run may have deleted the rows and got no further.
+func (e *eraser) fenceRelay(ctx context.Context, source sourceToErase) error {
+	sourceID, err := status.Servers{DB: source.db}.SourceID(ctx)
 	if err != nil {
 		return err
 	}
-	var unreached error
-	err = catalog.Amend(ctx, db, func(tx pgx.Tx) error {
-		eras, err := catalog.Eras(ctx, tx, streams)
+	var redisErr error
+	err = catalog.Amend(ctx, source.db, func(tx pgx.Tx) error {
+		eras, err := catalog.Eras(ctx, tx, source.streams)
 		if err != nil {
 			return err
 		}
-		// Markers that have moved stay so, and would count as none unless their era is committed.
+		// This commits even if Redis failed for some streams. The markers that did move stay moved, and would count
+		// as none unless Postgres has their era.
 		var moved []string
-		moved, unreached = window.New(e.redis, source).Fence(ctx, eras, batchlog.End)
+		moved, redisErr = window.New(e.redis, sourceID).Fence(ctx, eras, batchlog.End)
 		return catalog.NextEra(ctx, tx, moved)
 	})
-	return cmp.Or(err, unreached)
-}
-
-// redisDown spares each stream a wait for a Redis that is known not to answer.
-func (e *eraser) redisDown() error {
-	if err := e.reach.Seen.Err; err != nil && redisrun.Unreachable(err) {
-		return err
-	}
-	return nil
-}
-
-// eraseEntries goes on after a failure, and returns the first.
-func (e *eraser) eraseEntries(ctx context.Context) (int64, error) {
-	if err := e.redisDown(); err != nil {
-		return 0, err
-	}
-	groups := e.reach.GroupsByStream()
-	var total int64
-	var failure error
-	for _, stream := range e.reach.Streams {
-		keys, err := status.ShardKeys(ctx, e.redis, stream)
-		failure = cmp.Or(failure, err)
-		for _, key := range keys {
-			entries, err := e.eraseFromKey(ctx, key, func(found []window.Found) error {
-				return errors.Join(e.markErased(ctx, stream, found), e.forgetTries(ctx, key, groups[stream], found))
-			})
-			total += entries
-			failure = cmp.Or(failure, err)
-		}
-	}
-	return total, failure
-}
-
-func (e *eraser) eraseCopies(ctx context.Context) (int64, error) {
-	if err := e.redisDown(); err != nil {
-		return 0, err
-	}
-	var total int64
-	var failure error
-	for _, stream := range e.reach.Streams {
-		copies, err := e.eraseFromKey(ctx, wire.DeadStream(stream), func([]window.Found) error { return nil })
-		total += copies
-		failure = cmp.Or(failure, err)
-	}
-	return total, failure
-}
-
-// eraseFromKey calls prepare before it deletes entries. If that fails they stay, since only they tell another run
-// what is left to do.
-func (e *eraser) eraseFromKey(ctx context.Context, key string, prepare func([]window.Found) error) (int64, error) {
-	var entries int64
-	err := window.ScanAll(ctx, e.redis, key, window.Match{Field: "key", Value: e.Key}, func(found []window.Found) error {
-		entries += int64(len(found))
-		if e.DryRun {
-			return nil
-		}
-		if err := prepare(found); err != nil {
-			return err
-		}
-		_, err := window.New(e.redis, e.reach.Sources[0].Identity).Delete(ctx, key, "", found)
-		return err
-	})
-	if status.Unanswered(window.Survey{Err: err}) {
-		return entries, fmt.Errorf("key %q: %w", key, err)
-	}
-	return entries, nil
-}
-
-// markErased tells each group's databases to skip the entries' events.
-func (e *eraser) markErased(ctx context.Context, stream string, found []window.Found) error {
-	var ids []string
-	for _, entry := range found {
-		if entry.EventID != "" && wire.CheckText("event id", entry.EventID, wire.MaxName) == nil {
-			ids = append(ids, entry.EventID)
-		}
-	}
-	for _, place := range e.reach.Places {
-		if place.Stream != stream || place.IsSource() {
-			continue
-		}
-		for _, d := range e.reach.Databases {
-			if d.Identity != place.Database {
-				continue
-			}
-			if err := d.Operator().MarkErased(ctx, stream, place.Group, ids); err != nil {
-				return fmt.Errorf("database %q: %w", d.Name(), err)
-			}
-		}
-	}
-	return nil
-}
-
-func (e *eraser) forgetTries(ctx context.Context, key string, groups []string, found []window.Found) error {
-	ids := make([]wire.EntryID, len(found))
-	for i, entry := range found {
-		ids[i] = entry.ID
-	}
-	for _, name := range groups {
-		if err := group.ForgetTries(ctx, e.redis, key, name, ids); err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(err, redisErr)
 }

@@ -1,7 +1,6 @@
 package action
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,51 +16,64 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// CreateGroup makes a stream keep its entries for a group that has no consumer yet. Given a start,
-// the group skips the events that were written earlier. Other sources learn of both through Redis.
+// A group's control says whether it is paused, and from what time it starts. Each source stores it in Postgres, and
+// consumers read it from Redis. Of two controls, the one with the higher revision counts.
+
+// CreateGroup makes a stream keep its entries for a group that has no consumer yet. Given a start, the group skips
+// the events that were written earlier. Other sources learn of both through Redis.
 func (a Admin) CreateGroup(ctx context.Context, stream, name string, start *time.Time) error {
-	if err := cmp.Or(wire.CheckStream(stream), wire.CheckGroup(name)); err != nil {
+	if err := checkNames(stream, name); err != nil {
 		return err
 	}
-	g, err := a.findInRedis(ctx, stream, name)
+	g, err := a.findInRedis(ctx, group.Name{Stream: stream, Group: name})
 	if err != nil {
 		return err
 	}
 	return catalog.Amend(ctx, a.DB, func(tx pgx.Tx) error {
-		if err := catalog.AddGroup(ctx, tx, stream, name); err != nil {
+		if err := recordNewGroup(ctx, tx, g.name); err != nil {
 			return err
 		}
-		if err := places.AddGroup(ctx, tx, stream, name); err != nil {
-			return err
-		}
+		// The start reaches Redis before the group does, so that no consumer reads without it.
 		if start != nil {
 			control, err := g.storeOrder(ctx, tx, catalog.Order{Start: start})
 			if err != nil {
 				return err
 			}
-			if err := window.WriteControl(ctx, a.Redis, g.keys, name, control); err != nil {
+			if err := window.WriteControl(ctx, a.Redis, g.shardKeys, name, control); err != nil {
 				return err
 			}
 		}
-		return window.CreateGroup(ctx, a.Redis, g.keys, name)
+		return window.CreateGroup(ctx, a.Redis, g.shardKeys, name)
 	})
 }
 
-// Pause stops a group from starting events, or lets it go on. It holds once Postgres has it: if
-// Redis is out, the relay passes it on before any entry. The stream's other sources take it over from Redis, so
-// that nobody needs their URLs to stop a group in a hurry.
+// recordNewGroup adds the group to a source's catalog, and records that it has no database so far.
+func recordNewGroup(ctx context.Context, tx pgx.Tx, name group.Name) error {
+	if err := catalog.AddGroup(ctx, tx, name.Stream, name.Group); err != nil {
+		return err
+	}
+	return places.AddGroup(ctx, tx, name.Stream, name.Group)
+}
+
+// Pause stops a group from starting events, or lets it go on. The order holds once Postgres has it: if Redis is out,
+// the relay passes it on before any entry. The stream's other sources take it over from Redis, so that nobody needs
+// their URLs to stop a group in a hurry.
 func (a Admin) Pause(ctx context.Context, stream, name string, paused bool) error {
-	g, redisErr := a.findInRedis(ctx, stream, name)
+	// An error from Redis must not keep the order out of Postgres, so it is returned last.
+	g, redisErr := a.findInRedis(ctx, group.Name{Stream: stream, Group: name})
+
 	var control wire.Control
-	err := catalog.Amend(ctx, a.DB, func(tx pgx.Tx) (err error) {
+	err := catalog.Amend(ctx, a.DB, func(tx pgx.Tx) error {
+		var err error
 		control, err = g.storeOrder(ctx, tx, catalog.Order{Paused: &paused})
 		return err
 	})
 	if err != nil {
 		return err
 	}
+
 	if redisErr == nil {
-		redisErr = window.WriteControl(ctx, a.Redis, g.keys, name, control)
+		redisErr = window.WriteControl(ctx, a.Redis, g.shardKeys, name, control)
 	}
 	if redisErr != nil {
 		return fmt.Errorf("it is stored, and takes effect when a relay can write it to Redis: %w", redisErr)
@@ -69,38 +81,36 @@ func (a Admin) Pause(ctx context.Context, stream, name string, paused bool) erro
 	return nil
 }
 
-// A groupInRedis is a group with its stream's keys, and the latest control that any source has given it.
+// A groupInRedis is what Redis has for a group.
 type groupInRedis struct {
-	name    group.Name
-	keys    []string
+	name      group.Name
+	shardKeys []string
+	// control is the latest that any source has written there. Its revision is zero if there is none.
 	control wire.Control
 }
 
-// findInRedis returns the name even with an error.
-func (a Admin) findInRedis(ctx context.Context, stream, name string) (groupInRedis, error) {
-	g := groupInRedis{name: group.Name{Stream: stream, Group: name}}
-	var err error
-	g.keys, err = status.ShardKeys(ctx, a.Redis, stream)
+// findInRedis fills in the name even if it fails, so that storeOrder can still be used.
+func (a Admin) findInRedis(ctx context.Context, name group.Name) (groupInRedis, error) {
+	shardKeys, err := status.ShardKeys(ctx, a.Redis, name.Stream)
 	if err != nil {
-		return g, err
+		return groupInRedis{name: name}, err
 	}
-	controls, err := places.Controls(ctx, a.Redis, []places.Group{{Name: g.name, Keys: g.keys}})
-	g.control = controls[g.name]
-	return g, err
+	controls, err := places.Controls(ctx, a.Redis, []places.Group{{Name: name, Keys: shardKeys}})
+	return groupInRedis{name: name, shardKeys: shardKeys, control: controls[name]}, err
 }
 
-// storeOrder builds on the control in Redis. So it keeps the parts that another source has set, and comes after them
-// whatever the servers' clocks say.
-func (g groupInRedis) storeOrder(ctx context.Context, amending pgx.Tx, order catalog.Order) (wire.Control, error) {
+// storeOrder changes the group's control in one source, and returns the new one. It builds on the control in Redis.
+// So it keeps the parts that another source has set, and gets a higher revision whatever the servers' clocks say.
+func (g groupInRedis) storeOrder(ctx context.Context, tx pgx.Tx, order catalog.Order) (wire.Control, error) {
 	if g.control.Revision > 0 {
-		if err := catalog.Adopt(ctx, amending, g.name.Stream, g.name.Group, g.control); err != nil {
+		if err := catalog.Adopt(ctx, tx, g.name.Stream, g.name.Group, g.control); err != nil {
 			return wire.Control{}, err
 		}
 	}
-	return catalog.Tell(ctx, amending, g.name.Stream, g.name.Group, order)
+	return catalog.Tell(ctx, tx, g.name.Stream, g.name.Group, order)
 }
 
-// Now is the time by the clock that dates the events.
+// Now returns the time by Postgres's clock, which is the one that dates the events.
 func (a Admin) Now(ctx context.Context) (time.Time, error) {
 	return pg.One(ctx, a.DB, pgx.RowTo[time.Time], `SELECT clock_timestamp()`)
 }

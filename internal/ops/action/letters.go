@@ -3,7 +3,6 @@ package action
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/window"
@@ -15,7 +14,8 @@ type LetterPlan = Plan[deadletter.Choice]
 
 // CountOvertaken counts the plan's letters that may have been overtaken.
 func CountOvertaken(p LetterPlan) int64 {
-	return p.Only(func(c deadletter.Choice) bool { return c.MayBeOvertaken }).Size()
+	overtaken := p.Only(func(letter deadletter.Choice) bool { return letter.MayBeOvertaken })
+	return overtaken.Size()
 }
 
 // PlanRetry plans to ask each letter's group for one more attempt. A key's letters are tried oldest first.
@@ -60,25 +60,42 @@ func (a Admin) Discard(ctx context.Context, f deadletter.Filter) (int64, error) 
 	return plan.Apply(ctx)
 }
 
+// deleteCopies deletes the letters' copies from STREAM:dlq, where they are announced to tools that watch Redis.
 func (a Admin) deleteCopies(ctx context.Context, letters []deadletter.Choice) error {
-	type original struct{ group, entryID string }
-	byStream := map[string]map[original]bool{}
-	for _, l := range letters {
-		if byStream[l.Stream] == nil {
-			byStream[l.Stream] = map[original]bool{}
+	originalsOf := map[string]map[copyOrigin]bool{}
+	for _, letter := range letters {
+		if originalsOf[letter.Stream] == nil {
+			originalsOf[letter.Stream] = map[copyOrigin]bool{}
 		}
-		byStream[l.Stream][original{group: l.Group, entryID: l.EntryID}] = true
+		originalsOf[letter.Stream][copyOrigin{group: letter.Group, entryID: letter.EntryID}] = true
 	}
-	for stream, originals := range byStream {
-		key := wire.DeadStream(stream)
-		isOfAnother := func(c window.Found) bool { return !originals[original{group: c.Group, entryID: c.DeadEntry}] }
-		err := window.ScanAll(ctx, a.Redis, key, window.Match{}, func(found []window.Found) error {
-			_, err := window.New(a.Redis, "").Delete(ctx, key, "", slices.DeleteFunc(found, isOfAnother))
-			return err
+
+	for stream, isChosen := range originalsOf {
+		copiesKey := wire.DeadStream(stream)
+		err := window.ScanAll(ctx, a.Redis, copiesKey, window.Match{}, func(page []window.Found) error {
+			var chosen []window.Found
+			for _, found := range page {
+				if isChosen[copyOrigin{group: found.Group, entryID: found.DeadEntry}] {
+					chosen = append(chosen, found)
+				}
+			}
+			return a.deleteFoundCopies(ctx, copiesKey, chosen)
 		})
 		if err != nil {
-			return fmt.Errorf("delete the copies in %q: %w", key, err)
+			return fmt.Errorf("delete the copies in %q: %w", copiesKey, err)
 		}
 	}
 	return nil
+}
+
+// A copyOrigin says which of a stream's dead letters a copy was made from.
+type copyOrigin struct {
+	group   string
+	entryID string
+}
+
+func (a Admin) deleteFoundCopies(ctx context.Context, copiesKey string, copies []window.Found) error {
+	// No relay feeds this key, so the window needs no source.
+	_, err := window.New(a.Redis, "").Delete(ctx, copiesKey, "", copies)
+	return err
 }

@@ -13,19 +13,28 @@ import (
 // A ParkedPlan is a change to parked events, each of which is its key's oldest.
 type ParkedPlan = Plan[store.Head]
 
-// PlanHurry plans to have parked events tried now. It refuses an id that cannot be.
+// ErrNotParked is the refusal of an event that no database within reach has parked.
+var ErrNotParked = errors.New("is not parked")
+
+// PlanHurry plans to have parked events tried now. It refuses an event id that is not the oldest of its key.
 func (a Admin) PlanHurry(ctx context.Context, f deadletter.Filter) (ParkedPlan, error) {
-	return a.planParked(ctx, f, store.Operator.Hurry)
+	hurry := func(ctx context.Context, database store.Operator, heads []store.Head) (int64, error) {
+		return database.Hurry(ctx, heads)
+	}
+	return a.planParked(ctx, f, hurry)
 }
 
-// PlanBury plans to make dead letters of parked events, as their last attempts would. It refuses an id that cannot be.
+// PlanBury plans to make dead letters of parked events, as their last attempts would. It refuses an event id that is
+// not the oldest of its key.
 func (a Admin) PlanBury(ctx context.Context, f deadletter.Filter) (ParkedPlan, error) {
-	return a.planParked(ctx, f, func(o store.Operator, ctx context.Context, heads []store.Head) (int64, error) {
-		return o.Bury(ctx, heads, func(letters []deadletter.Letter) { a.announce(ctx, letters) })
-	})
+	bury := func(ctx context.Context, database store.Operator, heads []store.Head) (int64, error) {
+		return database.Bury(ctx, heads, func(letters []deadletter.Letter) { a.copyToRedis(ctx, letters) })
+	}
+	return a.planParked(ctx, f, bury)
 }
 
-type parkedChange func(store.Operator, context.Context, []store.Head) (int64, error)
+// A parkedChange changes parked events in one database, and returns how many.
+type parkedChange func(ctx context.Context, database store.Operator, heads []store.Head) (int64, error)
 
 func (a Admin) planParked(ctx context.Context, f deadletter.Filter, change parkedChange) (ParkedPlan, error) {
 	for _, id := range f.EventIDs {
@@ -34,47 +43,60 @@ func (a Admin) planParked(ctx context.Context, f deadletter.Filter, change parke
 		}
 	}
 	var plan ParkedPlan
-	for _, o := range a.Parking() {
-		heads, err := o.Choose(ctx, f)
+	for _, database := range a.Parking() {
+		chosen, err := database.Choose(ctx, f)
 		if err != nil {
 			return ParkedPlan{}, err
 		}
-		apply := func(ctx context.Context, heads []store.Head) (int64, error) { return change(o, ctx, heads) }
-		plan.steps = append(plan.steps, step[store.Head]{members: heads, apply: apply})
+		apply := func(ctx context.Context, heads []store.Head) (int64, error) { return change(ctx, database, heads) }
+		plan.steps = append(plan.steps, step[store.Head]{members: chosen, apply: apply})
 	}
 	return plan, nil
 }
 
-// ErrNotParked is the refusal of an event that no database within reach has parked.
-var ErrNotParked = errors.New("is not parked")
-
-// checkIsHead fails unless the event is parked, and is its key's oldest wherever the filter finds it.
+// checkIsHead fails unless the event is parked, and is its key's oldest in every group that the filter picks.
 func (a Admin) checkIsHead(ctx context.Context, f deadletter.Filter, eventID string) error {
-	parked := false
-	for _, o := range a.Parking() {
-		ahead, err := o.Ahead(ctx, eventID)
+	isParked := false
+	for _, database := range a.Parking() {
+		heads, err := database.Ahead(ctx, eventID)
 		if err != nil {
 			return err
 		}
-		for _, w := range ahead {
-			ref := deadletter.Ref{Stream: w.Stream, Group: w.Group, EventID: eventID}
-			if !f.Matches(deadletter.Letter{Ref: ref, Key: w.Key, Type: w.Type, Error: w.Error, DiedAt: w.Since}) {
+		for _, head := range heads {
+			if !picksQueue(f, head, eventID) {
 				continue
 			}
-			if w.Held {
+			if head.Held {
 				return fmt.Errorf("in group %q, event %q waits for the dead letter %q: see `%s`",
-					w.Group, eventID, w.EventID, shell.Line("tailpost dlq show", w.EventID))
+					head.Group, eventID, head.EventID, shell.Line("tailpost dlq show", head.EventID))
 			}
-			if w.EventID != eventID {
-				return fmt.Errorf("in group %q, event %q waits behind %q, which has to go first", w.Group, eventID, w.EventID)
+			if head.EventID != eventID {
+				return fmt.Errorf("in group %q, event %q waits behind %q, which has to go first",
+					head.Group, eventID, head.EventID)
 			}
-			parked = true
+			isParked = true
 		}
 	}
-	if parked {
-		return nil
+	if !isParked {
+		return a.explainNotParked(ctx, eventID)
 	}
+	return nil
+}
 
+// picksQueue reports whether the filter picks the event, judged by the head of its key. Filters are made for dead
+// letters, so the event is presented as one.
+func picksQueue(f deadletter.Filter, head store.Waiter, eventID string) bool {
+	return f.Matches(deadletter.Letter{
+		Ref:    deadletter.Ref{Stream: head.Stream, Group: head.Group, EventID: eventID},
+		Key:    head.Key,
+		Type:   head.Type,
+		Error:  head.Error,
+		DiedAt: head.Since,
+	})
+}
+
+// explainNotParked points to the right command if the event is a dead letter.
+func (a Admin) explainNotParked(ctx context.Context, eventID string) error {
 	letters, err := a.ListLetters(ctx, deadletter.Filter{EventIDs: []string{eventID}}, 1)
 	if err == nil && len(letters) > 0 {
 		return fmt.Errorf("event %q is a dead letter: run `%s`, or `%s`",
@@ -83,10 +105,11 @@ func (a Admin) checkIsHead(ctx context.Context, f deadletter.Filter, eventID str
 	return fmt.Errorf("event %q %w: see `%s`", eventID, ErrNotParked, shell.Line("tailpost trace", eventID))
 }
 
-// announce gives up at the first error, since the copies are only for tools that watch Redis.
-func (a Admin) announce(ctx context.Context, letters []deadletter.Letter) {
-	for _, l := range letters {
-		if err := deadletter.Copy(ctx, a.Redis, l); err != nil {
+// copyToRedis adds the letters to STREAM:dlq. It gives up at the first error, since the copies are only for tools
+// that watch Redis.
+func (a Admin) copyToRedis(ctx context.Context, letters []deadletter.Letter) {
+	for _, letter := range letters {
+		if err := deadletter.Copy(ctx, a.Redis, letter); err != nil {
 			return
 		}
 	}

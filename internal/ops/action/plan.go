@@ -7,7 +7,9 @@ import (
 
 // A Plan is a change to a fixed set of dead letters or parked events. Whoever asks first, or only says what would be
 // done, describes the plan. Apply then changes nothing outside it, whatever has died or been parked meanwhile.
-type Plan[T Member] struct{ steps []step[T] }
+type Plan[T Member] struct {
+	steps []step[T]
+}
 
 // A Member is one of the things that a Plan changes.
 type Member interface {
@@ -18,7 +20,8 @@ type Member interface {
 // A step is the part of a plan that falls to one store.
 type step[T Member] struct {
 	members []T
-	apply   func(context.Context, []T) (int64, error)
+	// apply changes the members that it is given, and returns how many of them were still there.
+	apply func(context.Context, []T) (int64, error)
 }
 
 // Members returns all that the plan is to change.
@@ -30,7 +33,7 @@ func (p Plan[T]) Members() []T {
 	return all
 }
 
-// Size is how many it is to change.
+// Size returns how many members the plan has.
 func (p Plan[T]) Size() int64 {
 	var size int64
 	for _, s := range p.steps {
@@ -39,7 +42,7 @@ func (p Plan[T]) Size() int64 {
 	return size
 }
 
-// Only returns the same change to those of the members that are wanted.
+// Only returns a plan that makes the same change, but only to the members that are wanted.
 func (p Plan[T]) Only(wanted func(T) bool) Plan[T] {
 	var narrowed Plan[T]
 	for _, s := range p.steps {
@@ -49,7 +52,8 @@ func (p Plan[T]) Only(wanted func(T) bool) Plan[T] {
 	return narrowed
 }
 
-// Apply returns how many it has changed, also with an error. It leaves out those that have gone meanwhile.
+// Apply makes the change, and skips the members that have gone meanwhile. It returns how many it has changed, even if
+// it fails part of the way.
 func (p Plan[T]) Apply(ctx context.Context) (int64, error) {
 	var changed int64
 	for _, s := range p.steps {

@@ -10,15 +10,14 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
-	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Replay sends a stream's retained events again, from some time up to the present. It is a
-// refill from an earlier position, so it keeps order, respects max-len and survives crashes.
+// A Replay is a plan to send a stream's retained events again, from some time up to the present. The relay carries it
+// out as a refill from an earlier position, so it keeps order, respects max-len and survives crashes.
 type Replay struct {
 	Stream string `json:"stream"`
 	Events int64  `json:"events"`
@@ -29,9 +28,9 @@ type Replay struct {
 	// NewGroup, if named, starts with the first of them.
 	NewGroup string `json:"new_group"`
 
-	// reach has only the sources that feed the stream, and starts has a position for each.
-	reach  status.Reach
-	starts []wire.Position
+	// sources are those that feed the stream, and starts has the position in each one's log.
+	sources []status.Source
+	starts  []wire.Position
 }
 
 // PlanReplay says what a replay would send, and changes nothing. It refuses one that would send only a part of what
@@ -47,68 +46,66 @@ func (a Admin) PlanReplay(ctx context.Context, stream string, since time.Time, n
 	if err := status.Refuse(reach.SourceGaps()); err != nil {
 		return Replay{}, err
 	}
-	r := Replay{Stream: stream, NewGroup: newGroup, reach: reach}
-	shards, err := r.keepFeedingSources(ctx)
+	sources, shardCount, err := feedingSources(ctx, reach, stream)
 	if err != nil {
 		return Replay{}, err
 	}
-	r.Groups, err = a.groupsOn(ctx, wire.ShardKeys(stream, shards))
+	groups, err := a.groupsOn(ctx, wire.ShardKeys(stream, shardCount))
 	if err != nil {
 		return Replay{}, err
 	}
-	if err := r.checkNewGroup(ctx); err != nil {
-		return Replay{}, err
-	}
-	// With neither, all that is asked for is whatever has been retained.
-	if !since.IsZero() || newGroup != "" {
-		if err := r.checkRetained(ctx, since); err != nil {
+	plan := Replay{Stream: stream, Groups: groups, NewGroup: newGroup, sources: sources}
+
+	if newGroup != "" {
+		if err := plan.checkNewGroup(ctx, reach); err != nil {
 			return Replay{}, err
 		}
 	}
-
-	for _, s := range r.reach.Sources {
-		part, err := retainedSince(ctx, s.DB, stream, since)
-		if err != nil {
-			return Replay{}, fmt.Errorf("database %q: %w", s.Name(), err)
-		}
-		r.starts = append(r.starts, part.start)
-		r.Events += part.events
-		if part.events > 0 && (r.From.IsZero() || part.from.Before(r.From)) {
-			r.From = part.from
+	// A new group with no start asks for every event there has been. With neither, whatever is retained will do.
+	if !since.IsZero() || newGroup != "" {
+		if err := plan.checkRetained(ctx, since); err != nil {
+			return Replay{}, err
 		}
 	}
-	return r, nil
+	if err := plan.addStarts(ctx, since); err != nil {
+		return Replay{}, err
+	}
+	return plan, nil
 }
 
-// keepFeedingSources leaves out the other sources that have never had the stream, and returns its shard count.
-func (r *Replay) keepFeedingSources(ctx context.Context) (int, error) {
+// feedingSources returns the sources that have the stream, this database first, and the stream's shard count.
+// They must all be on that count, with no change under way.
+func feedingSources(ctx context.Context, reach status.Reach, stream string) ([]status.Source, int, error) {
 	var feeding []status.Source
-	shards := 0
-	for i, s := range r.reach.Sources {
-		state, err := catalog.Load(ctx, s.DB)
+	var shardCount int
+	for i, source := range reach.Sources {
+		isOwn := i == 0
+		state, err := catalog.Load(ctx, source.DB)
 		if err != nil {
-			return 0, err
+			return nil, 0, err
 		}
-		lanes := status.LanesOf(state, r.Stream)
-		if len(lanes) == 0 && i == 0 {
-			return 0, fmt.Errorf("no relay has recorded a stream %q yet: see `tailpost stream list`", r.Stream)
+		lanes := status.LanesOf(state, stream)
+		if len(lanes) == 0 && isOwn {
+			return nil, 0, fmt.Errorf("no relay has recorded a stream %q yet: see `tailpost stream list`", stream)
 		}
 		if len(lanes) == 0 {
 			continue
 		}
-		if i == 0 {
-			shards = lanes[0].Shards
+
+		if isOwn {
+			shardCount = lanes[0].Shards
 		}
-		if shards == 0 || lanes[0].Shards != shards || state.Settings.Of(r.Stream).Keys() != shards {
-			return 0, fmt.Errorf("in database %q, stream %q only publishes, or is changing its shard count: see `tailpost status`",
-				s.Name(), r.Stream)
+		isSettled := lanes[0].Shards == shardCount && state.Settings.Of(stream).Keys() == shardCount
+		if shardCount == 0 || !isSettled {
+			return nil, 0, fmt.Errorf("in database %q, stream %q only publishes, or is changing its shard count: "+
+				"see `tailpost status`", source.Name(), stream)
 		}
-		feeding = append(feeding, s)
+		feeding = append(feeding, source)
 	}
-	r.reach.Sources = feeding
-	return shards, nil
+	return feeding, shardCount, nil
 }
 
+// groupsOn returns the groups that Redis has on any of the keys, sorted.
 func (a Admin) groupsOn(ctx context.Context, keys []string) ([]string, error) {
 	groups := []string{}
 	for _, survey := range window.Surveys(ctx, a.Redis, keys, 1) {
@@ -123,68 +120,95 @@ func (a Admin) groupsOn(ctx context.Context, keys []string) ([]string, error) {
 	return slices.Compact(groups), nil
 }
 
-// checkNewGroup also refuses the name of a group that Redis has lost or that was dropped, whose processed ids outlive it.
-func (r Replay) checkNewGroup(ctx context.Context) error {
-	if r.NewGroup == "" {
-		return nil
-	}
-	if err := wire.CheckGroup(r.NewGroup); err != nil {
+// checkNewGroup refuses a name that is in use. That includes a group that Redis has lost or that was dropped, because
+// its processed ids outlive it.
+func (plan Replay) checkNewGroup(ctx context.Context, reach status.Reach) error {
+	if err := wire.CheckGroup(plan.NewGroup); err != nil {
 		return err
 	}
-	used := slices.Contains(r.Groups, r.NewGroup) || slices.Contains(r.reach.GroupsByStream()[r.Stream], r.NewGroup)
-	for _, d := range r.reach.Databases {
-		residents, err := d.Operator().Residents(ctx, []group.Name{{Stream: r.Stream, Group: r.NewGroup}})
+	knownGroups := slices.Concat(plan.Groups, reach.GroupsByStream()[plan.Stream])
+	isUsed := slices.Contains(knownGroups, plan.NewGroup)
+	name := group.Name{Stream: plan.Stream, Group: plan.NewGroup}
+	for _, database := range reach.Databases {
+		withIDs, err := database.Operator().Residents(ctx, []group.Name{name})
 		if err != nil {
-			return fmt.Errorf("database %q: %w", d.Name(), err)
+			return inDatabase(database, err)
 		}
-		used = used || len(residents) > 0
+		if len(withIDs) > 0 {
+			isUsed = true
+		}
 	}
-	if used {
+	if isUsed {
 		return fmt.Errorf("group %q exists or did, and would skip what it has applied: "+
-			"name a new group, and start its consumers afterwards", r.NewGroup)
+			"name a new group, and start its consumers afterwards", plan.NewGroup)
 	}
 	return nil
 }
 
-func (r Replay) checkRetained(ctx context.Context, since time.Time) error {
-	var oldest time.Time
-	for _, s := range r.reach.Sources {
-		whole, err := wholeSince(ctx, s.DB, r.Stream)
+// checkRetained refuses a start before which any source may have cleaned events up.
+func (plan Replay) checkRetained(ctx context.Context, since time.Time) error {
+	var earliestStart time.Time
+	for _, source := range plan.sources {
+		complete, err := completeSince(ctx, source.DB, plan.Stream)
 		if err != nil {
-			return fmt.Errorf("database %q: %w", s.Name(), err)
+			return inDatabase(source.Database, err)
 		}
-		if whole.After(oldest) {
-			oldest = whole
+		if complete.After(earliestStart) {
+			earliestStart = complete
 		}
 	}
-	if !since.Before(oldest) {
+	if !since.Before(earliestStart) {
 		return nil
 	}
-	return fmt.Errorf("nothing was done, because stream %q is retained only from %[2]s on, and earlier events may have been cleaned up. "+
-		"To replay what is left, give --since %[2]s. To rebuild from further back, write the events again from your tables: "+
-		"see the backfill in docs/producing.md", r.Stream, oldest.UTC().Format(time.RFC3339Nano))
+	start := earliestStart.UTC().Format(time.RFC3339Nano)
+	return fmt.Errorf("nothing was done, because stream %q is retained only from %s on, "+
+		"and earlier events may have been cleaned up. To replay what is left, give --since %s. "+
+		"To rebuild from further back, write the events again from your tables: see the backfill in docs/producing.md",
+		plan.Stream, start, start)
+}
+
+// addStarts fills in starts, Events and From.
+func (plan *Replay) addStarts(ctx context.Context, since time.Time) error {
+	for _, source := range plan.sources {
+		part, err := retainedSince(ctx, source.DB, plan.Stream, since)
+		if err != nil {
+			return inDatabase(source.Database, err)
+		}
+		plan.starts = append(plan.starts, part.start)
+		if part.events == 0 {
+			continue
+		}
+		plan.Events += part.events
+		if plan.From.IsZero() || part.from.Before(plan.From) {
+			plan.From = part.from
+		}
+	}
+	return nil
 }
 
 // Replay starts a planned replay, which the relays then carry out. They are all held until every marker has gone
 // back and the new group exists, so that it gets no source's later events before the earlier ones.
-func (a Admin) Replay(ctx context.Context, r Replay) error {
-	return amend(ctx, r.reach, func(amending []pgx.Tx) error {
-		eras := make([]wire.Era, len(amending))
-		for i, tx := range amending {
-			var err error
-			eras[i], err = r.lowerFloors(ctx, tx, r.starts[i])
+func (a Admin) Replay(ctx context.Context, plan Replay) error {
+	return amendAll(ctx, plan.sources, func(transactions []pgx.Tx) error {
+		eras := make([]wire.Era, len(plan.sources))
+		for i, tx := range transactions {
+			era, err := plan.lowerFloors(ctx, tx, plan.starts[i])
 			if err != nil {
 				return err
 			}
+			eras[i] = era
 		}
-		for i, s := range r.reach.Sources {
-			newGroup := ""
-			if i == len(r.reach.Sources)-1 {
-				newGroup = r.NewGroup
+
+		// The markers go back before the commit, so that no relay can raise a floor again in between.
+		for i, source := range plan.sources {
+			// The group is created with the last marker's move, when every source is ready to send.
+			groupToCreate := ""
+			if i == len(plan.sources)-1 {
+				groupToCreate = plan.NewGroup
 			}
-			// Before the commit, so that the relay cannot raise the floor again in between.
-			keys := wire.ShardKeys(r.Stream, eras[i].Shards)
-			if err := window.New(a.Redis, s.Identity).Rewind(ctx, keys, r.starts[i], eras[i], newGroup); err != nil {
+			shardKeys := wire.ShardKeys(plan.Stream, eras[i].Shards)
+			err := window.New(a.Redis, source.Identity).Rewind(ctx, shardKeys, plan.starts[i], eras[i], groupToCreate)
+			if err != nil {
 				return err
 			}
 		}
@@ -192,26 +216,25 @@ func (a Admin) Replay(ctx context.Context, r Replay) error {
 	})
 }
 
+// canStillReplaySQL checks that the stream $1 has keys, and that the log has the batch $2 with the token $3.
+const canStillReplaySQL = `
+	SELECT EXISTS (SELECT FROM tailpost.lanes WHERE stream = $1 AND shards > 0)
+	   AND EXISTS (SELECT FROM tailpost.log WHERE batch = $2 AND token = $3)`
+
 // lowerFloors records the replay in one source, and returns the stream's new era there.
-func (r Replay) lowerFloors(ctx context.Context, amending pgx.Tx, start wire.Position) (wire.Era, error) {
-	var unchanged bool
-	err := amending.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM tailpost.lanes WHERE stream = $1 AND shards > 0)
-		   AND EXISTS (SELECT FROM tailpost.log WHERE batch = $2 AND token = $3)`, r.Stream, start.Batch, start.Token).Scan(&unchanged)
-	if err != nil {
+func (plan Replay) lowerFloors(ctx context.Context, tx pgx.Tx, start wire.Position) (wire.Era, error) {
+	var canReplay bool
+	if err := tx.QueryRow(ctx, canStillReplaySQL, plan.Stream, start.Batch, start.Token).Scan(&canReplay); err != nil {
 		return wire.Era{}, err
 	}
-	if !unchanged {
-		return wire.Era{}, errors.New("the stream has changed, or its first events have been cleaned up, since the count: " +
-			"run the command again")
+	if !canReplay {
+		return wire.Era{}, errors.New("the stream has changed, or its first events have been cleaned up, " +
+			"since the count: run the command again")
 	}
-	if r.NewGroup != "" {
-		if err := catalog.AddGroup(ctx, amending, r.Stream, r.NewGroup); err != nil {
-			return wire.Era{}, err
-		}
-		if err := places.AddGroup(ctx, amending, r.Stream, r.NewGroup); err != nil {
+	if plan.NewGroup != "" {
+		if err := recordNewGroup(ctx, tx, group.Name{Stream: plan.Stream, Group: plan.NewGroup}); err != nil {
 			return wire.Era{}, err
 		}
 	}
-	return catalog.Replay(ctx, amending, r.Stream, start)
+	return catalog.Replay(ctx, tx, plan.Stream, start)
 }

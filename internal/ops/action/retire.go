@@ -15,9 +15,10 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Retirement forgets a database that is gone for good. Until then commands ask for it and, if it was a source, it
-// holds up changes of its streams' shard count, and the pruning of consumers' ids.
+// A Retirement is a plan to forget a database that is gone for good. Until then, commands ask for that database. If it
+// was a source, it also holds up changes of its streams' shard count, and the pruning of consumers' ids.
 type Retirement struct {
+	// Source is the id of that database, even if it only served groups.
 	Source string `json:"source"`
 	// Streams are those of this database that it fed.
 	Streams []string `json:"streams"`
@@ -47,89 +48,100 @@ func (a Admin) PlanRetirement(ctx context.Context, id string) (Retirement, error
 		return Retirement{}, fmt.Errorf("%s is this database's own id: run the command against one that stays", id)
 	}
 	if reach.Seen.Err != nil {
-		return Retirement{}, status.Refuse([]status.Gap{{Kind: status.SilentRedis, Err: reach.Seen.Err}})
+		silence := status.Gap{Kind: status.SilentRedis, Err: reach.Seen.Err}
+		return Retirement{}, status.Refuse([]status.Gap{silence})
 	}
 
-	r := Retirement{Source: id, Streams: []string{}, reach: reach}
-	isAffected := map[string]bool{}
+	plan := Retirement{Source: id, Streams: []string{}, reach: reach}
+	hadPartIn := map[string]bool{}
 	for _, place := range reach.Places {
 		if place.Database != id {
 			continue
 		}
-		isAffected[place.Stream] = true
+		hadPartIn[place.Stream] = true
 		if place.IsSource() {
-			r.Streams = append(r.Streams, place.Stream)
+			plan.Streams = append(plan.Streams, place.Stream)
 		} else {
-			r.Groups++
+			plan.Groups++
 		}
 	}
-	if err := r.addHorizons(ctx); err != nil {
+	if err := plan.addStreamsFromHorizons(ctx); err != nil {
 		return Retirement{}, err
 	}
-	r.addGaps(isAffected)
-	return r, nil
+	plan.addGaps(hadPartIn)
+	return plan, nil
 }
 
-// addHorizons adds the streams of which only a consumer's database remembers that the source fed them.
-func (r *Retirement) addHorizons(ctx context.Context) error {
-	for _, d := range r.reach.Databases {
-		streams, err := d.Operator().StreamsWithHorizon(ctx, r.Source)
+// addStreamsFromHorizons adds the streams of which only a consumer's database remembers that the source fed them.
+// It leaves Streams sorted.
+func (plan *Retirement) addStreamsFromHorizons(ctx context.Context) error {
+	for _, database := range plan.reach.Databases {
+		streams, err := database.Operator().StreamsWithHorizon(ctx, plan.Source)
 		if err != nil {
-			return fmt.Errorf("database %q: %w", d.Name(), err)
+			return inDatabase(database, err)
 		}
 		for _, stream := range streams {
-			if r.reach.HasStream(stream) {
-				r.Streams = append(r.Streams, stream)
+			if plan.reach.HasStream(stream) {
+				plan.Streams = append(plan.Streams, stream)
 			}
 		}
 	}
-	slices.Sort(r.Streams)
-	r.Streams = slices.Compact(r.Streams)
+	slices.Sort(plan.Streams)
+	plan.Streams = slices.Compact(plan.Streams)
 	return nil
 }
 
-// addGaps keeps the other sources of the streams in which it had a part, and the consumers' databases of those it fed.
-func (r *Retirement) addGaps(isAffected map[string]bool) {
-	for _, gap := range r.reach.Gaps {
-		_, wasFed := slices.BinarySearch(r.Streams, gap.Stream)
-		switch {
-		case gap.Database == r.Source:
-		case wasFed, gap.Kind == status.SilentDatabase, gap.Kind == status.MissingSource && isAffected[gap.Stream]:
-			r.Gaps = append(r.Gaps, gap)
+// addGaps keeps those of the places out of reach that may remember the retired database. hadPartIn has the streams
+// that it fed, or whose groups it served.
+func (plan *Retirement) addGaps(hadPartIn map[string]bool) {
+	for _, gap := range plan.reach.Gaps {
+		if gap.Database == plan.Source {
+			continue
+		}
+		// Every place of a stream remembers its sources, but only the sources remember the groups' databases.
+		_, knewItAsSource := slices.BinarySearch(plan.Streams, gap.Stream)
+		recordedIt := gap.Kind == status.MissingSource && hadPartIn[gap.Stream]
+		if knewItAsSource || recordedIt || gap.Kind == status.SilentDatabase {
+			plan.Gaps = append(plan.Gaps, gap)
 		}
 	}
 }
 
-// Retire carries a plan out. The record goes last, so that running it again finishes what a failure has left.
-func (a Admin) Retire(ctx context.Context, r Retirement) error {
-	for _, stream := range r.Streams {
-		keys, err := status.ShardKeys(ctx, a.Redis, stream)
+// Retire carries a plan out. The places go last, so that running it again finishes what a failure has left.
+func (a Admin) Retire(ctx context.Context, plan Retirement) error {
+	if err := a.retireInRedis(ctx, plan); err != nil {
+		return err
+	}
+	for _, database := range plan.reach.Databases {
+		if err := database.Operator().ForgetHorizons(ctx, plan.Source, plan.Streams); err != nil {
+			return inDatabase(database, err)
+		}
+	}
+	return amendEach(ctx, plan.reach.Sources, func(tx pgx.Tx) error {
+		return places.ForgetDatabase(ctx, tx, plan.Source)
+	})
+}
+
+// retireInRedis deletes the traces from which a relay would record the database again: a source's markers, and the
+// census of each group that used it.
+func (a Admin) retireInRedis(ctx context.Context, plan Retirement) error {
+	markerGroup := wire.Reserved + plan.Source
+	for _, stream := range plan.Streams {
+		shardKeys, err := status.ShardKeys(ctx, a.Redis, stream)
 		if err != nil {
 			return err
 		}
-		if err := window.DestroyGroup(ctx, a.Redis, keys, wire.Reserved+r.Source); err != nil {
+		if err := window.DestroyGroup(ctx, a.Redis, shardKeys, markerGroup); err != nil {
 			return err
 		}
 	}
-	for _, g := range r.reach.Seen.Groups {
-		if g.Census == nil || g.Census.Database != r.Source {
+	for _, seen := range plan.reach.Seen.Groups {
+		if seen.Census == nil || seen.Census.Database != plan.Source {
 			continue
 		}
-		if err := group.ForgetCensus(ctx, a.Redis, g.Name); err != nil {
+		if err := group.ForgetCensus(ctx, a.Redis, seen.Name); err != nil {
 			return err
 		}
 	}
-	for _, d := range r.reach.Databases {
-		if err := d.Operator().ForgetHorizons(ctx, r.Source, r.Streams); err != nil {
-			return fmt.Errorf("database %q: %w", d.Name(), err)
-		}
-	}
-	return amend(ctx, r.reach, func(amending []pgx.Tx) error {
-		for _, tx := range amending {
-			if err := places.ForgetDatabase(ctx, tx, r.Source); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return nil
 }
