@@ -66,7 +66,7 @@ func TestStatusNamesABadKey(t *testing.T) {
 	e.startRelay()
 	e.emit("orders", 7)
 	e.untilHeld("orders", catalog.BadKey)
-	e.Regexp(`held \(bad key\) +1 +\S+ +7 `, e.trouble(`key "orders" holds something other than a stream`, "Cure: Rename or delete that key"))
+	e.Regexp(`held \(bad key\) +1 +\S+ +7 `, e.trouble(`key "orders" holds something other than a stream`, "Rename or delete that key"))
 	e.Contains(ask[status.Trace](e, "trace", "e1").Stuck, "other than a stream")
 
 	e.do("rename", "orders", "elsewhere")

@@ -10,17 +10,20 @@ import (
 // Stage is how far an event has got.
 type Stage string
 
-// The stages of an event.
+// The stages of an event. Summary says what each means.
 const (
 	Unknown   Stage = "unknown"
 	Delayed   Stage = "delayed"
 	Written   Stage = "written"
 	Sequenced Stage = "sequenced"
-	Published Stage = "published" // to Pub/Sub alone
+	Published Stage = "published"
 	InStream  Stage = "in_stream"
 	Trimmed   Stage = "trimmed"
-	Expired   Stage = "expired" // from the outbox; only consumers remember it
+	Expired   Stage = "expired"
 )
+
+// MaxTracedPayload is how many bytes of its payload a Trace has.
+const MaxTracedPayload = 64 << 10
 
 // A Trace follows one event.
 type Trace struct {
@@ -42,9 +45,10 @@ type Trace struct {
 	CausationID   string `json:"causation_id"`
 	// Unknown has "stage" if the event may have got further than Stage says.
 	Unknown Figures `json:"unknown"`
-	// Payload is its first 64 KiB.
+	// Payload is cut off at MaxTracedPayload.
 	Payload []byte `json:"-"`
 
+	// position is the event's place in the log, once it has been sequenced.
 	position wire.Position
 }
 
@@ -74,24 +78,42 @@ type GroupTrace struct {
 	Name     string   `json:"name"`
 	State    Progress `json:"state"`
 	Consumer string   `json:"consumer"`
-	Attempts int      `json:"attempts"` // that have failed
-	Error    string   `json:"error"`
+	// Attempts counts those that have failed.
+	Attempts int    `json:"attempts"`
+	Error    string `json:"error"`
 	// At is when it was applied or died or, while it is pending or parked, when it is next tried.
 	At time.Time `json:"at,omitzero"`
 	// Behind is the event for which a parked one waits, unless it is its key's oldest.
 	Behind string `json:"behind,omitzero"`
-	// MayBeOvertaken and HeldEvents are of a dead letter: whether its key went on without it, and how many wait for it.
-	MayBeOvertaken bool  `json:"may_be_overtaken,omitzero"`
-	HeldEvents     int64 `json:"held_events,omitzero"`
+	// MayBeOvertaken means that it is a dead letter whose key went on without it.
+	MayBeOvertaken bool `json:"may_be_overtaken,omitzero"`
+	// HeldEvents counts the events that wait for it, if it is a dead letter.
+	HeldEvents int64 `json:"held_events,omitzero"`
 }
 
-func (t *Trace) set(g GroupTrace) {
-	t.Groups = append(slices.DeleteFunc(t.Groups, func(old GroupTrace) bool { return old.Name == g.Name }), g)
+// setGroup replaces whatever was known of the group.
+func (t *Trace) setGroup(g GroupTrace) {
+	t.Groups = slices.DeleteFunc(t.Groups, func(old GroupTrace) bool { return old.Name == g.Name })
+	t.Groups = append(t.Groups, g)
 }
 
 // Troubled reports whether the event is missing, stuck or dead.
 func (t Trace) Troubled() bool {
-	return t.Stage == Unknown || t.Stuck != "" || slices.ContainsFunc(t.Groups, func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded })
+	if t.Stage == Unknown || t.Stuck != "" {
+		return true
+	}
+	return slices.ContainsFunc(t.Groups, func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded })
+}
+
+var stageSummaries = map[Stage]string{
+	Delayed:   "waiting for its time",
+	Written:   "committed, and waiting for the relay",
+	Sequenced: "sequenced, and waiting in Postgres",
+	Published: "sent to Pub/Sub only",
+	InStream:  "in the stream",
+	Trimmed:   "sent, and since trimmed from the stream",
+	Expired:   "not in this outbox any more",
+	Unknown:   "not found: its transaction is open or rolled back, it was cancelled, or it is past the retention",
 }
 
 // Summary is the stage in words.
@@ -99,16 +121,7 @@ func (t Trace) Summary() string {
 	if t.Unknown.Has(StageName) {
 		return "sequenced; whether it is in the stream is unknown"
 	}
-	return map[Stage]string{
-		Delayed:   "waiting for its time",
-		Written:   "committed, and waiting for the relay",
-		Sequenced: "sequenced, and waiting in Postgres",
-		Published: "sent to Pub/Sub only",
-		InStream:  "in the stream",
-		Trimmed:   "sent, and since trimmed from the stream",
-		Expired:   "not in this outbox any more",
-		Unknown:   "not found: its transaction is open or rolled back, it was cancelled, or it is past the retention",
-	}[t.Stage]
+	return stageSummaries[t.Stage]
 }
 
 // AppendedAt is the time in the entry's id.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,7 +14,7 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Search picks events. Those with any one of Key, Correlation and Cause match, and the rest narrows them.
+// A Search picks events. An event must match one of Key, Correlation and Cause, and all the other fields that are set.
 type Search struct {
 	Key string
 	// Correlation also matches the event that has it as its id, with which the chain began.
@@ -32,79 +33,143 @@ type Search struct {
 	Progress func(float64)
 }
 
-// Events are one page of a search, newest first, after any that are delayed.
+// Events are one page of a search: first any that are delayed, and then the others, newest first.
 type Events struct {
 	Events []Trace `json:"events"`
 	// Next, unless zero, is where the search can go on.
 	Next int64 `json:"next"`
 }
 
-const searchStep = 200_000
-
-const searchSQL = `
-	WHERE ($1 <> '' AND key = ANY (ARRAY(SELECT tailpost.spellings($1)))
-	       OR $2 <> '' AND headers->>'correlation_id' = ANY (ARRAY(SELECT tailpost.spellings($2)))
-	       OR $2 <> '' AND event_id = ANY (ARRAY(SELECT tailpost.spellings($2)))
-	       OR $3 <> '' AND headers->>'causation_id' = ANY (ARRAY(SELECT tailpost.spellings($3))))
-	  AND $4 IN ('', stream) AND ($5 = '' OR type = ANY (ARRAY(SELECT tailpost.spellings($5))))`
-
 // Events searches the outbox, and traces what it finds.
-func (a Servers) Events(ctx context.Context, s Search) (page Events, err error) {
-	for _, text := range []string{s.Key, s.Correlation, s.Cause, s.Stream, s.Type} {
+func (s Servers) Events(ctx context.Context, search Search) (Events, error) {
+	for _, text := range []string{search.Key, search.Correlation, search.Cause, search.Stream, search.Type} {
 		if err := wire.CheckText("the text to search for", text, wire.MaxKey); err != nil {
-			return page, err
+			return Events{}, err
 		}
 	}
-	found, next, err := a.search(ctx, s)
+	delayed, err := s.searchDelayed(ctx, search)
 	if err != nil {
-		return page, err
+		return Events{}, err
 	}
-	r, err := a.newTracer(ctx)
-	page = Events{Events: make([]Trace, len(found)), Next: next}
-	for i := 0; i < len(found) && err == nil; i++ {
-		page.Events[i], err = r.trace(ctx, found[i].EventID)
+	written, next, err := s.searchOutbox(ctx, search)
+	if err != nil {
+		return Events{}, err
 	}
-	return page, err
+
+	tracer, err := s.newTracer(ctx)
+	if err != nil {
+		return Events{}, err
+	}
+	page := Events{Events: []Trace{}, Next: next}
+	for _, found := range slices.Concat(delayed, written) {
+		trace, err := tracer.trace(ctx, found.EventID)
+		if err != nil {
+			return Events{}, err
+		}
+		page.Events = append(page.Events, trace)
+	}
+	return page, nil
 }
 
+// A hit is an event that matches. A delayed one has no RowID.
 type hit struct {
-	ID      int64
+	RowID   int64
 	EventID string
 }
 
-func (a Servers) search(ctx context.Context, s Search) (found []hit, next int64, err error) {
-	until := cmp.Or(s.Until, time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC))
-	query := func(ctx context.Context, sql string, more ...any) (hits []hit, err error) {
-		err = pg.Run(ctx, a.DB, func(b *pgx.Batch) {
-			// Planned for these very values, so that an index of the user's own can serve.
-			b.Queue(`SELECT set_config('plan_cache_mode', 'force_custom_plan', true), set_config('jit', 'off', true)`)
-			pg.Collect(b.Queue(sql, append([]any{s.Key, s.Correlation, s.Cause, s.Stream, s.Type, s.Limit}, more...)...), pgx.RowToStructByPos[hit], &hits)
-		})
-		return hits, err
-	}
-	var delayed []hit
-	if s.Before == 0 && s.Until.IsZero() {
-		if delayed, err = query(ctx, `SELECT 0, tailpost.readable(event_id) FROM tailpost.delayed`+searchSQL+` ORDER BY deliver_at DESC LIMIT $6`); err != nil {
-			return nil, 0, err
-		}
-	}
+// tailpost.spellings returns each way in which a text may have been stored, and tailpost.readable undoes that.
+const (
+	matchesSearchSQL = `
+		(   (@key <> '' AND key = ANY (ARRAY(SELECT tailpost.spellings(@key))))
+		 OR (@correlation <> '' AND headers->>'correlation_id' = ANY (ARRAY(SELECT tailpost.spellings(@correlation))))
+		 OR (@correlation <> '' AND event_id = ANY (ARRAY(SELECT tailpost.spellings(@correlation))))
+		 OR (@cause <> '' AND headers->>'causation_id' = ANY (ARRAY(SELECT tailpost.spellings(@cause)))))
+		AND @stream IN ('', stream)
+		AND (@type = '' OR type = ANY (ARRAY(SELECT tailpost.spellings(@type))))`
 
+	searchDelayedSQL = `
+		SELECT 0, tailpost.readable(event_id)
+		FROM tailpost.delayed
+		WHERE ` + matchesSearchSQL + `
+		ORDER BY deliver_at DESC
+		LIMIT @limit`
+
+	// One row beyond the limit shows where the next page begins.
+	searchOutboxSQL = `
+		SELECT id, tailpost.readable(event_id)
+		FROM tailpost.outbox
+		WHERE ` + matchesSearchSQL + `
+		  AND id >= @low AND id < @high
+		  AND created_at BETWEEN @since::timestamptz AND @until::timestamptz
+		ORDER BY id DESC
+		LIMIT @limit::int + 1`
+)
+
+func (s Search) args() pgx.NamedArgs {
+	return pgx.NamedArgs{
+		"key":         s.Key,
+		"correlation": s.Correlation,
+		"cause":       s.Cause,
+		"stream":      s.Stream,
+		"type":        s.Type,
+		"since":       s.Since,
+		"until":       cmp.Or(s.Until, time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)),
+		"limit":       s.Limit,
+	}
+}
+
+// searchDelayed finds none unless the search is for the very newest events.
+func (s Servers) searchDelayed(ctx context.Context, search Search) ([]hit, error) {
+	if search.Before != 0 || !search.Until.IsZero() {
+		return nil, nil
+	}
+	return s.queryHits(ctx, searchDelayedSQL, search.args())
+}
+
+// searchOutbox walks the outbox from its newest row, since no index of ours covers a search. It stops when the page
+// is full or the budget is spent, and next is then the id below which it has yet to search.
+func (s Servers) searchOutbox(ctx context.Context, search Search) (found []hit, next int64, err error) {
 	began := time.Now()
-	err = batchlog.Walk(ctx, a.DB, cmp.Or(s.Before, math.MaxInt64), searchStep, func(ctx context.Context, step batchlog.Step) (bool, error) {
-		if next = 0; step.Newest.Before(s.Since.Add(-time.Minute)) {
+	visit := func(ctx context.Context, step batchlog.Step) (more bool, err error) {
+		// Ids are only roughly in the order of their rows' times, hence the margin.
+		if step.Newest.Before(search.Since.Add(-time.Minute)) {
 			return false, nil
 		}
-		hits, err := query(ctx, `SELECT id, tailpost.readable(event_id) FROM tailpost.outbox`+searchSQL+`
-			AND id >= $7 AND id < $8 AND created_at BETWEEN $9::timestamptz AND $10::timestamptz ORDER BY id DESC LIMIT $6::int + 1`, step.Low, step.High, s.Since, until)
-		if found = append(found, hits...); s.Progress != nil {
-			s.Progress(step.Done)
+		args := search.args()
+		args["low"] = step.Low
+		args["high"] = step.High
+		hits, err := s.queryHits(ctx, searchOutboxSQL, args)
+		if err != nil {
+			return false, err
 		}
-		if len(found) > s.Limit {
-			found, next = found[:s.Limit], found[s.Limit].ID+1
-		} else if s.Budget > 0 && time.Since(began) > s.Budget && step.Done < 1 {
+		found = append(found, hits...)
+		if search.Progress != nil {
+			search.Progress(step.Done)
+		}
+
+		if len(found) > search.Limit {
+			next = found[search.Limit].RowID + 1
+			found = found[:search.Limit]
+			return false, nil
+		}
+		isOverBudget := search.Budget > 0 && time.Since(began) > search.Budget
+		if isOverBudget && step.Done < 1 {
 			next = step.Low
+			return false, nil
 		}
-		return next == 0, err
+		return true, nil
+	}
+	const idsPerStep = 200_000
+	err = batchlog.Walk(ctx, s.DB, cmp.Or(search.Before, math.MaxInt64), idsPerStep, visit)
+	return found, next, err
+}
+
+func (s Servers) queryHits(ctx context.Context, sql string, args pgx.NamedArgs) ([]hit, error) {
+	var hits []hit
+	err := pg.Run(ctx, s.DB, func(b *pgx.Batch) {
+		// It is planned for these very values, so that an index of the user's own can serve.
+		b.Queue(`SELECT set_config('plan_cache_mode', 'force_custom_plan', true), set_config('jit', 'off', true)`)
+		pg.Collect(b.Queue(sql, args), pgx.RowToStructByPos[hit], &hits)
 	})
-	return append(delayed, found...), next, err
+	return hits, err
 }

@@ -83,8 +83,8 @@ func (g Gap) String() string {
 		g.Place(), g.Census.DeadLetters, g.Census.Parked, g.Cure())
 }
 
-// Describe returns a line for each of the first few gaps, and one for the rest. A database that many streams or
-// groups share takes no line from another.
+// Describe returns a line for each of the first few gaps, and one for the rest. Each database's first gap comes before
+// any repeat, so that a database which many streams or groups share does not crowd out the others.
 func Describe(gaps []Gap) []string {
 	const most = 8
 	var firsts, repeats []Gap
@@ -98,8 +98,9 @@ func Describe(gaps []Gap) []string {
 		isNamed[gap.Database] = true
 	}
 
+	ordered := slices.Concat(firsts, repeats)
 	var lines []string
-	for _, gap := range slices.Concat(firsts, repeats)[:min(len(gaps), most)] {
+	for _, gap := range ordered[:min(len(ordered), most)] {
 		lines = append(lines, gap.String())
 	}
 	if len(gaps) > most {

@@ -23,6 +23,7 @@ func (s Status) WithoutErrors() Status {
 	return s
 }
 
+// holdsError reports whether a field of a struct may have the text of a handler's error.
 func holdsError(owner reflect.Type, field string) bool {
 	if owner == reflect.TypeFor[Stream]() && field == "Cause" {
 		return false // the relay's own words for why it holds the stream
@@ -30,13 +31,13 @@ func holdsError(owner reflect.Type, field string) bool {
 	return strings.HasSuffix(field, "Error") || field == "Trouble" || field == "Cause"
 }
 
-// hideWithin changes v, but copies whatever v refers to, because viewers share one status.
+// hideWithin changes v itself. Whatever v points to is copied first, because viewers share one status.
 func hideWithin(v reflect.Value) {
 	kind := v.Kind()
 	switch {
 	case kind == reflect.Struct:
 		hideFields(v)
-	case !v.CanSet() || v.IsZero():
+	case !v.CanSet() || v.IsZero(): // Neither templates nor JSON can show an unexported field.
 		return
 	case kind == reflect.Pointer:
 		v.Set(hiddenCopy(v.Elem()).Addr())

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
 	"slices"
 
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
@@ -20,10 +20,10 @@ func ScopeOf(f deadletter.Filter) Scope {
 }
 
 // ListLetters returns up to limit dead letters, oldest first.
-func (a Servers) ListLetters(ctx context.Context, f deadletter.Filter, limit int) ([]deadletter.Letter, error) {
+func (s Servers) ListLetters(ctx context.Context, f deadletter.Filter, limit int) ([]deadletter.Letter, error) {
 	letters := []deadletter.Letter{}
-	for _, store := range a.Letters() {
-		some, err := store.List(ctx, f, limit)
+	for _, place := range s.Letters() {
+		some, err := place.List(ctx, f, limit)
 		if err != nil {
 			return nil, err
 		}
@@ -33,49 +33,65 @@ func (a Servers) ListLetters(ctx context.Context, f deadletter.Filter, limit int
 	return letters[:min(len(letters), limit)], nil
 }
 
-// Causes sums the letters up, with the most common cause first.
-func (a Servers) Causes(ctx context.Context, f deadletter.Filter) ([]deadletter.Cause, error) {
+// Causes sums the dead letters up, with the most common cause first.
+func (s Servers) Causes(ctx context.Context, f deadletter.Filter) ([]deadletter.Cause, error) {
 	causes := []deadletter.Cause{}
-	for _, store := range a.Letters() {
-		some, err := store.Causes(ctx, f)
+	for _, place := range s.Letters() {
+		some, err := place.Causes(ctx, f)
 		if err != nil {
 			return nil, err
 		}
-		for _, c := range some {
-			c.ID = fmt.Sprintf("%.4x", sha256.Sum256([]byte(c.Cause)))
-			causes = append(causes, c)
+		for _, cause := range some {
+			cause.ID = causeID(cause.Cause)
+			causes = append(causes, cause)
 		}
 	}
 	slices.SortFunc(causes, func(a, b deadletter.Cause) int {
-		return cmp.Or(cmp.Compare(b.Letters, a.Letters), cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Cause, b.Cause))
+		return cmp.Or(
+			cmp.Compare(b.Letters, a.Letters),
+			cmp.Compare(a.Stream, b.Stream),
+			cmp.Compare(a.Group, b.Group),
+			cmp.Compare(a.Cause, b.Cause))
 	})
 	return causes, nil
 }
 
+// causeID is short enough to type, and can stand in a link without giving the error's text away.
+func causeID(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:4])
+}
+
 // WithCause narrows a filter to a cause, given by its id or its text.
-func (a Servers) WithCause(ctx context.Context, f deadletter.Filter, cause string) (deadletter.Filter, error) {
-	if cause == "" {
+func (s Servers) WithCause(ctx context.Context, f deadletter.Filter, idOrText string) (deadletter.Filter, error) {
+	if idOrText == "" {
 		return f, nil
 	}
-	causes, err := a.Causes(ctx, f)
-	if f.Cause = cause; err == nil {
-		if i := slices.IndexFunc(causes, func(c deadletter.Cause) bool { return c.ID == cause }); i >= 0 {
-			f.Cause = causes[i].Cause
+	causes, err := s.Causes(ctx, f)
+	f.Cause = idOrText
+	for _, cause := range causes {
+		if cause.ID == idOrText {
+			f.Cause = cause.Cause
+			break
 		}
 	}
 	return f, err
 }
 
 // DeadPayload returns the start of the payload of an event that only its dead letter still has, or nil.
-func (a Servers) DeadPayload(ctx context.Context, t Trace) []byte {
+func (s Servers) DeadPayload(ctx context.Context, t Trace) []byte {
 	for _, g := range t.Groups {
-		for _, store := range a.Letters() {
-			if g.State != Dead {
-				break
-			} else if fields, err := store.Fields(ctx, deadletter.Ref{Stream: t.Stream, Group: g.Name, EventID: t.EventID}); err == nil {
-				payload, _ := fields.Get("payload")
-				return []byte(payload[:min(len(payload), 64<<10)])
+		if g.State != Dead {
+			continue
+		}
+		ref := deadletter.Ref{Stream: t.Stream, Group: g.Name, EventID: t.EventID}
+		for _, place := range s.Letters() {
+			fields, err := place.Fields(ctx, ref)
+			if err != nil {
+				continue // The letter may be in another place.
 			}
+			payload, _ := fields.Get("payload")
+			return []byte(payload[:min(len(payload), MaxTracedPayload)])
 		}
 	}
 	return nil

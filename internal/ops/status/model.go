@@ -7,15 +7,15 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // Status is the state of everything at one moment.
 type Status struct {
-	// Relay is the working relay's name: empty if there is none.
-	Relay    string          `json:"relay"`
-	Source   string          `json:"source"`
+	// Relay is the working relay's name. It is empty if there is none.
+	Relay  string `json:"relay"`
+	Source string `json:"source"`
+	// Streams are in the order of their names, except in a Status that has been Capped.
 	Streams  []*Stream       `json:"streams"`
 	Redis    []redisrun.Node `json:"redis"`
 	Problems []Finding       `json:"problems"`
@@ -24,10 +24,14 @@ type Status struct {
 	Namespace string    `json:"namespace"`
 	Unknown   Figures   `json:"unknown"`
 
-	// surveyErr and storedErr say why figures from Redis, or from a consumer's database, are unknown.
-	surveyErr, storedErr, nodesErr error
-	restored, otherRedis           bool
-	unwritten                      []group.Name
+	// failures and the fields below it have no figure of their own, but findings are made from them.
+	failures failures
+	// restored means that the database's transaction ids have changed, and no relay has dealt with that yet.
+	restored bool
+	// otherRedis means that a relay is working, but this Redis has none of its streams.
+	otherRedis bool
+	// unwritten has the groups that wait for a stream that does not exist in Redis.
+	unwritten []group.Name
 }
 
 // State sums up a stream.
@@ -43,11 +47,12 @@ const (
 
 // A Stream is one stream over all its shards.
 type Stream struct {
-	Name   string           `json:"name"`
-	State  State            `json:"state"`
-	Reason catalog.HoldKind `json:"reason"`
-	Cause  string           `json:"cause"`
-	// Shards is how many keys it is written to now: 0 if none.
+	Name  string `json:"name"`
+	State State  `json:"state"`
+	// Reason says to programs why it is held. Cause says it to people, in the relay's words and with what to do.
+	Reason wire.HoldKind `json:"reason"`
+	Cause  string        `json:"cause"`
+	// Shards is how many keys it is written to now, which may be none.
 	Shards   int      `json:"shards"`
 	Settings Settings `json:"settings"`
 	// Rate is in events a second, over the last five seconds.
@@ -58,19 +63,21 @@ type Stream struct {
 	BacklogSeconds float64 `json:"backlog_seconds"`
 	// Delayed counts the events that wait for their time.
 	Delayed int64 `json:"delayed"`
-	Length  int64 `json:"length"`
-	// Sources are the databases that feed it.
+	// Length counts the entries in Redis.
+	Length int64 `json:"length"`
+	// Sources are the ids of the databases that feed it.
 	Sources []string `json:"sources"`
 	Groups  []*Group `json:"groups"`
 	Blocker Blocker  `json:"blocker,omitzero"`
 	Unknown Figures  `json:"unknown"`
-
-	lanes []catalog.Lane
-	// surveys[i] is of lanes[i], if that has a key.
-	surveys []window.Survey
 }
 
-// Settings are a stream's.
+// newStream returns one whose lists are empty and not nil, so that its JSON has no null.
+func newStream(name string) *Stream {
+	return &Stream{Name: name, State: Flowing, Sources: []string{}, Groups: []*Group{}, Unknown: Figures{}}
+}
+
+// Settings are a stream's settings, as the JSON has them.
 type Settings struct {
 	MaxLen      int64   `json:"max_len"`
 	KeepSeconds float64 `json:"keep_seconds"`
@@ -80,8 +87,14 @@ type Settings struct {
 }
 
 // NewSettings converts the catalog's settings.
-func NewSettings(s catalog.Settings) Settings {
-	return Settings{s.MaxLen, s.Keep.Seconds(), s.OnFull, s.Shards, string(s.Mode)}
+func NewSettings(s wire.Settings) Settings {
+	return Settings{
+		MaxLen:      s.MaxLen,
+		KeepSeconds: s.Keep.Seconds(),
+		OnFull:      s.OnFull,
+		Shards:      s.Shards,
+		Mode:        string(s.Mode),
+	}
 }
 
 // A Group is one consumer group over all shards.
@@ -91,15 +104,19 @@ type Group struct {
 	Lag      int64 `json:"lag"`
 	LagExact bool  `json:"lag_exact"`
 	// LagSeconds is the age of the oldest entry that it has not acknowledged.
-	LagSeconds  float64 `json:"lag_seconds"`
-	Pending     int64   `json:"pending"`
-	Consumers   int     `json:"consumers"`
-	DeadLetters int64   `json:"dead_letters"`
+	LagSeconds float64 `json:"lag_seconds"`
+	// Pending counts the entries that it has read and not acknowledged.
+	Pending int64 `json:"pending"`
+	// Consumers counts those that Redis has heard from in the last 30 seconds.
+	Consumers   int   `json:"consumers"`
+	DeadLetters int64 `json:"dead_letters"`
 
-	// Parked counts the events that wait in the group's database. Due counts those whose key is not
-	// held, and the dead letters that are to be retried: all the work there that needs a consumer.
-	Parked   int64        `json:"parked"`
-	Due      int64        `json:"due"`
+	// Parked counts the events that wait in the group's database.
+	Parked int64 `json:"parked"`
+	// Due counts the work in that database which needs a consumer: the parked events whose key is not held, and the
+	// dead letters that are to be retried.
+	Due int64 `json:"due"`
+	// HeldKeys counts the keys that wait for a dead letter.
 	HeldKeys int64        `json:"held_keys"`
 	Oldest   group.Waiter `json:"oldest_waiting,omitzero"`
 	// HeldEvents counts the parked events that wait behind a dead letter.
@@ -110,16 +127,25 @@ type Group struct {
 	// Members has the reports of the running consumers that make one.
 	Members []group.Report `json:"members"`
 
-	Paused bool      `json:"paused"`
-	Start  time.Time `json:"start,omitzero"`
+	Paused bool `json:"paused"`
+	// Start, unless zero, has the group skip the events that were written before it.
+	Start time.Time `json:"start,omitzero"`
 	// NotInForce says which program ignores the pause or the start, if one does.
 	NotInForce string  `json:"not_in_force"`
 	Unknown    Figures `json:"unknown"`
-
-	consumers []window.Consumer
 }
 
-// An Outage is one that a group's handlers report.
+// newGroup returns one whose lists are empty and not nil, so that its JSON has no null.
+func newGroup(name string) *Group {
+	return &Group{Name: name, LagExact: true, Members: []group.Report{}, Unknown: Figures{}}
+}
+
+// parkingIsFull reports whether any of the group's consumers has parked all that it may.
+func (g *Group) parkingIsFull() bool {
+	return slices.ContainsFunc(g.Members, func(member group.Report) bool { return member.ParkingFull })
+}
+
+// An Outage is a time in which a group's handlers find a service unavailable.
 type Outage struct {
 	Since time.Time `json:"since"`
 	Error string    `json:"error"`
@@ -137,27 +163,23 @@ type Blocker struct {
 
 // Stream returns the named stream, or nil.
 func (s Status) Stream(name string) *Stream {
-	if i, ok := slices.BinarySearchFunc(s.Streams, name, func(s *Stream, name string) int { return cmp.Compare(s.Name, name) }); ok {
-		return s.Streams[i]
+	i, found := slices.BinarySearchFunc(s.Streams, name, func(stream *Stream, name string) int {
+		return cmp.Compare(stream.Name, name)
+	})
+	if !found {
+		return nil
 	}
-	return nil
+	return s.Streams[i]
 }
 
 // Group returns the named group, or nil.
 func (s *Stream) Group(name string) *Group {
-	if i := slices.IndexFunc(s.Groups, func(g *Group) bool { return g.Name == name }); i >= 0 {
-		return s.Groups[i]
+	for _, g := range s.Groups {
+		if g.Name == name {
+			return g
+		}
 	}
 	return nil
-}
-
-func (s *Stream) addGroup(name string) *Group {
-	g := s.Group(name)
-	if g == nil {
-		g = &Group{Name: name, LagExact: true, Members: []group.Report{}, Unknown: Figures{}}
-		s.Groups = append(s.Groups, g)
-	}
-	return g
 }
 
 // A Figure is the JSON name of a field that may be unknown.
@@ -182,13 +204,18 @@ const (
 	HeldEvents  Figure = "held_events"
 )
 
-var (
-	surveyFigures = []Figure{Lag, LagSeconds, PendingSize, Consumers}
-	parkedFigures = []Figure{ParkedSize, Due, HeldKeys, HeldEvents}
-)
-
 // Figures lists the fields whose values mean nothing.
 type Figures []Figure
 
 // Has reports whether the figure is among them.
 func (f Figures) Has(figure Figure) bool { return slices.Contains(f, figure) }
+
+// with returns the list with those of the figures added that it lacks.
+func (f Figures) with(figures ...Figure) Figures {
+	for _, figure := range figures {
+		if !f.Has(figure) {
+			f = append(f, figure)
+		}
+	}
+	return f
+}

@@ -2,79 +2,124 @@ package status
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/support/shell"
 )
 
+// notes finds what an operator should know of, although it may be meant or may pass by itself.
 func notes(s Status) []Finding {
-	return append([]Finding{}, slices.Concat(mistakes(s), abandoned(s), waiting(s))...)
+	found := []Finding{}
+	found = append(found, likelyMistakes(s)...)
+	found = append(found, abandonedGroups(s)...)
+	found = append(found, waitingGroups(s)...)
+	return found
 }
 
-// mistakes finds what can be meant, but often is not.
-func mistakes(s Status) (found []Finding) {
+// likelyMistakes finds what can be meant, but often is not.
+func likelyMistakes(s Status) []Finding {
+	var found []Finding
 	if s.restored {
-		found = append(found, Finding{"unsequenced", Warning, "this database's transaction ids have changed or gone back, as after a restore, so its backlog is unknown",
-			"None is needed: the next relay takes in every event that it has not sequenced"})
+		found = append(found, Finding{
+			Check: "unsequenced",
+			Level: Warning,
+			Text:  "this database's transaction ids have changed or gone back, as after a restore, so its backlog is unknown",
+			Cure:  "None is needed: the next relay takes in every event that it has not sequenced",
+		})
 	}
 	for _, name := range s.unwritten {
-		if stream := s.Stream(name.Stream); stream == nil || len(stream.Sources) == 0 {
-			found = append(found, Finding{"unwritten_streams", Warning, fmt.Sprintf("group %q waits on the stream %q, to which nobody has written", name.Group, name.Stream),
-				"Check that name against the producer's"})
+		stream := s.Stream(name.Stream)
+		if stream != nil && len(stream.Sources) > 0 {
+			continue // It has been written to since the group said so.
 		}
+		found = append(found, Finding{
+			Check: "unwritten_streams",
+			Level: Warning,
+			Text:  fmt.Sprintf("group %q waits on the stream %q, to which nobody has written", name.Group, name.Stream),
+			Cure:  "Check that name against the producer's",
+		}.about(name))
 	}
 	for _, stream := range s.Streams {
-		if len(stream.Groups) == 0 && stream.Length > 0 && stream.State == Flowing && stream.Settings.OnFull == "hold" {
-			found = append(found, Finding{"unread_streams", Warning, fmt.Sprintf("no group reads the stream %q, so its entries stay until it is full", stream.Name),
-				"Start its consumers, or check that name against theirs. If its readers have no group, set --on-full trim"})
+		isUnread := len(stream.Groups) == 0 && stream.Length > 0
+		if isUnread && stream.State == Flowing && stream.Settings.OnFull == "hold" {
+			found = append(found, Finding{
+				Check:  "unread_streams",
+				Level:  Warning,
+				Text:   fmt.Sprintf("no group reads the stream %q, so its entries stay until it is full", stream.Name),
+				Cure:   "Start its consumers, or check that name against theirs. If its readers have no group, set --on-full trim",
+				Stream: stream.Name,
+			})
 		}
-		if others := slices.DeleteFunc(slices.Clone(stream.Sources), func(id string) bool { return id == s.Source }); len(others) > 0 {
-			found = append(found, Finding{"sources", Warning,
-				fmt.Sprintf("stream %q is fed by this database, source %s, and also by source %s", stream.Name, s.Source, strings.Join(others, " and ")),
-				fmt.Sprintf("If that is a mistake, give one of them a Redis or a namespace of its own, and run `%s`", shell.Line("tailpost source retire", others[0]))})
-		}
-	}
-	return found
-}
-
-// waiting finds what makes no progress on purpose, or goes on by itself in the end.
-func waiting(s Status) (found []Finding) {
-	for _, stream := range s.Streams {
-		for _, g := range stream.Groups {
-			name := fmt.Sprintf("group %q of stream %q", g.Name, stream.Name)
-			if g.Paused {
-				found = append(found, Finding{"controls", Warning, name + " is paused", fmt.Sprintf("Run `%s`", shell.Line("tailpost group resume", stream.Name, g.Name))})
-			}
-			if g.Parked > 0 {
-				found = append(found, Finding{"parked", Warning,
-					fmt.Sprintf("%s has %d parked event(s); the key that has waited longest is behind event %q: %s", name, g.Parked, g.Oldest.EventID, firstLine(g.Oldest.Error)),
-					fmt.Sprintf("See them with `%s`", forGroup("parked list", stream.Name, g.Name))})
-			}
-			if g.Unknown.Has(DeadLetters) && s.surveyErr == nil && s.storedErr == nil {
-				found = append(found, Finding{"dead_letters", Warning, "it is unknown whether " + name + " has dead letters: no consumer has reported",
-					"Run a consumer of this release, or give --consumer-database-url. Other clients have none"})
-			}
+		others := otherSources(stream.Sources, s.Source)
+		if len(others) > 0 {
+			found = append(found, Finding{
+				Check: "sources",
+				Level: Warning,
+				Text: fmt.Sprintf("stream %q is fed by this database, source %s, and also by source %s",
+					stream.Name, s.Source, strings.Join(others, " and ")),
+				Cure: fmt.Sprintf("If that is a mistake, give one of them a Redis or a namespace of its own, and run `%s`",
+					shell.Line("tailpost source retire", others[0])),
+				Stream: stream.Name,
+			})
 		}
 	}
 	return found
 }
 
-// abandoned finds groups with work and nobody to do it. One that scales to zero is so for a while.
-func abandoned(s Status) (found []Finding) {
-	for _, stream := range s.Streams {
-		for _, g := range stream.Groups {
-			if g.Consumers > 0 || g.Lag+g.Pending+g.Due == 0 {
-				continue
-			}
-			wait, level := time.Duration(g.LagSeconds)*time.Second, Warning
-			if wait > time.Hour || stream.State == Held {
-				level = Problem
-			}
-			found = append(found, Finding{"abandoned_groups", level,
-				fmt.Sprintf("group %q of stream %q has no consumer, and has kept %d entries waiting for %s", g.Name, stream.Name, g.Lag+g.Pending+g.Due, wait),
-				fmt.Sprintf("Start its consumers, or run `%s`", shell.Line("tailpost group drop", stream.Name, g.Name))})
+// abandonedGroups finds groups with work and no consumer. A group that scales to zero is like that for a while, so it
+// is a problem only after an hour, or if its stream is held.
+func abandonedGroups(s Status) []Finding {
+	var found []Finding
+	for name, g := range s.groups() {
+		work := g.Lag + g.Pending + g.Due
+		if g.Consumers > 0 || work == 0 {
+			continue
+		}
+		waited := time.Duration(g.LagSeconds) * time.Second
+		level := Warning
+		if waited > time.Hour || s.Stream(name.Stream).State == Held {
+			level = Problem
+		}
+		found = append(found, Finding{
+			Check: "abandoned_groups",
+			Level: level,
+			Text:  fmt.Sprintf("%s has no consumer, and has kept %d entries waiting for %s", describeGroup(name), work, waited),
+			Cure:  fmt.Sprintf("Start its consumers, or run `%s`", shell.Line("tailpost group drop", name.Stream, name.Group)),
+		}.about(name))
+	}
+	return found
+}
+
+// waitingGroups finds what makes no progress on purpose, or goes on by itself in the end.
+func waitingGroups(s Status) []Finding {
+	var found []Finding
+	for name, g := range s.groups() {
+		if g.Paused {
+			found = append(found, Finding{
+				Check: "controls",
+				Level: Warning,
+				Text:  describeGroup(name) + " is paused",
+				Cure:  fmt.Sprintf("Run `%s`", shell.Line("tailpost group resume", name.Stream, name.Group)),
+			}.about(name))
+		}
+		if g.Parked > 0 {
+			found = append(found, Finding{
+				Check: "parked",
+				Level: Warning,
+				Text: fmt.Sprintf("%s has %d parked event(s); the key that has waited longest is behind event %q: %s",
+					describeGroup(name), g.Parked, g.Oldest.EventID, quoteFirstLine(g.Oldest.Error)),
+				Cure: fmt.Sprintf("See them with `%s`", filteredCommand("tailpost parked list", name)),
+			}.about(name))
+		}
+		// If a server has failed, that is the reason, and it is a problem already.
+		if g.Unknown.Has(DeadLetters) && s.failures.ofGroups() == nil {
+			found = append(found, Finding{
+				Check: "dead_letters",
+				Level: Warning,
+				Text:  "it is unknown whether " + describeGroup(name) + " has dead letters: no consumer has reported",
+				Cure:  "Run a consumer of this release, or give --consumer-database-url. Other clients have none",
+			}.about(name))
 		}
 	}
 	return found

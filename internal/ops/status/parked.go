@@ -8,23 +8,16 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 )
 
-func (a Servers) Parking() (operators []store.Operator) {
-	for _, db := range a.databases() {
-		operators = append(operators, store.Operator{DB: db})
-	}
-	return operators
-}
-
 // Parked returns up to limit of the events for which keys wait, oldest first.
-func (a Servers) Parked(ctx context.Context, f deadletter.Filter, limit int) ([]store.Waiter, error) {
-	all := []store.Waiter{}
-	for _, o := range a.Parking() {
-		some, err := o.List(ctx, f, limit)
+func (s Servers) Parked(ctx context.Context, f deadletter.Filter, limit int) ([]store.Waiter, error) {
+	waiters := []store.Waiter{}
+	for _, operator := range s.Parking() {
+		some, err := operator.List(ctx, f, limit)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, some...)
+		waiters = append(waiters, some...)
 	}
-	slices.SortStableFunc(all, func(a, b store.Waiter) int { return a.Since.Compare(b.Since) })
-	return all[:min(len(all), limit)], nil
+	slices.SortStableFunc(waiters, func(a, b store.Waiter) int { return a.Since.Compare(b.Since) })
+	return waiters[:min(len(waiters), limit)], nil
 }

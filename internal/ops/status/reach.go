@@ -16,7 +16,6 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/pg/schema"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // A Scope is what a command is about. Its zero value is every group of every stream that this database knows.
@@ -33,10 +32,14 @@ type Reach struct {
 
 	// Databases has each one that was given and answers, once. This database is the first, and the sources follow.
 	Databases []Database
-	Sources   []Source
-	Streams   []string
-	Places    []places.Place
-	Seen      places.Sighting
+	// Sources has those of them that were given as sources. This database is the first.
+	Sources []Source
+	// Streams has the names of those in scope, in order.
+	Streams []string
+	// Places has every known place in scope, whether or not it is within reach.
+	Places []places.Place
+	// Seen is what Redis showed.
+	Seen places.Sighting
 }
 
 // A Database is one within reach.
@@ -58,9 +61,9 @@ type Source struct {
 }
 
 // Reach changes nothing. It fails only if a source that has answered cannot be read, or does not belong.
-func (a Servers) Reach(ctx context.Context, scope Scope) (Reach, error) {
+func (s Servers) Reach(ctx context.Context, scope Scope) (Reach, error) {
 	var r Reach
-	if err := r.connect(ctx, a); err != nil {
+	if err := r.connect(ctx, s); err != nil {
 		return Reach{}, err
 	}
 	streams, err := r.loadRecords(ctx, scope)
@@ -68,9 +71,9 @@ func (a Servers) Reach(ctx context.Context, scope Scope) (Reach, error) {
 		return Reach{}, err
 	}
 
-	r.Seen.Err = a.Redis.Ping(ctx)
+	r.Seen.Err = s.Redis.Ping(ctx)
 	if r.Seen.Err == nil {
-		r.Seen = places.Look(ctx, a.Redis, streams)
+		r.Seen = places.Look(ctx, s.Redis, streams)
 	}
 	if r.Seen.Err != nil {
 		r.Gaps = append(r.Gaps, Gap{Kind: SilentRedis, Err: r.Seen.Err})
@@ -83,16 +86,15 @@ func (a Servers) Reach(ctx context.Context, scope Scope) (Reach, error) {
 }
 
 // Within returns Servers that have only the stores which answered, each once.
-func (a Servers) Within(r Reach) Servers {
-	a.Sources, a.Consumers = nil, nil
-	a.redisIsSilent = r.Seen.Err != nil
-	for _, s := range r.Sources[1:] {
-		a.Sources = append(a.Sources, s.DB)
+func (s Servers) Within(r Reach) Servers {
+	within := Servers{DB: s.DB, Redis: s.Redis, redisIsSilent: r.Seen.Err != nil}
+	for _, source := range r.Sources[1:] {
+		within.Sources = append(within.Sources, source.DB)
 	}
 	for _, d := range r.Databases[len(r.Sources):] {
-		a.Consumers = append(a.Consumers, d.DB)
+		within.Consumers = append(within.Consumers, d.DB)
 	}
-	return a
+	return within
 }
 
 // An instance is one running database. A copy has the identity of its original, but is another instance.
@@ -113,13 +115,14 @@ func identify(ctx context.Context, db *pgxpool.Pool) (instance, error) {
 		FROM pg_database WHERE datname = current_database()`)
 }
 
-func (r *Reach) connect(ctx context.Context, a Servers) error {
+// connect finds out which of the given databases answer. Only a failure of this database is an error.
+func (r *Reach) connect(ctx context.Context, s Servers) error {
 	isConnected := map[instance]bool{}
-	for i, db := range a.databases() {
-		isSource := i <= len(a.Sources)
+	for i, db := range s.databases() {
+		isSource := i <= len(s.Sources) // This database is the first, and the other sources follow.
 		found, err := identify(ctx, db)
 		d := Database{DB: db, Identity: found.Identity}
-		if err != nil && db == a.DB {
+		if err != nil && db == s.DB {
 			return err
 		}
 		if err != nil {
@@ -164,10 +167,6 @@ func (r *Reach) addSource(ctx context.Context, d Database) error {
 	return nil
 }
 
-func namespaceOf(ctx context.Context, db *pgxpool.Pool) (wire.Namespace, error) {
-	return pg.One(ctx, db, pgx.RowTo[wire.Namespace], `SELECT namespace FROM tailpost.relay`)
-}
-
 func (r Reach) hasSource(id string) bool {
 	return slices.ContainsFunc(r.Sources, func(s Source) bool { return s.Identity == id })
 }
@@ -198,6 +197,7 @@ func (r *Reach) loadRecords(ctx context.Context, scope Scope) ([]places.Stream, 
 	for _, name := range scope.Streams {
 		groups[name] = nil
 	}
+	// For the first source, nil stands for all its streams.
 	wanted := slices.Collect(maps.Keys(groups))
 	for i := range r.Sources {
 		s := &r.Sources[i]
@@ -210,6 +210,7 @@ func (r *Reach) loadRecords(ctx context.Context, scope Scope) ([]places.Stream, 
 			groups[stream.Name] = append(groups[stream.Name], stream.Groups...)
 		}
 		r.Places = append(r.Places, s.Record.Places...)
+		// It is never nil from here on, so the other sources are asked only about the streams that are in scope.
 		wanted = slices.AppendSeq([]string{}, maps.Keys(groups))
 	}
 
@@ -272,6 +273,7 @@ func (r *Reach) addUnplaced(ctx context.Context) {
 	}
 }
 
+// addMissing adds a gap for each known place whose database is not among those that answered.
 func (r *Reach) addMissing() {
 	censuses := map[places.Place]*group.Census{}
 	for _, g := range r.Seen.Groups {
@@ -282,7 +284,7 @@ func (r *Reach) addMissing() {
 	for _, place := range r.Places {
 		gap := Gap{Stream: place.Stream, Group: place.Group, Database: place.Database, Census: censuses[place]}
 		switch {
-		case place.Database == "":
+		case place.Database == "": // The group has no database.
 			continue
 		case place.IsSource() && !r.hasSource(place.Database):
 			gap.Kind = MissingSource

@@ -18,31 +18,30 @@ type Entry struct {
 	Fields wire.Fields
 }
 
-// Tail shows a stream's last entries and, if asked, new ones until ctx ends. It joins no group.
-func (a Servers) Tail(ctx context.Context, stream string, last int, follow bool, show func(Entry) error) error {
-	keys, err := a.keys(ctx, stream)
+// Tail shows a stream's last entries and, if follow is set, new ones until ctx ends. It joins no group.
+func (s Servers) Tail(ctx context.Context, stream string, last int, follow bool, show func(Entry) error) error {
+	keys, err := ShardKeys(ctx, s.Redis, stream)
 	if err != nil {
 		return err
 	}
-	seen := map[string]wire.EntryID{}
-	entries, err := a.readEach(ctx, keys, seen, func(key string) redisrun.Call {
-		return redisrun.Command("xrevrange", key, "+", "-", "count", max(last, 1))
-	})
-	entries = entries[max(len(entries)-last, 0):]
+	reader := tailReader{redis: s.Redis, stream: stream, newest: map[string]wire.EntryID{}}
+	entries, err := reader.readLast(ctx, keys, last)
 	for err == nil {
 		for _, entry := range entries {
 			if err := show(entry); err != nil {
 				return err
 			}
 		}
-		if !follow || len(entries) == 0 && !pause.For(ctx, 100*time.Millisecond) {
+		if !follow {
 			return nil
 		}
-		if keys, err = a.keys(ctx, stream); err == nil {
-			entries, err = a.readEach(ctx, keys, seen, func(key string) redisrun.Call {
-				return redisrun.Command("xrange", key, "("+seen[key].String(), "+", "count", 100)
-			})
+		if len(entries) == 0 {
+			goesOn := pause.For(ctx, 100*time.Millisecond)
+			if !goesOn {
+				return nil
+			}
 		}
+		entries, err = reader.readNew(ctx)
 	}
 	if errors.Is(err, context.Canceled) {
 		return nil
@@ -50,24 +49,54 @@ func (a Servers) Tail(ctx context.Context, stream string, last int, follow bool,
 	return err
 }
 
-func (a Servers) readEach(ctx context.Context, keys []string, seen map[string]wire.EntryID, read func(key string) redisrun.Call) (entries []Entry, err error) {
+// A tailReader reads all of a stream's shards, and merges their entries by id.
+type tailReader struct {
+	redis  *redisrun.Runner
+	stream string
+	// newest has, by key, the last entry that was read.
+	newest map[string]wire.EntryID
+}
+
+func (r tailReader) readLast(ctx context.Context, keys []string, count int) ([]Entry, error) {
+	// It reads at least one entry of each key, to learn where the new ones begin.
+	entries, err := r.readEach(ctx, keys, func(key string) redisrun.Call {
+		return redisrun.Command("xrevrange", key, "+", "-", "count", max(count, 1))
+	})
+	return entries[max(len(entries)-count, 0):], err
+}
+
+func (r tailReader) readNew(ctx context.Context) ([]Entry, error) {
+	// The shard count may have changed.
+	keys, err := ShardKeys(ctx, r.redis, r.stream)
+	if err != nil {
+		return nil, err
+	}
+	return r.readEach(ctx, keys, func(key string) redisrun.Call {
+		return redisrun.Command("xrange", key, "("+r.newest[key].String(), "+", "count", 100)
+	})
+}
+
+func (r tailReader) readEach(ctx context.Context, keys []string, read func(key string) redisrun.Call) ([]Entry, error) {
 	calls := make([]redisrun.Call, len(keys))
 	for i, key := range keys {
 		calls[i] = read(key).Expect(wire.MaxEntry / len(keys))
 	}
-	for i, reply := range a.Redis.Run(ctx, calls) {
+	var entries []Entry
+	for i, reply := range r.redis.Run(ctx, calls) {
 		items, err := reply.Slice()
 		if err != nil {
 			return nil, err
 		}
 		for _, item := range items {
-			parts, _ := item.([]any)
-			entries = append(entries, Entry{keys[i], wire.ParseEntryID(redisrun.Strings(item)[0]), redisrun.Strings(parts[1])})
+			// An item is a pair: the entry's id, and the list of its fields.
+			pair, _ := item.([]any)
+			id, _ := pair[0].(string)
+			entries = append(entries, Entry{Key: keys[i], ID: wire.ParseEntryID(id), Fields: redisrun.Strings(pair[1])})
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.ID.Compare(b.ID) })
 	for _, entry := range entries {
-		seen[entry.Key] = entry.ID
+		r.newest[entry.Key] = entry.ID
 	}
 	return entries, nil
 }
