@@ -27,7 +27,7 @@ var (
 	resetLua string
 	//go:embed rewind.lua
 	rewindLua string
-	//go:embed tend.lua
+	//go:embed check_and_trim.lua
 	tendLua string
 
 	appendScript = redisrun.NewScript(appendLua)
