@@ -1,85 +1,139 @@
--- An XINFO reply as a table.
+-- Functions that the scripts of several packages share.
+
+-- Turns a flat list of names and values, such as an XINFO reply or an entry's fields, into a table.
 local function record(flat)
   local fields = {}
-  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  for i = 1, #flat, 2 do
+    fields[flat[i]] = flat[i + 1]
+  end
   return fields
 end
 
--- Entry ids stay text, because a Lua number cannot hold their 64-bit parts.
-local function before(a, b)
-  local a_ms, a_seq = a:match('(%d+)-(%d+)')
-  local b_ms, b_seq = b:match('(%d+)-(%d+)')
-  if a_ms == b_ms then a, b = a_seq, b_seq else a, b = a_ms, b_ms end
-  return #a < #b or #a == #b and a < b
-end
-
-local function integer(n) return string.format('%.0f', n) end
-
-local function successor(id)
-  local ms, seq = id:match('(%d+)-(%d+)')
-  if #seq > 14 then return id end
-  return ms .. '-' .. integer(seq + 1)
-end
-
-local function predecessor(id)
-  local ms, seq = id:match('(%d+)-(%d+)')
-  if seq == '0' or #seq > 14 then return integer(math.max(ms - 1, 0)) .. '-18446744073709551615' end
-  return ms .. '-' .. integer(seq - 1)
+-- Prints a whole number in full. Lua would use an exponent for a large one.
+local function integer(n)
+  return string.format('%.0f', n)
 end
 
 local function now_ms()
-  local time = redis.call('TIME')
+  local time = redis.call('TIME') -- seconds and microseconds
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- The total length of a list of strings.
 local function bytes(fields)
   local sum = 0
-  for i = 1, #fields do sum = sum + #fields[i] end
+  for i = 1, #fields do
+    sum = sum + #fields[i]
+  end
   return sum
 end
 
-local function reserved(group) return group:sub(1, 9) == 'tailpost:' end
+-- Entry ids, "MILLISECONDS-SEQUENCE", stay text, because their 64-bit parts do not fit in a Lua number.
+
+-- Reports whether the entry id a comes before b.
+local function before(a, b)
+  local a_part, a_sequence = a:match('(%d+)-(%d+)')
+  local b_part, b_sequence = b:match('(%d+)-(%d+)')
+  if a_part == b_part then
+    a_part = a_sequence
+    b_part = b_sequence
+  end
+  -- Neither has leading zeros, so the shorter number is the smaller.
+  if #a_part ~= #b_part then
+    return #a_part < #b_part
+  end
+  return a_part < b_part
+end
+
+-- A Lua number is exact up to this many digits.
+local EXACT_DIGITS = 14
+
+-- The lowest id after this one. If the sequence is too large to add to, it returns the same id, which errs
+-- towards keeping an entry.
+local function successor(id)
+  local ms, sequence = id:match('(%d+)-(%d+)')
+  if #sequence > EXACT_DIGITS then
+    return id
+  end
+  return ms .. '-' .. integer(sequence + 1)
+end
+
+-- The highest id before this one. If the sequence is too large to subtract from, it returns an earlier id.
+local function predecessor(id)
+  local ms, sequence = id:match('(%d+)-(%d+)')
+  if sequence == '0' or #sequence > EXACT_DIGITS then
+    return integer(math.max(ms - 1, 0)) .. '-18446744073709551615'
+  end
+  return ms .. '-' .. integer(sequence - 1)
+end
+
+-- Reports whether a group is one of those in which sources keep their markers. Such a group reads nothing.
+local function reserved(group)
+  return group:sub(1, 9) == 'tailpost:'
+end
 
 -- The names of a group's consumers, or nil if the key or the group is missing.
 local function consumer_names(key, group)
-  local reply = redis.pcall('XINFO', 'CONSUMERS', key, group)
-  if reply.err then
-    if reply.err:find('NOGROUP') or reply.err:find('no such key') then return nil end
-    redis.call('XINFO', 'CONSUMERS', key, group)
+  local consumers = redis.pcall('XINFO', 'CONSUMERS', key, group)
+  if consumers.err then
+    if consumers.err:find('NOGROUP') or consumers.err:find('no such key') then
+      return nil
+    end
+    redis.call('XINFO', 'CONSUMERS', key, group) -- fails again, and ends the script with Redis's own error
   end
   local names = {}
-  for i, consumer in ipairs(reply) do names[i] = consumer[2] end
+  for i, consumer in ipairs(consumers) do
+    names[i] = consumer[2] -- the reply starts with 'name', NAME
+  end
   return names
 end
 
--- Creates a group unless it exists.
+-- Creates a group, and its stream, unless they exist.
 local function create_group(key, group, start)
   local reply = redis.pcall('XGROUP', 'CREATE', key, group, start, 'MKSTREAM')
   if reply.err and not reply.err:find('BUSYGROUP') then
-    redis.call('XGROUP', 'CREATE', key, group, start, 'MKSTREAM')
+    redis.call('XGROUP', 'CREATE', key, group, start, 'MKSTREAM') -- fails again, with Redis's own error
   end
 end
 
--- A full Redis refuses a script only at its first write, and never refuses a deletion. So after
--- this, small writes go through. It deletes an id that cannot exist.
-local function allow_when_full(stream) redis.call('XDEL', stream, '0-0') end
+-- Lets the script's later writes through even if Redis is out of memory. A full Redis refuses a script only
+-- at its first write, and never refuses a deletion. So this deletes an id that cannot exist.
+local function allow_when_full(stream)
+  redis.call('XDEL', stream, '0-0')
+end
 
+-- The id of the last entry that a group has read, or nil if there is no such group.
 local function last_delivered(key, group)
   for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
-    if flat[2] == group then return record(flat)['last-delivered-id'] end
+    if flat[2] == group then -- the reply starts with 'name', NAME
+      return record(flat)['last-delivered-id']
+    end
   end
 end
 
--- Deleting a consumer drops its pending entries, which afterwards looks like their acknowledgement.
--- So the kit keeps "COUNT OLDEST LAST-DELIVERED" of what is pending. If there is less, and nobody has
--- read since, the group goes back to the oldest and its consumers start afresh. Returns whether it did.
-local function recover_dropped(key, group, unfinished)
-  local count, oldest, delivered = (redis.call('GET', unfinished) or ''):match('(%d+) (%S+) (%S+)')
-  local pending = count and redis.pcall('XPENDING', key, group)[1]
-  if not pending or pending >= tonumber(count) then return false end
-  redis.call('DEL', unfinished)
-  if last_delivered(key, group) ~= delivered then return false end
-  for _, name in ipairs(consumer_names(key, group)) do redis.call('XGROUP', 'DELCONSUMER', key, group, name) end
+-- Makes a group read its pending entries again if they were dropped, and reports whether it did.
+--
+-- Deleting a consumer drops its pending entries, which afterwards looks as if they had been acknowledged. So the
+-- consumer kit keeps "COUNT OLDEST LAST-DELIVERED" in unfinished_key, to say what should be pending. If less is
+-- pending, the group goes back to the oldest of those entries, and its consumers start afresh.
+local function recover_dropped(key, group, unfinished_key)
+  local unfinished = redis.call('GET', unfinished_key) or ''
+  local expected_count, oldest, delivered = unfinished:match('(%d+) (%S+) (%S+)')
+  if not expected_count then
+    return false
+  end
+  local pending_count = redis.pcall('XPENDING', key, group)[1] -- nil if the group is missing
+  if not pending_count or pending_count >= tonumber(expected_count) then
+    return false
+  end
+
+  redis.call('DEL', unfinished_key)
+  if last_delivered(key, group) ~= delivered then
+    return false -- something other than the kit has read or moved the group since, so the count is out of date
+  end
+  for _, name in ipairs(consumer_names(key, group)) do
+    redis.call('XGROUP', 'DELCONSUMER', key, group, name)
+  end
   redis.call('XGROUP', 'SETID', key, group, predecessor(oldest))
   return true
 end

@@ -1,6 +1,10 @@
 package window
 
-import "github.com/tailpost/tailpost/internal/wire"
+import (
+	"context"
+
+	"github.com/tailpost/tailpost/internal/wire"
+)
 
 // These are defined in wire.
 type (
@@ -20,3 +24,8 @@ var (
 	ErrFull  = wire.ErrFull
 	Whole    = wire.WholeStream
 )
+
+// Tend is CheckAndTrim.
+func (w Window) Tend(ctx context.Context, checks []wire.Check) []wire.Checked {
+	return w.CheckAndTrim(ctx, checks)
+}

@@ -1,36 +1,65 @@
--- Appends events and moves the marker, or changes nothing.
--- Returns the room that is left, -1 if the marker is not the expected one, or -2 if they do not fit.
-local key, own, from, to, packed = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[7]
-local count, max_len, drop = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1'
+-- Appends events to a stream and moves the source's marker, or changes nothing.
+-- Returns how many more entries would fit, or one of the two refusals below.
+local key = KEYS[1]
+local source_group = ARGV[1] -- the source's reserved group; the marker is the name of one of its consumers
+local old_marker = ARGV[2]
+local new_marker = ARGV[3]
+local count = tonumber(ARGV[4])
+local max_len_text = ARGV[5]
+local drops_oldest = ARGV[6] == '1' -- make room by discarding entries, acknowledged or not
+local packed_events = ARGV[7] -- see wire.Packed
+
+local MARKER_MOVED = -1
+local STREAM_FULL = -2
+-- Six strings, each behind its length in four big-endian bytes.
+local EVENT_FORMAT = '>I4c0I4c0I4c0I4c0I4c0I4c0'
+
+-- The loop below runs for every event, and a local is quicker to reach than a global.
 local call = redis.call
+local unpack_event = struct.unpack
 
--- Creating a consumer is the cheapest way to ask whether it exists. As the first write, it is
--- also where a full or read-only Redis stops the script, with nothing done.
-local created = redis.pcall('XGROUP', 'CREATECONSUMER', key, own, from)
-if created == 1 then
-  call('XGROUP', 'DELCONSUMER', key, own, from)
-  return -1
-elseif created ~= 0 then
-  if created.err:find('NOGROUP') or created.err:find('requires the key to exist') then return -1 end
-  return created
-end
-
-local room = max_len - call('XLEN', key) - count
-if room < 0 and not drop then return -2 end
-
-local unpack, at = struct.unpack, 1
-for _ = 1, count do
-  local id, kind, event_key, time, payload, headers
-  id, kind, event_key, time, payload, headers, at = unpack('>I4c0I4c0I4c0I4c0I4c0I4c0', packed, at)
-  if headers == '' then
-    call('XADD', key, '*', 'event_id', id, 'type', kind, 'key', event_key, 'created_at', time, 'payload', payload)
-  else
-    call('XADD', key, '*', 'event_id', id, 'type', kind, 'key', event_key, 'created_at', time, 'payload', payload, 'headers', headers)
+local function add_entries()
+  local offset = 1
+  for _ = 1, count do
+    local id, event_type, event_key, created_at, payload, headers, next_offset =
+      unpack_event(EVENT_FORMAT, packed_events, offset)
+    offset = next_offset
+    if headers == '' then
+      call('XADD', key, '*', 'event_id', id, 'type', event_type, 'key', event_key, 'created_at', created_at,
+        'payload', payload)
+    else
+      call('XADD', key, '*', 'event_id', id, 'type', event_type, 'key', event_key, 'created_at', created_at,
+        'payload', payload, 'headers', headers)
+    end
   end
 end
-call('XGROUP', 'CREATECONSUMER', key, own, to)
-call('XGROUP', 'DELCONSUMER', key, own, from)
 
-if room >= 0 then return room end
-call('XTRIM', key, 'MAXLEN', ARGV[5])
-return 0
+-- Is the marker the expected one? Trying to create a consumer is the cheapest way to ask whether it exists.
+-- As the first write, this is also where a full or read-only Redis stops the script, with nothing done.
+local created = redis.pcall('XGROUP', 'CREATECONSUMER', key, source_group, old_marker)
+if type(created) == 'table' then -- an error
+  if created.err:find('NOGROUP') or created.err:find('requires the key to exist') then
+    return MARKER_MOVED -- Redis has lost the marker
+  end
+  return created
+end
+if created == 1 then
+  -- It did not exist: this call was sent twice, or another relay has worked since.
+  call('XGROUP', 'DELCONSUMER', key, source_group, old_marker)
+  return MARKER_MOVED
+end
+
+local room = tonumber(max_len_text) - call('XLEN', key) - count
+if room < 0 and not drops_oldest then
+  return STREAM_FULL
+end
+
+add_entries()
+call('XGROUP', 'CREATECONSUMER', key, source_group, new_marker)
+call('XGROUP', 'DELCONSUMER', key, source_group, old_marker)
+
+if room < 0 then
+  call('XTRIM', key, 'MAXLEN', max_len_text)
+  return 0
+end
+return room

@@ -1,145 +1,250 @@
--- Checks the marker, restores controls and lost groups, looks for removals, trims, and works out the floor.
--- Returns the marker and, if that is the expected one: length, floor, slowest group, a group that had
--- to go back, all groups. While a stretch has to be cleared, it returns the marker and that.
-local key, own, expected, since = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local keep_ms, max_len, wanted, drop = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == '1'
-local appended, cleared, controls = tonumber(ARGV[8]), ARGV[9] == '1', tonumber(ARGV[10])
--- Each further key has an argument: first the controls, then the groups that Postgres has recorded.
-local function argument_of(i) return ARGV[i + 9] end
-local MAX_MARKS = 8
+-- Checks that a stream is as a source's relay left it, restores what Redis has lost of its groups, trims it, and
+-- works out its floor. The steps are at the end of the file. The reply has one of three forms:
+--
+--   {marker}                  The marker is not the expected one, or has just been moved back.
+--   {marker, after, through}  The relay must first delete its entries in this stretch, which a refill will repeat.
+--   {marker, length, floor, slowest group, a group that had to go back, every group...}
+--
+-- It uses notes.lua, groups.lua, removals.lua, marks.lua and trim.lua.
+local key = KEYS[1]
+local source_group = ARGV[1] -- the source's reserved group, which has its notes
+local expected_marker = ARGV[2]
+local since = ARGV[3] -- the new value of the note `since`
+local limit = {
+  keep_ms = tonumber(ARGV[4]), -- how long acknowledged entries stay
+  max_len = tonumber(ARGV[5]),
+  wanted = tonumber(ARGV[6]), -- how many entries to make room for
+  drops_oldest = ARGV[7] == '1', -- make room by discarding entries, acknowledged or not
+}
+local appended = tonumber(ARGV[8]) -- how many entries the relay has added since its last check
+local stretch_cleared = ARGV[9] == '1' -- the relay has deleted the stretch that an earlier reply named
+local control_count = tonumber(ARGV[10])
+local NAMED_ARGUMENTS = 10
 
-local notes = read_notes(key, own)
-if notes.marker == '' or notes.marker ~= expected then return {notes.marker} end
-if cleared then set_note(key, own, notes, 'again', '') end
-if notes.again ~= '' then return {expected, notes.again:match('(.*):(.*)')} end
-local marks, now_is = notes.marks, now_ms()
-local moved = expected ~= (#marks > 0 and marks[#marks].marker or notes.floor)
-
-for i = 2, controls + 1 do write_control(KEYS[i], argument_of(i)) end
-local went_back = ''
-for i = controls + 2, #KEYS do
-  if recover_dropped(key, argument_of(i), KEYS[i]) then went_back = argument_of(i) end
-end
-
--- Groups. Everything below `bound` has been acknowledged by all of them.
-local names, present, bound, slowest, removed_by_peers = {}, {}, nil, '', 0
-local all_counted, own_place = true, nil
-local function count_in(name, oldest)
-  table.insert(names, name)
-  present[name] = true
-  if not bound or before(oldest, bound) then bound, slowest = oldest, name end
-end
-for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
-  if not reserved(flat[2]) then
-    count_in(flat[2], oldest_needed(key, record(flat)))
-  elseif flat[2] == own then
-    own_place = record(flat)['last-delivered-id']
+-- Each further key goes with one further argument.
+local controls = {} -- what operators have told groups, such as to pause
+local recorded_groups = {} -- the groups that Postgres says the stream has
+for i = 1, #KEYS - 1 do
+  local further_key = KEYS[1 + i]
+  local argument = ARGV[NAMED_ARGUMENTS + i]
+  if i <= control_count then
+    table.insert(controls, {key = further_key, text = argument})
   else
-    local peer = read_notes(key, flat[2])
-    removed_by_peers = removed_by_peers + peer.removed
-    -- A source that makes no checks, as under on-full trim, does not count what it removes.
-    if peer.check == '' then all_counted = false end
+    table.insert(recorded_groups, {name = argument, unfinished_key = further_key})
   end
 end
-for i = controls + 2, #KEYS do
-  local name = argument_of(i)
-  if not notes.groups[name] then
-    write_note(key, own, 'group:' .. name)
-    if not present[name] then
-      create_group(key, name, '0')
-      count_in(name, '0-0')
+
+local function restore_controls()
+  for _, control in ipairs(controls) do
+    write_control(control.key, control.text)
+  end
+end
+
+-- Sends back each group whose pending entries were dropped. Returns the name of the last such group, or ''.
+local function recover_dropped_entries()
+  local went_back = ''
+  for _, group in ipairs(recorded_groups) do
+    local recovered = recover_dropped(key, group.name, group.unfinished_key)
+    if recovered then
+      went_back = group.name
     end
   end
-  notes.groups[name] = nil
+  return went_back
 end
-for forgotten in pairs(notes.groups) do erase_note(key, own, 'group:' .. forgotten) end
 
--- Removals. The marker goes back to the last mark that was safe, which is a loss like any other.
-local last = read_check(notes.check)
-if not moved then appended = 0 end -- the call is a repeat
-local now = look(key, last, appended, notes.removed + removed_by_peers)
-if last and all_counted and bound and not drop and lost_since(last, now) then
-  while #marks > 0 and not before(marks[#marks].entry, last.needed) do erase_note(key, own, table.remove(marks).name) end
-  local safe = marks[#marks] or {entry = '0-0', marker = notes.floor}
-  if safe.marker ~= expected then
-    erase_note(key, own, expected)
-    if safe.marker ~= '' then write_note(key, own, safe.marker) end
-    set_note(key, own, notes, 'check', 'none')
-    if before(safe.entry, now.top) then set_note(key, own, notes, 'again', safe.entry .. ':' .. now.top) end
-    return {safe.marker}
+local function add_reader(readers, name, oldest_id)
+  table.insert(readers.names, name)
+  readers.exists[name] = true
+  if not readers.needed_from or before(oldest_id, readers.needed_from) then
+    readers.needed_from = oldest_id
+    readers.slowest = name
   end
 end
 
--- When a mark was made. Entry ids do not tell if another writer has dated one in the future.
-local function dated(mark)
-  local ms, high, low = tonumber(mark.entry:match('%d+')), mark.marker:match(':(%x+)%-(%x+)%-[^:]+$')
-  return ms <= now_is and ms or tonumber(high, 16) * 65536 + tonumber(low, 16)
-end
-
--- Trimming. A full stream gives up a tenth more than it must, so as not to be full again at once.
-local length = now.length
-if bound and length > 0 then
-  local aged = integer(math.max(now_is - keep_ms, 0)) .. '-0'
-  for _, mark in ipairs(marks) do
-    if dated(mark) < now_is - keep_ms and before(aged, mark.entry) then aged = successor(mark.entry) end
-  end
-  length = length - redis.call('XTRIM', key, 'MINID', (keep_ms == 0 or before(bound, aged)) and bound or aged)
-end
-if length + wanted > max_len then
-  local excess = math.min(length - math.min(max_len - wanted, math.ceil(max_len * 0.9)), length)
-  if drop then
-    redis.call('XTRIM', key, 'MAXLEN', integer(math.max(max_len - wanted, 0)))
-  elseif bound and excess > 0 then
-    -- Whole nodes go without being read. Only the rest, part of one node, is looked at.
-    excess = excess - redis.call('XTRIM', key, 'MINID', '~', bound, 'LIMIT', integer(excess))
-    if excess > 0 and bound ~= '0-0' and bound ~= '0-1' then
-      local rest = redis.call('XRANGE', key, '-', '(' .. bound, 'COUNT', integer(math.min(excess, 100)))
-      if #rest > 0 then redis.call('XTRIM', key, 'MINID', successor(rest[#rest][1])) end
+-- Describes the stream's groups. They are of two kinds: those that read it, and the reserved groups of sources.
+local function read_groups()
+  local readers = {
+    names = {},
+    exists = {}, -- the same names, as a set
+    needed_from = nil, -- all readers have acknowledged the entries before this id; nil if there is no reader
+    slowest = '',
+  }
+  local sources = {
+    own_last_delivered = nil, -- where this source's reserved group stands
+    removed_by_others = 0, -- how many entries the other sources have removed
+    all_count_removals = true,
+  }
+  for _, flat in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+    local group = record(flat)
+    if not reserved(group.name) then
+      add_reader(readers, group.name, oldest_needed(key, group))
+    elseif group.name == source_group then
+      sources.own_last_delivered = group['last-delivered-id']
+    else
+      local other_notes = read_notes(key, group.name)
+      sources.removed_by_others = sources.removed_by_others + tonumber(other_notes.removed)
+      -- A source that saves no snapshots, as when it drops its oldest entries, does not count what it removes.
+      if other_notes.check == '' then
+        sources.all_count_removals = false
+      end
     end
   end
-  length = redis.call('XLEN', key)
-end
-if length < now.length then
-  count_removed(key, own, notes, now.length - length)
-  now = look(key, last, appended, notes.removed + removed_by_peers)
-end
-find_needed(key, now, bound or '0-0')
-set_note(key, own, notes, 'check', drop and '' or check_text(now))
-
--- An entry that was acknowledged and deleted between two checks looks like one that was deleted unread.
--- But XACKDEL ACKED and its like delete only what every group has passed, this source's own included.
--- So that group stays behind what the next check must still find, and such a command is never a loss.
-local place = drop and HIGHEST_ID or predecessor(now.needed)
-if place ~= own_place then
-  allow_when_full(key)
-  redis.call('XGROUP', 'SETID', key, own, place)
+  return readers, sources
 end
 
--- The floor. Marks tie positions to entry ids, and being in the stream they share its fate.
-if moved and not (#marks > 0 and marks[#marks].entry == now.top) then
-  table.insert(marks, {name = 'mark:' .. now.top .. ':' .. expected, entry = now.top, marker = expected})
-  write_note(key, own, marks[#marks].name)
-end
-local floor = notes.floor
--- Unless removals have been looked for, an entry that is gone may still be needed.
-local function acknowledged(mark) return drop or bound and before(mark.entry, (all_counted and last) and now.needed or bound) end
-while #marks > 0 and acknowledged(marks[1]) and before(marks[1].entry, now.first) do
-  floor = marks[1].marker
-  erase_note(key, own, table.remove(marks, 1).name)
-end
-set_note(key, own, notes, 'floor', floor)
-
--- Give up the mark whose neighbours are closest in time, which keeps the rest evenly spread.
-if #marks > MAX_MARKS then
-  local function gap(i) return dated(marks[i + 1]) - dated(marks[i - 1]) end
-  local least = 2
-  for i = 3, #marks - 1 do
-    if gap(i) < gap(least) then least = i end
+-- Creates the recorded groups that Redis has lost, and adds them to the readers. A group that is missing although
+-- its note is there was destroyed on purpose, because a loss would have taken the note too. It stays gone.
+local function restore_groups(notes, readers)
+  local is_recorded = {}
+  for _, group in ipairs(recorded_groups) do
+    is_recorded[group.name] = true
+    if not notes.groups[group.name] then
+      write_note(notes, 'group:' .. group.name)
+      if not readers.exists[group.name] then
+        create_group(key, group.name, '0')
+        add_reader(readers, group.name, '0-0')
+      end
+    end
   end
-  erase_note(key, own, marks[least].name)
+  for name in pairs(notes.groups) do
+    if not is_recorded[name] then
+      erase_note(notes, 'group:' .. name)
+    end
+  end
 end
-set_note(key, own, notes, 'since', since)
 
-local reply = {expected, integer(length), floor, slowest, went_back}
-for _, name in ipairs(names) do table.insert(reply, name) end
+-- Reports whether the marker has moved since a check last marked it.
+local function marker_has_moved(notes)
+  local newest = newest_mark(notes)
+  if newest then
+    return notes.marker ~= newest.marker
+  end
+  return notes.marker ~= notes.floor
+end
+
+-- Moves the marker back to the last mark before the entries that may be lost, or else to the floor. The relay then
+-- refills from there, as after any other loss. Returns the new marker, which is '' if there is no floor either.
+-- Returns nil if the marker is already there, since this source has then appended none of those entries.
+local function move_marker_back(notes, lost_from, last_entry)
+  remove_marks_from(notes, lost_from)
+  local safe = newest_mark(notes) or {entry = '0-0', marker = notes.floor}
+  if safe.marker == notes.marker then
+    return nil
+  end
+  erase_note(notes, notes.marker)
+  if safe.marker ~= '' then
+    write_note(notes, safe.marker)
+  end
+  -- The snapshot is used up. The note is not erased, so that other sources know that this one counts its removals.
+  set_note(notes, 'check', 'none')
+  -- The entries that survive after the mark must be deleted, or a group would read them ahead of the lost ones.
+  if before(safe.entry, last_entry) then
+    set_note(notes, 'again', safe.entry .. ':' .. last_entry)
+  end
+  return safe.marker
+end
+
+-- Keeps the source's reserved group just behind the entries that the next check must still find.
+--
+-- An entry that was acknowledged and deleted between two checks would look like one that was deleted unread. But
+-- XACKDEL ACKED and its like delete only what every group has passed, the reserved group included. So they can
+-- never remove an entry that the next check looks for.
+local function place_source_group(last_delivered_id, snapshot)
+  local place = HIGHEST_ID
+  if not limit.drops_oldest then
+    place = predecessor(snapshot.needed)
+  end
+  if place ~= last_delivered_id then
+    allow_when_full(key)
+    redis.call('XGROUP', 'SETID', key, source_group, place)
+  end
+end
+
+-- Returns the entry id before which everything is both gone and no longer needed. The floor may rise that far,
+-- and Postgres may then delete those events for good.
+local function finished_before(snapshot, needed_from, removals_were_checked)
+  if limit.drops_oldest then
+    return snapshot.first
+  end
+  if not needed_from then
+    return '0-0' -- the entries wait for a first group
+  end
+  -- snapshot.needed skips entries that are gone. Unless removals were checked, one of those may still be needed.
+  local needed = needed_from
+  if removals_were_checked then
+    needed = snapshot.needed
+  end
+  if before(needed, snapshot.first) then
+    return needed
+  end
+  return snapshot.first
+end
+
+-- 1. Go on only if the marker is the expected one, and no stretch waits to be cleared.
+local notes = read_notes(key, source_group)
+if notes.marker == '' or notes.marker ~= expected_marker then
+  return {notes.marker}
+end
+if stretch_cleared then
+  set_note(notes, 'again', '')
+end
+if notes.again ~= '' then
+  local after, through = notes.again:match('(.*):(.*)')
+  return {notes.marker, after, through}
+end
+local now = now_ms()
+local marker_moved = marker_has_moved(notes)
+if not marker_moved then
+  appended = 0 -- if the relay counted any, this call was sent twice, and the first has taken them into account
+end
+
+-- 2. Restore what Redis has lost of the groups, before anything is trimmed that they need.
+restore_controls()
+local went_back = recover_dropped_entries()
+local readers, sources = read_groups()
+restore_groups(notes, readers)
+
+-- 3. Look for needed entries that another program has removed.
+local previous = parse_snapshot(notes.check)
+local function snapshot_now()
+  return take_snapshot(key, previous, appended, tonumber(notes.removed) + sources.removed_by_others)
+end
+local snapshot = snapshot_now()
+local can_check_removals = previous ~= nil and sources.all_count_removals
+local loss_matters = readers.needed_from ~= nil and not limit.drops_oldest
+if can_check_removals and loss_matters and needed_entry_was_removed(previous, snapshot) then
+  local earlier_marker = move_marker_back(notes, previous.needed, snapshot.last_added)
+  if earlier_marker then
+    return {earlier_marker}
+  end
+end
+
+-- 4. Trim.
+local length = trim(notes, snapshot.length, readers.needed_from, limit, now)
+if length < snapshot.length then
+  count_removed(notes, snapshot.length - length)
+  snapshot = snapshot_now()
+end
+
+-- 5. Save what the next check must still find. A stream that drops its oldest entries promises none.
+find_needed(key, snapshot, readers.needed_from or '0-0')
+if limit.drops_oldest then
+  set_note(notes, 'check', '')
+else
+  set_note(notes, 'check', format_snapshot(snapshot))
+end
+place_source_group(sources.own_last_delivered, snapshot)
+
+-- 6. Mark how far the source has got, and raise the floor past the marks that are finished with.
+if marker_moved then
+  add_mark(notes, snapshot.last_added)
+end
+raise_floor(notes, finished_before(snapshot, readers.needed_from, can_check_removals))
+thin_marks(notes, now)
+set_note(notes, 'since', since)
+
+local reply = {notes.marker, integer(length), notes.floor, readers.slowest, went_back}
+for _, name in ipairs(readers.names) do
+  table.insert(reply, name)
+end
 return reply

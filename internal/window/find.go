@@ -11,97 +11,104 @@ import (
 // A Match picks the entries in which a field has a value. The zero Match picks all.
 type Match struct{ Field, Value string }
 
-// A Found is an entry, without what it carries.
+// A Found is an entry, without its payload.
 type Found struct {
 	ID wire.EntryID
-	// EventID is empty if it has none. Group and DeadEntry are set in the copy of a dead letter.
-	EventID, Group, DeadEntry string
+	// EventID is empty if the entry has none.
+	EventID string
+	// Group and DeadEntry are set in the copy of a dead letter: the group that gave up, and the original entry.
+	Group     string
+	DeadEntry string
 }
 
-var (
-	// It looks through a bounded part, so that no payload travels and Redis is not held up.
-	scanScript = redisrun.NewScript(redisrun.Helpers + `
-		local function short(text) return (text or ''):sub(1, 256) end
-		local rows, at, seen, size = {}, ARGV[1], 0, 0
-		while seen < 1000 and size < 4194304 and at ~= ARGV[2] do
-		  local page = redis.call('XRANGE', KEYS[1], '(' .. at, ARGV[2], 'COUNT', math.min(seen + 1, 16))
-		  if #page == 0 then at = ARGV[2] end
-		  for _, entry in ipairs(page) do
-		    local fields = record(entry[2])
-		    if ARGV[3] == '' or fields[ARGV[3]] == ARGV[4] then
-		      table.insert(rows, {entry[1], short(fields.event_id), short(fields.dlq_group), short(fields.dlq_entry_id)})
-		    end
-		    at, seen, size = entry[1], seen + 1, size + bytes(entry[2])
-		  end
-		end
-		table.insert(rows, {at})
-		return rows`)
-	deleteScript = withNotes(`
-		local notes = read_notes(KEYS[1], ARGV[1])
-		if ARGV[2] ~= '' and notes.marker ~= ARGV[2] then return 0 end
-		local deleted = redis.call('XDEL', KEYS[1], unpack(ARGV, 3))
-		if notes.exist then count_removed(KEYS[1], ARGV[1], notes, deleted) end
-		return deleted`)
-)
+var scanScript = withHelpers(lua("scan.lua"))
 
-// Scan looks at the start of a stretch, and returns what is left of it.
-func Scan(ctx context.Context, r *redisrun.Runner, key string, s Stretch, m Match) (found []Found, rest Stretch, err error) {
-	rows, err := redisrun.Rows(r.One(ctx, scanScript.Call([]string{key}, s.After.String(), s.Through.String(), m.Field, m.Value)))
+// Scan looks through a bounded part at the start of a stretch. It returns the entries there that match, and
+// the rest of the stretch.
+func Scan(
+	ctx context.Context, r *redisrun.Runner, key string, stretch wire.Stretch, match Match,
+) (found []Found, rest wire.Stretch, err error) {
+	call := scanScript.Call([]string{key}, stretch.After.String(), stretch.Through.String(), match.Field, match.Value)
+	rows, err := redisrun.Rows(r.One(ctx, call))
 	if err != nil {
-		return nil, s, err
+		return nil, stretch, err
 	}
-	for _, row := range rows[:len(rows)-1] {
-		found = append(found, Found{wire.ParseEntryID(row[0]), row[1], row[2], row[3]})
+	last := len(rows) - 1
+	for _, row := range rows[:last] {
+		found = append(found, Found{ID: wire.ParseEntryID(row[0]), EventID: row[1], Group: row[2], DeadEntry: row[3]})
 	}
-	return found, Stretch{After: wire.ParseEntryID(rows[len(rows)-1][0]), Through: s.Through}, nil
+	reached := wire.ParseEntryID(rows[last][0])
+	return found, wire.Stretch{After: reached, Through: stretch.Through}, nil
 }
 
-// ScanAll passes each part of a key's entries that match to visit.
-func ScanAll(ctx context.Context, r *redisrun.Runner, key string, m Match, visit func([]Found) error) error {
-	for rest := Whole; !rest.Empty(); {
-		found, more, err := Scan(ctx, r, key, rest, m)
-		if rest = more; err == nil && len(found) > 0 {
-			err = visit(found)
-		}
+// ScanAll passes all of a key's entries that match to visit, a part at a time.
+func ScanAll(ctx context.Context, r *redisrun.Runner, key string, match Match, visit func([]Found) error) error {
+	stretch := wire.WholeStream
+	for !stretch.Empty() {
+		found, rest, err := Scan(ctx, r, key, stretch, match)
 		if err != nil {
 			return err
 		}
+		if len(found) > 0 {
+			if err := visit(found); err != nil {
+				return err
+			}
+		}
+		stretch = rest
 	}
 	return nil
 }
 
-// Entries are nearly in the order of their writing, so halving finds the millisecond near one.
-var nearScript = redisrun.NewScript(redisrun.Helpers + `
-	local low, high = tonumber(ARGV[1]), math.min(tonumber(ARGV[2]), now_ms())
-	while high - low > 1 do
-	  local middle = math.floor((low + high) / 2)
-	  local entry = redis.call('XRANGE', KEYS[1], integer(middle), '+', 'COUNT', 1)[1]
-	  if entry and (record(entry[2]).created_at or ''):sub(1, -2) < ARGV[3] then low = math.max(middle, math.min(entry[1]:match('%d+'), high - 1)) else high = middle end
-	end
-	return low`)
+var nearScript = withHelpers(lua("near.lua"))
 
-// Find returns the id of an event's entry, if the stretch has it.
-func Find(ctx context.Context, r *redisrun.Runner, key string, in Stretch, eventID string, written time.Time) (wire.EntryID, bool, error) {
-	millis, err := r.One(ctx, nearScript.Call([]string{key}, in.After.Millis, in.Through.Millis, written.UTC().Format("2006-01-02T15:04:05.999999"))).Uint64()
+// Find returns the id of an event's entry, and whether the stretch has one. The time at which the event was
+// written only says where to look first.
+func Find(
+	ctx context.Context, r *redisrun.Runner, key string, in wire.Stretch, eventID string, written time.Time,
+) (wire.EntryID, bool, error) {
+	writtenText := written.UTC().Format("2006-01-02T15:04:05.999999")
+	millis, err := r.One(ctx, nearScript.Call([]string{key}, in.After.Millis, in.Through.Millis, writtenText)).Uint64()
 	if err != nil {
 		return wire.EntryID{}, false, err
 	}
 	near := wire.EntryID{Millis: millis}
-	for _, rest := range []Stretch{{After: near, Through: in.Through}, {After: in.After, Through: near}} {
-		for !rest.Empty() {
-			found, more, err := Scan(ctx, r, key, rest, Match{"event_id", eventID})
-			if rest = more; err != nil {
+	likely := wire.Stretch{After: near, Through: in.Through}
+	unlikely := wire.Stretch{After: in.After, Through: near}
+
+	for _, stretch := range []wire.Stretch{likely, unlikely} {
+		for !stretch.Empty() {
+			found, rest, err := Scan(ctx, r, key, stretch, Match{Field: "event_id", Value: eventID})
+			if err != nil {
 				return wire.EntryID{}, false, err
-			} else if len(found) > 0 {
+			}
+			if len(found) > 0 {
 				return found[0].ID, true, nil
 			}
+			stretch = rest
 		}
 	}
 	return wire.EntryID{}, false, nil
 }
 
-// Delete deletes entries that one Scan has found, as the source's own doing. Given a marker, it does so
-// only while that is the key's.
+var deleteScript = withHelpers(lua("notes.lua") + `
+	local key = KEYS[1]
+	local source_group = ARGV[1]
+	local required_marker = ARGV[2] -- '' for any
+	local entry_ids = {unpack(ARGV, 3)}
+
+	local notes = read_notes(key, source_group)
+	if required_marker ~= '' and notes.marker ~= required_marker then
+	  return 0
+	end
+	local deleted = redis.call('XDEL', key, unpack(entry_ids))
+	if notes.exist then
+	  count_removed(notes, deleted)
+	end
+	return deleted`)
+
+// Delete deletes entries that one Scan has found, and returns how many it deleted. They are counted as the
+// source's own removals, so that no check takes them for a loss. Unless fence is empty, it deletes nothing
+// if the key's marker is another.
 func (w Window) Delete(ctx context.Context, key string, fence wire.Marker, entries []Found) (int64, error) {
 	if len(entries) == 0 {
 		return 0, nil
@@ -113,11 +120,17 @@ func (w Window) Delete(ctx context.Context, key string, fence wire.Marker, entri
 	return w.redis.One(ctx, call).Int64()
 }
 
-var eventAtScript = redisrun.NewScript(redisrun.Helpers + `
-	local entry = redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[1])[1]
-	return entry and record(entry[2]).event_id or ''`)
+var eventAtScript = withHelpers(`
+	local key = KEYS[1]
+	local entry_id = ARGV[1]
 
-// EventAt returns an entry's event id: empty if it has none, or has gone.
+	local entry = redis.call('XRANGE', key, entry_id, entry_id)[1]
+	if not entry then
+	  return ''
+	end
+	return record(entry[2]).event_id or ''`)
+
+// EventAt returns an entry's event id. That is empty if the entry has none, or is gone.
 func EventAt(ctx context.Context, r *redisrun.Runner, key string, id wire.EntryID) (string, error) {
 	return r.One(ctx, eventAtScript.Call([]string{key}, id.String())).Text()
 }

@@ -126,7 +126,7 @@ func (s *stream) checkWith(order wire.Check) wire.Checked {
 		order.Limit.MaxLen = roomy.MaxLen
 	}
 	s.unchecked = 0
-	outcome := s.window.Tend(s.ctx, []wire.Check{order})[0]
+	outcome := s.window.CheckAndTrim(s.ctx, []wire.Check{order})[0]
 	s.NoError(outcome.Err)
 	return outcome
 }

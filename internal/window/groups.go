@@ -7,32 +7,45 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-var (
-	createGroupScript = redisrun.NewScript(redisrun.Helpers + `
-		allow_when_full(KEYS[1])
-		create_group(KEYS[1], ARGV[1], '0')
-		return 1`)
-	controlScript      = withNotes(`write_control(KEYS[1], ARGV[1]) return 1`)
-	destroyGroupScript = redisrun.NewScript(`
-		if redis.call('TYPE', KEYS[1]).ok ~= 'stream' then return 0 end
-		return redis.call('XGROUP', 'DESTROY', KEYS[1], ARGV[1])`)
-)
+var createGroupScript = withHelpers(`
+	local key = KEYS[1]
+	local group = ARGV[1]
+
+	allow_when_full(key)
+	create_group(key, group, '0')
+	return 1`)
 
 // CreateGroup creates a group at the oldest entry of each key that lacks it.
 func CreateGroup(ctx context.Context, r *redisrun.Runner, keys []string, group string) error {
-	return onEach(ctx, r, createGroupScript, keys, group)
+	return runOnEach(ctx, r, createGroupScript, keys, group)
 }
+
+var destroyGroupScript = redisrun.NewScript(`
+	local key = KEYS[1]
+	local group = ARGV[1]
+
+	if redis.call('TYPE', key).ok ~= 'stream' then
+	  return 0
+	end
+	return redis.call('XGROUP', 'DESTROY', key, group)`)
 
 // DestroyGroup removes a group from each key that has it.
 func DestroyGroup(ctx context.Context, r *redisrun.Runner, keys []string, group string) error {
-	return onEach(ctx, r, destroyGroupScript, keys, group)
+	return runOnEach(ctx, r, destroyGroupScript, keys, group)
 }
 
-// WriteControl tells a group at once what the relay would tell it within a second.
+var controlScript = withHelpers(lua("groups.lua") + `
+	local control_key = KEYS[1]
+	local control = ARGV[1]
+
+	write_control(control_key, control)
+	return 1`)
+
+// WriteControl gives a group its control at once, without waiting for the relay's next check to write it.
 func WriteControl(ctx context.Context, r *redisrun.Runner, keys []string, group string, control wire.Control) error {
 	controlKeys := make([]string, len(keys))
 	for i, key := range keys {
 		controlKeys[i] = wire.ControlKey(key, group)
 	}
-	return onEach(ctx, r, controlScript, controlKeys, control.Encode())
+	return runOnEach(ctx, r, controlScript, controlKeys, control.Encode())
 }

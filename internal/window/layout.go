@@ -14,36 +14,49 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-var (
-	announceScript = redisrun.NewScript(`
-		if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
-		redis.call('SET', KEYS[1], ARGV[2])
-		return 1`)
-	removeIfEmptyScript = redisrun.NewScript(`
-		return redis.call('XLEN', KEYS[1]) == 0 and redis.call('DEL', KEYS[1]) or 0`)
-)
-
-// Layouts reads the streams' shard counts.
-func Layouts(ctx context.Context, r *redisrun.Runner, streams []string) []Layout {
+// Layouts reads the shard count that Redis announces for each of the streams.
+func Layouts(ctx context.Context, r *redisrun.Runner, streams []string) []wire.Layout {
 	calls := make([]redisrun.Call, len(streams))
 	for i, stream := range streams {
 		calls[i] = redisrun.Command("get", wire.ShardsKey(stream))
 	}
-	layouts := make([]Layout, len(streams))
+	layouts := make([]wire.Layout, len(streams))
 	for i, reply := range r.Run(ctx, calls) {
-		switch count, err := reply.Int(); {
-		case errors.Is(err, redis.Nil):
-		case err == nil && (count < 1 || count > wire.MaxShards):
-			layouts[i].Err = fmt.Errorf("key %q holds %d, which is no shard count: delete it", wire.ShardsKey(streams[i]), count)
-		default:
-			layouts[i] = Layout{Announced: count, Err: err}
-		}
+		layouts[i] = parseLayout(streams[i], reply)
 	}
 	return layouts
 }
 
-// Announce changes a stream's shard count, and reports whether it still was the one seen.
-func Announce(ctx context.Context, r *redisrun.Runner, stream string, seen Layout, shards int) (bool, error) {
+func parseLayout(stream string, reply redisrun.Reply) wire.Layout {
+	count, err := reply.Int()
+	switch {
+	case errors.Is(err, redis.Nil):
+		return wire.Layout{}
+	case err != nil:
+		return wire.Layout{Err: err}
+	case count < 1 || count > wire.MaxShards:
+		err := fmt.Errorf("key %q holds %d, which is no shard count: delete it", wire.ShardsKey(stream), count)
+		return wire.Layout{Err: err}
+	default:
+		return wire.Layout{Announced: count}
+	}
+}
+
+var announceScript = redisrun.NewScript(`
+	local shards_key = KEYS[1]
+	local expected_count = ARGV[1] -- '' if there should be none
+	local new_count = ARGV[2]
+
+	local stored_count = redis.call('GET', shards_key) or ''
+	if stored_count ~= expected_count then
+	  return 0
+	end
+	redis.call('SET', shards_key, new_count)
+	return 1`)
+
+// Announce changes a stream's shard count, provided that it is still the one that was seen. It reports
+// whether it did.
+func Announce(ctx context.Context, r *redisrun.Runner, stream string, seen wire.Layout, shards int) (bool, error) {
 	expected := ""
 	if seen.Announced > 0 {
 		expected = strconv.Itoa(seen.Announced)
@@ -51,20 +64,38 @@ func Announce(ctx context.Context, r *redisrun.Runner, stream string, seen Layou
 	return r.One(ctx, announceScript.Call([]string{wire.ShardsKey(stream)}, expected, shards)).Bool()
 }
 
+var removeIfEmptyScript = redisrun.NewScript(`
+	local key = KEYS[1]
+
+	if redis.call('XLEN', key) > 0 then
+	  return 0
+	end
+	return redis.call('DEL', key)`)
+
 // RemoveIfEmpty deletes those of the keys that have no entries.
 func RemoveIfEmpty(ctx context.Context, r *redisrun.Runner, keys []string) error {
-	return onEach(ctx, r, removeIfEmptyScript, keys)
+	return runOnEach(ctx, r, removeIfEmptyScript, keys)
 }
 
-var deleteStreamScript = redisrun.NewScript(`return redis.call('TYPE', KEYS[1]).ok == 'stream' and redis.call('DEL', KEYS[1]) or 0`)
+var deleteIfStreamScript = redisrun.NewScript(`
+	local key = KEYS[1]
 
-// DeleteKeys deletes the keys. One with a name of the user's choosing is someone else's unless it is a stream.
+	if redis.call('TYPE', key).ok ~= 'stream' then
+	  return 0
+	end
+	return redis.call('DEL', key)`)
+
+// DeleteKeys deletes the keys. A key whose name the user chose is deleted only if it is a stream, since
+// anything else under that name belongs to another program.
 func DeleteKeys(ctx context.Context, r *redisrun.Runner, keys []string) error {
-	for some := range slices.Chunk(keys, 2000) {
-		calls := make([]redisrun.Call, len(some))
-		for i, key := range some {
-			if calls[i] = redisrun.Command("del", key); !strings.HasPrefix(key, wire.Reserved) {
-				calls[i] = deleteStreamScript.Call([]string{key})
+	const keysPerPipeline = 2000
+	for someKeys := range slices.Chunk(keys, keysPerPipeline) {
+		calls := make([]redisrun.Call, len(someKeys))
+		for i, key := range someKeys {
+			if strings.HasPrefix(key, wire.Reserved) {
+				calls[i] = redisrun.Command("del", key)
+			} else {
+				calls[i] = deleteIfStreamScript.Call([]string{key})
 			}
 		}
 		if err := r.All(ctx, calls); err != nil {

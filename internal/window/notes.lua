@@ -1,22 +1,47 @@
--- A source keeps its notes as the names of the consumers of its reserved group:
---   at:…                the marker
---   mark:ENTRY:at:…     where the marker stood when ENTRY was the last entry
---   floor:at:…          the last mark that trimming has passed
---   group:NAME          this group existed; if it is missing now, someone destroyed it
---   since:SECONDS       no event sequenced earlier can be sent again
---   removed:COUNT       how many entries this source has trimmed or deleted
---   check:…             the stream at the last check: see removals.lua
---   again:AFTER:THROUGH entries that a refill is going to repeat, and that have to be deleted first
-local function read_notes(key, own)
-  local names = consumer_names(key, own)
-  local notes = {exist = names ~= nil, marker = '', floor = '', since = '', removed = '0', check = '', again = '', marks = {}, groups = {}}
+-- A note is a fact that a source keeps inside a stream, as the name of a consumer of its reserved group. So a
+-- note is saved, replicated and lost together with the entries. These are the notes:
+--
+--   at:…                 The marker: the position in the source's log up to which events have been appended.
+--   mark:ENTRY:at:…      A mark: where the marker stood when ENTRY was the last entry. There are several.
+--   floor:at:…           The marker of the last mark that trimming has passed.
+--   group:NAME           This group has existed. If it is missing now, someone destroyed it on purpose.
+--   since:SECONDS        No event that was sequenced earlier can be sent again.
+--   removed:COUNT        How many entries this source has trimmed or deleted.
+--   check:…              A snapshot of the stream at the last check: see removals.lua.
+--   again:AFTER:THROUGH  The entries that a refill is going to repeat, and that have to be deleted first.
+
+local HIGHEST_ID = '18446744073709551615-18446744073709551615'
+
+-- The kinds of note, other than the marker, of which a source has at most one.
+local SINGLE_NOTES = {floor = true, since = true, removed = true, check = true, again = true}
+
+-- Reads a source's notes. A note that is missing reads as '', except that `removed` reads as '0'.
+local function read_notes(key, source_group)
+  local names = consumer_names(key, source_group)
+  local notes = {
+    key = key,
+    source_group = source_group,
+    exist = names ~= nil,
+    marker = '',
+    floor = '',
+    since = '',
+    removed = '0',
+    check = '',
+    again = '',
+    marks = {}, -- each has the note's name, an entry and a marker; oldest first
+    groups = {}, -- a set of names
+  }
   for _, name in ipairs(names or {}) do
-    local kind, rest = name:match('^(%a+):(.*)')
-    if kind == 'at' then notes.marker = notes.marker .. name
-    elseif kind == 'group' then notes.groups[rest] = true
-    elseif kind == 'floor' or kind == 'since' or kind == 'removed' or kind == 'check' or kind == 'again' then notes[kind] = rest
-    elseif kind == 'mark' and rest:match('^%d+-%d+:') then
-      local entry, marker = rest:match('^([^:]+):(.*)')
+    local kind, value = name:match('^(%a+):(.*)')
+    if kind == 'at' then
+      -- There should be one. Two are joined into text that is no valid marker, so the relay trusts neither.
+      notes.marker = notes.marker .. name
+    elseif kind == 'group' then
+      notes.groups[value] = true
+    elseif SINGLE_NOTES[kind] then
+      notes[kind] = value
+    elseif kind == 'mark' and value:match('^%d+-%d+:') then
+      local entry, marker = value:match('^([^:]+):(.*)')
       table.insert(notes.marks, {name = name, entry = entry, marker = marker})
     end
   end
@@ -24,40 +49,36 @@ local function read_notes(key, own)
   return notes
 end
 
-local HIGHEST_ID = '18446744073709551615-18446744073709551615'
+-- write_note and erase_note change Redis, and leave the table `notes` as it is. They work in a full Redis,
+-- because trimming, which frees memory, has to write notes.
 
-local function write_note(key, own, name)
-  allow_when_full(key)
-  redis.call('XGROUP', 'CREATECONSUMER', key, own, name)
+local function write_note(notes, name)
+  allow_when_full(notes.key)
+  redis.call('XGROUP', 'CREATECONSUMER', notes.key, notes.source_group, name)
 end
 
-local function erase_note(key, own, name)
-  allow_when_full(key)
-  redis.call('XGROUP', 'DELCONSUMER', key, own, name)
+local function erase_note(notes, name)
+  allow_when_full(notes.key)
+  redis.call('XGROUP', 'DELCONSUMER', notes.key, notes.source_group, name)
 end
 
--- Replaces one of the notes that have a single value. An empty value erases it.
-local function set_note(key, own, notes, kind, value)
-  if value == notes[kind] then return end
-  erase_note(key, own, kind .. ':' .. notes[kind])
-  if value ~= '' then write_note(key, own, kind .. ':' .. value) end
+-- Replaces one of the SINGLE_NOTES, in Redis and in `notes`. An empty value erases it.
+local function set_note(notes, kind, value)
+  if value == notes[kind] then
+    return
+  end
+  erase_note(notes, kind .. ':' .. notes[kind])
+  if value ~= '' then
+    write_note(notes, kind .. ':' .. value)
+  end
   notes[kind] = value
 end
 
-local function count_removed(key, own, notes, entries) set_note(key, own, notes, 'removed', integer(notes.removed + entries)) end
-
--- The id of the oldest entry that a group, as XINFO describes it, may still need.
-local function oldest_needed(key, group)
-  local unread = successor(group['last-delivered-id'])
-  local pending = group.pending > 0 and redis.call('XPENDING', key, group.name)[2]
-  return pending and before(pending, unread) and pending or unread
+-- Records that the source has removed entries itself, so that no check takes them for a loss.
+local function count_removed(notes, count)
+  set_note(notes, 'removed', integer(tonumber(notes.removed) + count))
 end
 
--- Writes a group's control, unless a later one is there. The deletion lets it through in a full Redis.
-local function write_control(key, control)
-  local function revision(text) return tonumber((text or ''):match('^%d+')) or 0 end
-  if revision(redis.call('GET', key)) < revision(control) then
-    redis.call('DEL', key)
-    redis.call('SET', key, control)
-  end
+local function mark_name(entry, marker)
+  return 'mark:' .. entry .. ':' .. marker
 end

@@ -2,7 +2,6 @@ package window
 
 import (
 	"context"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -10,14 +9,21 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A replica takes a PUBLISH, and tells nobody else. It refuses the deletion, which finds nothing, and
-// the client then drops that connection.
+// A primary that has been demoted to a replica still accepts a PUBLISH, but tells only its own subscribers.
+// So the script starts with a write that changes nothing. A replica refuses that, and the client then drops
+// the connection.
 var publishScript = redisrun.NewScript(`
-	redis.call('DEL', KEYS[1])
-	for i = 2, #ARGV do redis.call('PUBLISH', ARGV[1], ARGV[i]) end
+	local unused_key = KEYS[1]
+	local channel = ARGV[1]
+	local FIRST_PAYLOAD = 2
+
+	redis.call('DEL', unused_key)
+	for i = FIRST_PAYLOAD, #ARGV do
+	  redis.call('PUBLISH', channel, ARGV[i])
+	end
 	return 1`)
 
-// Messages are some of one channel's.
+// Messages are payloads for one Pub/Sub channel.
 type Messages struct {
 	Channel  string
 	Payloads [][]byte
@@ -25,24 +31,38 @@ type Messages struct {
 	Err error
 }
 
-// MaxMessages is the most Payloads at once.
+// MaxMessages is the most Payloads that one Messages may have.
 const MaxMessages = 1000
 
+// maxPublishTries allows for each of a pool's connections still leading to a demoted primary.
+const maxPublishTries = 20
+
 // Publish sends the messages at most once, and sets each Err. It tries again only those that a
-// demoted primary has refused, once for each connection that may still lead there.
+// demoted primary has refused, since they are known not to have been sent.
 func Publish(ctx context.Context, r *redisrun.Runner, all []*Messages) {
-	for tries := 0; len(all) > 0 && tries < 20; tries++ {
-		calls := make([]redisrun.Call, len(all))
-		for i, m := range all {
-			args := []any{r.Namespace.Key(m.Channel)}
-			for _, payload := range m.Payloads {
-				args = append(args, payload)
-			}
-			calls[i] = publishScript.Call([]string{wire.GroupKey(m.Channel, "nothing", "")}, args...).Once()
+	unsent := all
+	for try := 0; try < maxPublishTries && len(unsent) > 0; try++ {
+		calls := make([]redisrun.Call, len(unsent))
+		for i, messages := range unsent {
+			calls[i] = publishCall(r.Namespace, messages)
 		}
+		var refused []*Messages
 		for i, reply := range r.Run(ctx, calls) {
-			all[i].Err = reply.Err()
+			unsent[i].Err = reply.Err()
+			if redis.IsReadOnlyError(reply.Err()) {
+				refused = append(refused, unsent[i])
+			}
 		}
-		all = slices.DeleteFunc(slices.Clone(all), func(m *Messages) bool { return !redis.IsReadOnlyError(m.Err) })
+		unsent = refused
 	}
+}
+
+func publishCall(namespace wire.Namespace, messages *Messages) redisrun.Call {
+	// The runner adds the namespace only to keys, and a channel is not one.
+	args := []any{namespace.Key(messages.Channel)}
+	for _, payload := range messages.Payloads {
+		args = append(args, payload)
+	}
+	unusedKey := wire.GroupKey(messages.Channel, "nothing", "")
+	return publishScript.Call([]string{unusedKey}, args...).Once()
 }

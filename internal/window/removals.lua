@@ -1,41 +1,109 @@
--- Finds out whether someone else has removed entries that a group had yet to acknowledge. Redis does
--- not say, and a group reads past the gap, so each check notes what the next must still find.
---   added    entries ever added
---   length
---   ours     entries that all the sources have removed
---   first    the first entry
---   needed   the oldest entry that a group needs; with `idle`, where the next such entry will be
-local CHECK = '^(%d+):(%d+):(%d+):([%d-]+):([%d-]+):(%a*)$'
+-- Finds out whether another program has removed entries that a group had yet to acknowledge.
+--
+-- Redis does not say so, and a group simply reads past the gap. So each check saves a snapshot of the stream in
+-- the note `check`, and the next check compares the stream with it. A snapshot has:
+--
+--   added               how many entries have ever been added
+--   length              how many there are
+--   removed_by_sources  how many all the sources together have removed themselves
+--   first               the id of the first entry; in an empty stream, the lowest id that the next can have
+--   needed              the id of the oldest entry that some group needs
+--   idle                true if no entry was needed; `needed` is then the lowest id that the next can have
+--
+-- A fresh snapshot also has two fields that are not saved:
+--
+--   last_added          the id of the last entry ever added
+--   last_deleted        the highest id that XDEL has removed; nil on Redis 6.2
 
-local function read_check(text)
-  local added, length, ours, first, needed, idle = text:match(CHECK)
-  return added and {added = added + 0, length = length + 0, ours = ours + 0, first = first, needed = needed, idle = idle ~= ''}
-end
-
-local function check_text(check)
-  return table.concat({integer(check.added), integer(check.length), integer(check.ours), check.first, check.needed, check.idle and 'idle' or ''}, ':')
-end
-
--- Redis 6.2 does not count what was added. There, only the relay's own appends can be.
-local function look(key, last, appended, ours)
-  local stream = record(redis.call('XINFO', 'STREAM', key))
-  local top = stream['last-generated-id']
+-- Returns nil if the text is no snapshot.
+local function parse_snapshot(text)
+  local added, length, removed_by_sources, first, needed, idle =
+    text:match('^(%d+):(%d+):(%d+):([%d-]+):([%d-]+):(%a*)$')
+  if not added then
+    return nil
+  end
   return {
-    added = stream['entries-added'] or (last and last.added or 0) + appended, length = stream.length, ours = ours,
-    first = stream.length > 0 and stream['first-entry'][1] or successor(top), top = top, deleted = stream['max-deleted-entry-id'],
+    added = tonumber(added),
+    length = tonumber(length),
+    removed_by_sources = tonumber(removed_by_sources),
+    first = first,
+    needed = needed,
+    idle = idle ~= '',
   }
 end
 
-local function find_needed(key, now, bound)
-  local entry = not before(now.top, bound) and redis.call('XRANGE', key, bound, '+', 'COUNT', 1)[1]
-  now.needed, now.idle = entry and entry[1] or successor(now.top), not entry
+local function format_snapshot(snapshot)
+  return table.concat({
+    integer(snapshot.added),
+    integer(snapshot.length),
+    integer(snapshot.removed_by_sources),
+    snapshot.first,
+    snapshot.needed,
+    snapshot.idle and 'idle' or '',
+  }, ':')
 end
 
-local function lost_since(last, now)
-  local added = now.added - last.added
-  local by_others = added - (now.length - last.length) - (now.ours - last.ours)
-  local cut = before(last.needed, now.first) and not (last.idle and now.length >= added)
-  if now.deleted then return by_others > 0 and (cut or not before(now.deleted, last.needed)) end
-  -- On 6.2, a removal that leaves the first entry is an XDEL, and could have been anywhere.
-  return cut and (by_others > 0 or now.ours == last.ours) or by_others > 0 and now.first == last.first
+-- Describes the stream as it is now, but for `needed` and `idle`, which find_needed adds.
+-- `previous` is the last check's snapshot or nil, and `appended` is how many entries the relay has added since.
+local function take_snapshot(key, previous, appended, removed_by_sources)
+  local stream = record(redis.call('XINFO', 'STREAM', key))
+  local snapshot = {
+    added = stream['entries-added'],
+    length = stream.length,
+    removed_by_sources = removed_by_sources,
+    last_added = stream['last-generated-id'],
+    last_deleted = stream['max-deleted-entry-id'],
+  }
+  if not snapshot.added then
+    -- Redis 6.2 does not count what was added. There, only this relay's own appends can be counted.
+    local added_before = previous and previous.added or 0
+    snapshot.added = added_before + appended
+  end
+  if stream.length > 0 then
+    snapshot.first = stream['first-entry'][1]
+  else
+    snapshot.first = successor(snapshot.last_added)
+  end
+  return snapshot
+end
+
+-- Sets the snapshot's `needed` and `idle`, given that every group has acknowledged the entries before needed_from.
+local function find_needed(key, snapshot, needed_from)
+  local entry = nil
+  if not before(snapshot.last_added, needed_from) then
+    entry = redis.call('XRANGE', key, needed_from, '+', 'COUNT', 1)[1]
+  end
+  if entry then
+    snapshot.needed = entry[1]
+    snapshot.idle = false
+  else
+    snapshot.needed = successor(snapshot.last_added)
+    snapshot.idle = true
+  end
+end
+
+-- Reports whether, between two snapshots, another program has removed an entry that may have been needed.
+local function needed_entry_was_removed(previous, current)
+  local added = current.added - previous.added
+  local removed = added - (current.length - previous.length)
+  local removed_by_sources = current.removed_by_sources - previous.removed_by_sources
+  local others_removed_some = removed > removed_by_sources
+
+  -- Does the stream now start after the entry that was needed? If none was, `needed` is no real entry, and the
+  -- first real one may well have a later id. Nothing is missing then, provided that all that was added is there.
+  local has_all_new_entries = previous.idle and current.length >= added
+  local starts_too_late = before(previous.needed, current.first) and not has_all_new_entries
+
+  if current.last_deleted then
+    local deleted_among_needed = not before(current.last_deleted, previous.needed)
+    return others_removed_some and (starts_too_late or deleted_among_needed)
+  end
+
+  -- The rest is for Redis 6.2. There, entries that others add are not counted, and can hide as many removals.
+  -- So a late start is also a loss if no source has removed anything.
+  if starts_too_late and (others_removed_some or removed_by_sources == 0) then
+    return true
+  end
+  -- A removal that leaves the first entry is an XDEL, and 6.2 does not say where it was.
+  return others_removed_some and current.first == previous.first
 end
