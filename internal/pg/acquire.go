@@ -6,19 +6,19 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
 const (
-	tooManyConnections = "53300"
-
 	// queueTime is how long callers take turns after Postgres has refused their pool a connection.
 	queueTime = 30 * time.Second
 	// connectAgainAfter is how long the first in the queue waits before it asks for a new connection after all.
 	connectAgainAfter = time.Second
-	idlePoll          = time.Millisecond
+	// idlePoll is how often it looks for an idle connection meanwhile.
+	idlePoll = time.Millisecond
 )
 
 // queues has the pools that Postgres has lately refused a connection.
@@ -31,7 +31,8 @@ var queues = struct {
 // whenever none is idle, and each refusal costs the server a process and a line in its log.
 type queue struct {
 	// turn is full while a caller is first. A channel serves its senders in order, so none starves.
-	turn    chan struct{}
+	turn chan struct{}
+	// refusal is the error that started the queue.
 	refusal error
 }
 
@@ -81,9 +82,10 @@ func WithConn(ctx context.Context, db *pgxpool.Pool, work func(*pgxpool.Conn) er
 
 // worthWaiting reports whether Postgres has refused a further connection to a pool that has some.
 func worthWaiting(db *pgxpool.Pool, err error) bool {
-	return SQLState(err) == tooManyConnections && db.Stat().TotalConns() > 0
+	return SQLState(err) == pgerrcode.TooManyConnections && db.Stat().TotalConns() > 0
 }
 
+// acquire waits for the caller's turn, and then for a connection.
 func (q *queue) acquire(ctx context.Context, db *pgxpool.Pool) (*pgxpool.Conn, error) {
 	select {
 	case q.turn <- struct{}{}:

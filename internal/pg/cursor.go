@@ -17,7 +17,8 @@ type Cursor[P any] struct {
 	restartAt time.Time
 }
 
-// restartCost is how many times as long as a scan from the start took the cursor waits for the next.
+// After a scan from the start, the cursor waits restartCost times as long as that took before the next.
+// So such scans take about a hundredth of the time.
 const restartCost = 100
 
 // Advance calls scan with the place to go on from, and keeps the place that scan has reached.

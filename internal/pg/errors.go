@@ -3,13 +3,14 @@ package pg
 import (
 	"errors"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// SQLState is the code that a server gave the error, if one did.
+// SQLState returns the code that Postgres gave the error, or "" if it gave none. Package pgerrcode names the codes.
 func SQLState(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
 	}
 	return ""
 }
@@ -17,5 +18,5 @@ func SQLState(err error) string {
 // IsConflict reports whether the error is a serialization failure or a deadlock.
 func IsConflict(err error) bool {
 	state := SQLState(err)
-	return state == "40001" || state == "40P01"
+	return state == pgerrcode.SerializationFailure || state == pgerrcode.DeadlockDetected
 }

@@ -1,9 +1,11 @@
 // Package pg runs Tailpost's own statements on a pool whose defaults it does not control.
 //
-// Under SERIALIZABLE, reading the outbox could abort a business transaction. A role's timeouts could
-// stop a large backlog for good, and a row-level policy could hide an event. So each call sets all
-// three, and the caller's context bounds it.
-// A transaction travels in one round trip: a process that freezes then holds no lock.
+// Three of those defaults could do harm. Under SERIALIZABLE, reading the outbox could abort a business
+// transaction. A role's statement timeout could stop a large backlog for good. A row-level policy could hide
+// an event. So Run overrides all three, and the caller's context bounds the call.
+//
+// Prefer Run, and the functions built on it, to Transact. Run sends a whole transaction in one round trip, so a
+// process that freezes leaves no lock behind.
 package pg
 
 import (
@@ -18,14 +20,15 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// These open every transaction. With SeeAllRows, a statement that a policy would filter fails instead.
+// These statements open a transaction of Run. With SeeAllRows, a statement that a policy would filter fails instead.
 const (
 	Begin      = `BEGIN ISOLATION LEVEL READ COMMITTED`
 	Unlimit    = `SET LOCAL statement_timeout = 0`
 	SeeAllRows = `SET LOCAL row_security = off`
 )
 
-// Run sends the statements that queue adds, as one transaction.
+// Run sends the statements that queue adds, as one transaction and in one round trip. Their callbacks
+// have run when it returns.
 func Run(ctx context.Context, db *pgxpool.Pool, queue func(*pgx.Batch)) error {
 	var batch pgx.Batch
 	batch.Queue(Begin)
@@ -33,12 +36,14 @@ func Run(ctx context.Context, db *pgxpool.Pool, queue func(*pgx.Batch)) error {
 	batch.Queue(SeeAllRows)
 	queue(&batch)
 	batch.Queue(`COMMIT`)
-	err := WithConn(ctx, db, func(conn *pgxpool.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
+	err := WithConn(ctx, db, func(conn *pgxpool.Conn) error {
+		return conn.SendBatch(ctx, &batch).Close()
+	})
 	return NamePolicies(ctx, db, err)
 }
 
 // Transact is for a transaction whose later statements depend on the results of earlier ones. It commits if work
-// returns nil.
+// returns nil. Unlike Run, it leaves the role's statement timeout in force.
 func Transact(ctx context.Context, db *pgxpool.Pool, work func(pgx.Tx) error) error {
 	err := WithConn(ctx, db, func(conn *pgxpool.Conn) error {
 		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: Begin + "; " + SeeAllRows}, work)
@@ -59,44 +64,74 @@ func Exec(ctx context.Context, db *pgxpool.Pool, sql string, args ...any) (affec
 }
 
 // All runs one query and collects its rows.
-func All[T any](ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) (all []T, err error) {
-	err = Run(ctx, db, func(b *pgx.Batch) { Collect(b.Queue(sql, args...), scan, &all) })
-	return all, err
+func All[T any](ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	var rows []T
+	err := Run(ctx, db, func(b *pgx.Batch) {
+		Collect(b.Queue(sql, args...), scan, &rows)
+	})
+	return rows, err
 }
 
 // One runs one query and returns its first row, or pgx.ErrNoRows.
-func One[T any](ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) (one T, err error) {
-	all, err := All(ctx, db, scan, sql, args...)
+func One[T any](ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) (T, error) {
+	var none T
+	rows, err := All(ctx, db, scan, sql, args...)
 	if err != nil {
-		return one, err
+		return none, err
 	}
-	if len(all) == 0 {
-		return one, pgx.ErrNoRows
+	if len(rows) == 0 {
+		return none, pgx.ErrNoRows
 	}
-	return all[0], nil
+	return rows[0], nil
 }
 
 // Collect arranges for a queued query's rows to land in into.
 func Collect[T any](query *pgx.QueuedQuery, scan pgx.RowToFunc[T], into *[]T) {
-	query.Query(func(rows pgx.Rows) (err error) {
-		*into, err = pgx.CollectRows(rows, scan)
+	query.Query(func(rows pgx.Rows) error {
+		collected, err := pgx.CollectRows(rows, scan)
+		*into = collected
 		return err
 	})
 }
 
-// Large is All for rows that may each hold an event. The server has the given time to begin its
-// answer, and each row the time that a slow link needs.
-func Large[T any](ctx context.Context, db *pgxpool.Pool, first time.Duration, scan pgx.RowToFunc[T], sql string, args ...any) (all []T, err error) {
-	// Some of pgx's query modes send bytes as hex.
-	ctx, heard, stop := pause.Silence{First: first, Next: pause.Transfer(2 * wire.MaxEntry)}.Watch(ctx)
+// ForEach arranges for visit to be called with each of a queued query's rows.
+func ForEach(query *pgx.QueuedQuery, visit func(pgx.CollectableRow) error) {
+	query.Query(func(rows pgx.Rows) error {
+		for rows.Next() {
+			if err := visit(rows); err != nil {
+				return err
+			}
+		}
+		return rows.Err()
+	})
+}
+
+// Large is All for rows that may each carry an event, and so may take long to arrive. It times out on silence
+// alone. The server has the time first to begin its answer, and each row the time that a slow link needs.
+func Large[T any](
+	ctx context.Context, db *pgxpool.Pool, first time.Duration, scan pgx.RowToFunc[T], sql string, args ...any,
+) ([]T, error) {
+	// Some of pgx's query modes get bytes as hex, which doubles their size.
+	limit := pause.Silence{First: first, Next: pause.Transfer(2 * wire.MaxEntry)}
+	ctx, heard, stop := limit.Watch(ctx)
 	defer stop()
-	err = Run(ctx, db, func(b *pgx.Batch) {
-		// This answer is sent with the start of the first row, which pgx shows only once it is whole.
-		b.Queue(`SELECT`).Exec(func(pgconn.CommandTag) error { heard(); return nil })
-		Collect(b.Queue(sql, args...), func(row pgx.CollectableRow) (T, error) { heard(); return scan(row) }, &all)
+
+	var rows []T
+	err := Run(ctx, db, func(b *pgx.Batch) {
+		// pgx shows a row only once it is whole. The answer to this empty statement arrives with the start of
+		// the first row, and so tells that the server has begun.
+		b.Queue(`SELECT`).Exec(func(pgconn.CommandTag) error {
+			heard()
+			return nil
+		})
+		scanAndResetLimit := func(row pgx.CollectableRow) (T, error) {
+			heard()
+			return scan(row)
+		}
+		Collect(b.Queue(sql, args...), scanAndResetLimit, &rows)
 	})
 	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
+		return rows, context.Cause(ctx)
 	}
-	return all, err
+	return rows, err
 }

@@ -15,19 +15,32 @@ import (
 // hidden row for one that does not exist, so it does not work through policies at all.
 var ErrRowSecurity = errors.New("row-level security could hide rows from Tailpost")
 
-// A table that the role cannot read is not one that it works with. Unlike pg_class, pg_depend has an index that finds
-// a schema's tables.
+// policiesSQL describes each of Tailpost's tables on which row-level security applies to this role, except for
+// the tables in $1.
 const policiesSQL = `
-	SELECT format('on tailpost.%I, role %I is under %s', c.relname, current_user,
-	              coalesce('the policy ' || string_agg(quote_ident(p.polname), ' and the policy ' ORDER BY p.polname),
-	                       'row-level security with no policy'))
-	FROM pg_class c LEFT JOIN pg_policy p ON p.polrelid = c.oid
-	WHERE c.oid = ANY (ARRAY(SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass
-	                         AND refclassid = 'pg_namespace'::regclass AND refobjid = to_regnamespace('tailpost')))
-	  AND c.relname <> ALL (coalesce($1::text[], '{}'))
-	  AND row_security_active(c.oid) AND has_table_privilege(c.oid, 'SELECT')
-	GROUP BY c.relname
-	ORDER BY c.relname`
+	SELECT format(
+	    'on tailpost.%I, role %I is under %s',
+	    class.relname,
+	    current_user,
+	    coalesce(
+	        'the policy ' || string_agg(quote_ident(policy.polname), ' and the policy ' ORDER BY policy.polname),
+	        'row-level security with no policy'
+	    )
+	)
+	FROM pg_class class
+	LEFT JOIN pg_policy policy ON policy.polrelid = class.oid
+	WHERE class.oid = ANY (ARRAY(
+	          -- Unlike pg_class, pg_depend has an index that finds the tables of a schema.
+	          SELECT objid FROM pg_depend
+	          WHERE classid = 'pg_class'::regclass
+	            AND refclassid = 'pg_namespace'::regclass
+	            AND refobjid = to_regnamespace('tailpost')
+	      ))
+	  AND class.relname <> ALL (coalesce($1::text[], '{}'))
+	  AND row_security_active(class.oid)
+	  AND has_table_privilege(class.oid, 'SELECT')  -- the role does not work with a table that it cannot read
+	GROUP BY class.relname
+	ORDER BY class.relname`
 
 // CheckPolicies returns an error that names the policies, if row-level security applies to the pool's role on any of
 // Tailpost's tables but those that are exempt.
@@ -49,7 +62,9 @@ func CheckPolicies(ctx context.Context, db *pgxpool.Pool, exempt ...string) erro
 }
 
 // NamePolicies replaces the error of a statement that row-level security stopped, since Postgres names no policy.
+// It returns any other error as it is.
 func NamePolicies(ctx context.Context, db *pgxpool.Pool, err error) error {
+	// The SQLSTATE is that of any missing privilege. Only the name of the routine tells this case apart.
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || refusal.Routine != "check_enable_rls" {
 		return err

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/pg"
 )
 
 // Latest is the number of the last migration.
@@ -26,10 +28,10 @@ func Unsuitable(err error) bool {
 
 // Version returns the number of the last migration applied, by any tool: 0 if none was.
 func Version(ctx context.Context, db *pgxpool.Pool) (int, error) {
-	const undefinedSchema, undefinedFunction = "3F000", "42883"
 	var version int
 	err := db.QueryRow(ctx, `SELECT tailpost.schema_version()`).Scan(&version)
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (e.Code == undefinedSchema || e.Code == undefinedFunction) {
+	state := pg.SQLState(err)
+	if state == pgerrcode.InvalidSchemaName || state == pgerrcode.UndefinedFunction {
 		return 0, nil
 	}
 	return version, err
