@@ -14,7 +14,7 @@ type Control struct {
 	Start time.Time
 }
 
-// ControlKey holds the control of a group that reads key.
+// ControlKey names the Redis key that stores the control of a group that reads key.
 func ControlKey(key, group string) string { return GroupKey(key, "control", group) }
 
 // Encode returns "REVISION:PAUSED:START", with the start in microseconds.
@@ -22,15 +22,17 @@ func (c Control) Encode() string {
 	return fmt.Sprintf("%d:%t:%d", c.Revision, c.Paused, c.Start.UnixMicro())
 }
 
-// ParseControl reads what Encode wrote. Anything else is no control.
-func ParseControl(text string) (c Control) {
-	var start int64
+// ParseControl reads what Encode wrote. For any other text it returns the zero Control.
+func ParseControl(text string) Control {
 	if text == "" {
-		return c
-	}
-	if _, err := fmt.Sscanf(text, "%d:%t:%d", &c.Revision, &c.Paused, &start); err != nil {
 		return Control{}
 	}
-	c.Start = time.UnixMicro(start).UTC()
-	return c
+	var control Control
+	var startMicros int64
+	_, err := fmt.Sscanf(text, "%d:%t:%d", &control.Revision, &control.Paused, &startMicros)
+	if err != nil {
+		return Control{}
+	}
+	control.Start = time.UnixMicro(startMicros).UTC()
+	return control
 }

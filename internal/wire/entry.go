@@ -16,20 +16,38 @@ import (
 // argument, which costs both ends far less than six arguments each.
 type Packed []byte
 
-// Pack appends an event to dst.
+// The fields of a Packed, in their order.
+const (
+	packedEventID = iota
+	_             // the type
+	packedKey
+	_ // the time
+	packedPayload
+)
+
+// lengthSize is the size of the big-endian length that precedes each packed field.
+const lengthSize = 4
+
+// Pack appends an event to dst, as a Packed.
 func Pack(dst, eventID, eventType, key []byte, createdAt time.Time, payload, headers []byte) []byte {
-	var stamp [40]byte
-	for _, field := range [...][]byte{eventID, eventType, key, createdAt.UTC().AppendFormat(stamp[:0], time.RFC3339Nano), payload, headers} {
-		dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(field))), field...) //nolint:gosec // at most MaxPayload
+	var timeBuffer [40]byte // on the stack, so that formatting allocates nothing
+	createdAtText := createdAt.UTC().AppendFormat(timeBuffer[:0], time.RFC3339Nano)
+	for _, field := range [...][]byte{eventID, eventType, key, createdAtText, payload, headers} {
+		dst = binary.BigEndian.AppendUint32(dst, uint32(len(field))) //nolint:gosec // at most MaxPayload
+		dst = append(dst, field...)
 	}
 	return dst
 }
 
-func (p Packed) field(n int) []byte {
-	for range n {
-		p = p[4+binary.BigEndian.Uint32(p):]
+// field returns the field at an index.
+func (p Packed) field(index int) []byte {
+	rest := p
+	for range index {
+		length := binary.BigEndian.Uint32(rest)
+		rest = rest[lengthSize+length:]
 	}
-	return p[4 : 4+binary.BigEndian.Uint32(p)]
+	length := binary.BigEndian.Uint32(rest)
+	return rest[lengthSize : lengthSize+length]
 }
 
 // Shard picks the event's shard.
@@ -37,11 +55,11 @@ func (p Packed) Shard(shards int) int {
 	if shards <= 1 {
 		return 0
 	}
-	return ShardOf(p.field(2), p.field(0), shards)
+	return ShardOf(p.field(packedKey), p.field(packedEventID), shards)
 }
 
 // Payload returns the event's payload.
-func (p Packed) Payload() []byte { return p.field(4) }
+func (p Packed) Payload() []byte { return p.field(packedPayload) }
 
 // Fields are an entry's names and values, alternating, as Redis returns them.
 type Fields []string
@@ -65,49 +83,53 @@ func (f Fields) Map() map[string]string {
 	return m
 }
 
-// Size is the fields' length in bytes.
-func (f Fields) Size() (n int) {
-	for _, s := range f {
-		n += len(s)
+// Size is the fields' total length in bytes.
+func (f Fields) Size() int {
+	size := 0
+	for _, text := range f {
+		size += len(text)
 	}
-	return n
+	return size
 }
 
-// Bytes returns the fields as Postgres and JSON can keep them, since they are binary.
+// Bytes returns the fields as byte slices. They may be binary, so Postgres and JSON cannot keep them as text.
 func (f Fields) Bytes() [][]byte {
-	all := make([][]byte, len(f))
-	for i, s := range f {
-		all[i] = append([]byte{}, s...) // nil would be NULL
+	values := make([][]byte, len(f))
+	for i, text := range f {
+		values[i] = append([]byte{}, text...) // never nil, which would be stored as NULL
 	}
-	return all
+	return values
 }
 
 // FieldsOf undoes Bytes.
-func FieldsOf(all [][]byte) Fields {
-	f := make(Fields, len(all))
-	for i, b := range all {
-		f[i] = string(b)
+func FieldsOf(values [][]byte) Fields {
+	fields := make(Fields, len(values))
+	for i, value := range values {
+		fields[i] = string(value)
 	}
-	return f
+	return fields
 }
 
-// Pack joins the fields, each behind its length.
+// Pack joins the names and values, each behind its length. The result is not a Packed, which has no names.
 func (f Fields) Pack() []byte {
-	packed := make([]byte, 0, f.Size()+4*len(f))
-	for _, s := range f {
-		packed = append(binary.BigEndian.AppendUint32(packed, uint32(len(s))), s...) //nolint:gosec // Redis has no longer string
+	packed := make([]byte, 0, f.Size()+lengthSize*len(f))
+	for _, text := range f {
+		packed = binary.BigEndian.AppendUint32(packed, uint32(len(text))) //nolint:gosec // Redis has no longer string
+		packed = append(packed, text...)
 	}
 	return packed
 }
 
-// Unpack undoes Fields.Pack, as far as the bytes go.
+// Unpack undoes Fields.Pack. If the bytes were cut short, it returns as much as they have.
 func Unpack(packed []byte) Fields {
-	f := Fields{}
-	for len(packed) >= 4 {
-		end := min(4+int(binary.BigEndian.Uint32(packed)), len(packed))
-		f, packed = append(f, string(packed[4:end])), packed[end:]
+	fields := Fields{}
+	for len(packed) >= lengthSize {
+		length := int(binary.BigEndian.Uint32(packed))
+		end := min(lengthSize+length, len(packed))
+		fields = append(fields, string(packed[lengthSize:end]))
+		packed = packed[end:]
 	}
-	return f
+	return fields
 }
 
 // An Event is a decoded entry.
@@ -121,21 +143,30 @@ type Event struct {
 // ErrForeign means that Tailpost did not write an entry.
 var ErrForeign = errors.New("not a Tailpost entry")
 
-// Decode reads an entry that the relay appended.
+// Decode reads an entry that the relay appended. For any other entry it returns ErrForeign.
 func (f Fields) Decode() (Event, error) {
-	var values [5]string
-	for i, name := range [...]string{"event_id", "type", "key", "created_at", "payload"} {
-		var ok bool
-		if values[i], ok = f.Get(name); !ok {
-			return Event{}, fmt.Errorf("%w: it has no field %q", ErrForeign, name)
+	firstMissing := ""
+	required := func(name string) string {
+		value, ok := f.Get(name)
+		if !ok && firstMissing == "" {
+			firstMissing = name
 		}
+		return value
 	}
-	createdAt, err := time.Parse(time.RFC3339Nano, values[3])
+	event := Event{ID: required("event_id"), Type: required("type"), Key: required("key")}
+	createdAt := required("created_at")
+	event.Payload = []byte(required("payload"))
+	if firstMissing != "" {
+		return Event{}, fmt.Errorf("%w: it has no field %q", ErrForeign, firstMissing)
+	}
+
+	var err error
+	event.CreatedAt, err = time.Parse(time.RFC3339Nano, createdAt)
 	if err != nil {
-		return Event{}, fmt.Errorf("%w: created_at %.40q is not RFC 3339", ErrForeign, values[3])
+		return Event{}, fmt.Errorf("%w: created_at %.40q is not RFC 3339", ErrForeign, createdAt)
 	}
-	event := Event{ID: values[0], Type: values[1], Key: values[2], CreatedAt: createdAt, Payload: []byte(values[4])}
 	if headers, ok := f.Get("headers"); ok {
+		// Decoding into the event's field would move every event to the heap.
 		var decoded map[string]string
 		if err := json.Unmarshal([]byte(headers), &decoded); err != nil {
 			return Event{}, fmt.Errorf("%w: headers %.40q are not a JSON object of strings", ErrForeign, headers)
@@ -149,8 +180,9 @@ func (f Fields) Decode() (Event, error) {
 type EntryID struct{ Millis, Seq uint64 }
 
 // ParseEntryID reads an id as Redis prints it. A part that is no number reads as zero.
-func ParseEntryID(s string) (id EntryID) {
-	millis, seq, _ := strings.Cut(s, "-")
+func ParseEntryID(text string) EntryID {
+	millis, seq, _ := strings.Cut(text, "-")
+	var id EntryID
 	id.Millis, _ = strconv.ParseUint(millis, 10, 64)
 	id.Seq, _ = strconv.ParseUint(seq, 10, 64)
 	return id

@@ -1,5 +1,5 @@
-// Package wire defines what Tailpost stores in Redis: names, entry fields, positions and markers.
-// It talks to no server.
+// Package wire defines what Tailpost stores in Redis (names, entry fields, positions and markers), and the
+// plain values that its other packages pass to each other. It talks to no server.
 package wire
 
 import (
@@ -33,7 +33,10 @@ func Storable(s string) bool { return utf8.ValidString(s) && !strings.ContainsRu
 
 // MakeStorable replaces whatever Postgres would refuse in s, and cuts it to about limit bytes.
 func MakeStorable(s string, limit int) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(s[:min(len(s), limit)], "\uFFFD"), "\x00", "\uFFFD")
+	const replacement = "\uFFFD"
+	cut := s[:min(len(s), limit)]
+	valid := strings.ToValidUTF8(cut, replacement)
+	return strings.ReplaceAll(valid, "\x00", replacement)
 }
 
 // CheckText refuses a value that is too long, or that Postgres cannot store as text.
@@ -68,7 +71,8 @@ func checkName(what, name string) error {
 	return CheckText(what, name, MaxName)
 }
 
-// Route is a number that, modulo any count of shards, is an event's shard.
+// Route is a number that, modulo any count of shards, is an event's shard. An event without a key is routed
+// by its id.
 func Route(key, eventID []byte) int64 {
 	if len(key) == 0 {
 		key = eventID
@@ -96,21 +100,23 @@ func ShardKeys(stream string, shards int) []string {
 	return keys
 }
 
-// ShardsKey holds a stream's shard count. Without it the count is 1.
+// ShardsKey names the Redis key that stores a stream's shard count. Without it the count is 1.
 func ShardsKey(stream string) string { return beside(stream, shardsSuffix) }
 
 const shardsSuffix = "shards"
 
-// DeadStream is the capped copy of a stream's dead letters.
+// DeadStream names the capped copy of a stream's dead letters.
 func DeadStream(stream string) string { return stream + ":dlq" }
 
 // GroupKey names a key of the given kind that a group keeps in the same Cluster slot as key.
 func GroupKey(key, kind, group string) string { return beside(key, kind+":"+url.QueryEscape(group)) }
 
-// UnfinishedKey holds what the kit last knew of a group's pending entries.
+// UnfinishedKey names the Redis key that stores what the consumer kit last knew of a group's pending entries.
 func UnfinishedKey(key, group string) string { return GroupKey(key, "unfinished", group) }
 
 // beside names a key that shares key's Cluster slot, so that one script can use both.
+// The name is "tailpost:{TAG}:SUFFIX". If the tag is not the whole key, other keys may have the same tag, and
+// the name ends in ":KEY" to tell them apart.
 func beside(key, suffix string) string {
 	tag := slotTag(key)
 	name := Reserved + "{" + tag + "}:" + suffix

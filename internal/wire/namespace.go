@@ -10,40 +10,47 @@ import (
 // changes nothing. All other code uses bare names.
 type Namespace string
 
-// It has nothing that means something in a hash tag or an ACL's pattern.
+// namespaceForm allows no character that has a meaning in a hash tag or in an ACL's pattern.
 var namespaceForm = regexp.MustCompile(`^[\w.-]{0,64}$`)
 
 // Check refuses what cannot be a namespace.
 func (n Namespace) Check() error {
 	if !namespaceForm.MatchString(string(n)) || n+":" == Reserved {
-		return fmt.Errorf("the namespace is %.80q: use up to 64 letters, digits, dots, dashes and underscores, and not \"tailpost\"", n)
+		const advice = `use up to 64 letters, digits, dots, dashes and underscores, and not "tailpost"`
+		return fmt.Errorf("the namespace is %.80q: %s", n, advice)
 	}
 	return nil
 }
 
-// Key is what Redis calls a key or a channel.
+// Key returns the name that a key or a channel has in Redis.
 func (n Namespace) Key(name string) string {
 	if n == "" {
 		return name
 	}
 	prefix := string(n) + ":"
-	// A key beside a stream follows it to its new Cluster slot.
-	if key, suffix, ok := besideWhat(name); ok {
+	// The prefix moves a stream to another Cluster slot. A key that must share that slot needs a new hash tag.
+	if key, suffix, ok := splitBeside(name); ok {
 		name = beside(prefix+key, suffix)
 	}
 	return prefix + name
 }
 
-// besideWhat undoes beside.
-func besideWhat(name string) (key, suffix string, ok bool) {
+// splitBeside returns the arguments from which beside made a name. ok is false for any other name.
+func splitBeside(name string) (key, suffix string, ok bool) {
 	rest, ok := strings.CutPrefix(name, Reserved+"{")
-	key, rest, _ = strings.Cut(rest, "}:")
-	words := 2 // a kind and a group
+	if !ok {
+		return "", "", false
+	}
+	tag, rest, _ := strings.Cut(rest, "}:")
+
+	// The suffix is either "shards" or "KIND:GROUP". The key follows it, unless the tag is the key.
+	suffixWords := 2
 	if rest == shardsSuffix || strings.HasPrefix(rest, shardsSuffix+":") {
-		words = 1
+		suffixWords = 1
 	}
-	if parts := strings.SplitN(rest, ":", words+1); len(parts) > words {
-		return parts[words], strings.Join(parts[:words], ":"), ok
+	words := strings.SplitN(rest, ":", suffixWords+1)
+	if len(words) <= suffixWords {
+		return tag, rest, true
 	}
-	return key, rest, ok
+	return words[suffixWords], strings.Join(words[:suffixWords], ":"), true
 }

@@ -15,8 +15,10 @@ const EndOfBatch = math.MaxInt64
 
 // A Position is a place in a database's total order of events.
 type Position struct {
+	// Batch is the number of a batch of the log, and ID that of an outbox row in it.
 	Batch, ID int64
-	// Token is the batch's UUIDv7. It takes no part in the order.
+	// Token is the batch's UUIDv7. It takes no part in the order. It tells the batch from another of the same
+	// number, written after Postgres went back to an earlier state.
 	Token uuid.UUID
 }
 
@@ -54,7 +56,7 @@ type Era struct{ Shards, Replays int }
 // A Marker says how far a source has appended to a Redis key: "at:SHARDS.REPLAYS:BATCH:ID:TOKEN".
 type Marker string
 
-// Marker encodes p.
+// Marker encodes p as a marker of the era.
 func (p Position) Marker(era Era) Marker {
 	return Marker("at:" + strconv.Itoa(era.Shards) + "." + strconv.Itoa(era.Replays) + ":" +
 		strconv.FormatInt(p.Batch, 10) + ":" + strconv.FormatInt(p.ID, 10) + ":" + p.Token.String())
@@ -66,11 +68,13 @@ func (m Marker) Position(era Era) (Position, bool) {
 	if len(parts) != 5 {
 		return Position{}, false
 	}
-	// Encoding the result again catches every malformed part.
+	batch, id, token := parts[2], parts[3], parts[4]
+
+	// Errors are ignored here, because encoding the result again catches every malformed part, and another era.
 	var p Position
-	p.Batch, _ = strconv.ParseInt(parts[2], 10, 64)
-	p.ID, _ = strconv.ParseInt(parts[3], 10, 64)
-	p.Token, _ = uuid.Parse(parts[4])
+	p.Batch, _ = strconv.ParseInt(batch, 10, 64)
+	p.ID, _ = strconv.ParseInt(id, 10, 64)
+	p.Token, _ = uuid.Parse(token)
 	if p.Marker(era) != m {
 		return Position{}, false
 	}

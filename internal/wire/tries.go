@@ -35,9 +35,11 @@ func (t Tries) Encode() string {
 }
 
 // ParseTries reads what Encode wrote. Anything else counts as no history.
-func ParseTries(text string) (t Tries) {
-	if text != "" {
-		_ = json.Unmarshal([]byte(text), &t)
+func ParseTries(text string) Tries {
+	if text == "" {
+		return Tries{}
 	}
-	return t
+	var tries Tries
+	_ = json.Unmarshal([]byte(text), &tries)
+	return tries
 }
