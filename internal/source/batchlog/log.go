@@ -1,3 +1,11 @@
+// Package batchlog turns committed outbox rows into one durable total order, and reads it back.
+//
+// That order is the log: the table tailpost.log, with a row for each batch of events. A batch lists its events
+// as ranges of outbox ids, and tallies them by stream. To sequence is to add batches for the transactions that
+// have ended. The work is done by SQL functions, which the migrations define.
+//
+// Many queries here put "LATERAL (... OFFSET 0)" around a read of the outbox. That stops the planner from
+// merging it into a join, so it stays one index scan for each range of ids, whatever the statistics say.
 package batchlog
 
 import (
@@ -9,89 +17,50 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/pg"
-	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Snapshot changes whenever a transaction ends. Asking costs far less than sequencing nothing.
-func Snapshot(ctx context.Context, db *pgxpool.Pool) (snapshot string, err error) {
-	err = pg.WithConn(ctx, db, func(conn *pgxpool.Conn) error {
-		return conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text`).Scan(&snapshot)
-	})
-	return snapshot, err
-}
-
-// watch times out on silence. A step of sequencing sends nothing until it ends, which on a cold disk may take
-// long. So when sequencing, silence counts only if Postgres, asked on another connection, is not at it.
-func watch(ctx context.Context, db *pgxpool.Pool, patience time.Duration, sequencing bool) (_ context.Context, heard, stop func()) {
-	return pause.Silence{First: patience, Next: pause.Transfer(wire.MaxEntry), Busy: func(ctx context.Context) bool {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		if !sequencing {
-			return false
-		}
-		busy, _ := pg.One(ctx, db, pgx.RowTo[bool], `SELECT NOT pg_try_advisory_xact_lock_shared(1952541036, 1)`)
-		return busy
-	}}.Watch(ctx)
-}
-
-// Head returns the end of the log.
+// Head returns the position at the end of the log.
 func Head(ctx context.Context, db *pgxpool.Pool) (wire.Position, error) {
-	return pg.One(ctx, db, pgx.RowToStructByPos[wire.Position],
-		`SELECT batch, $1::bigint, token FROM tailpost.log ORDER BY batch DESC LIMIT 1`, int64(wire.EndOfBatch))
+	const sql = `SELECT batch, $1::bigint AS id, token FROM tailpost.log ORDER BY batch DESC LIMIT 1`
+	return pg.One(ctx, db, pgx.RowToStructByPos[wire.Position], sql, int64(wire.EndOfBatch))
 }
 
-// Tokens returns the token of each of the batches that is in the log, provided that anchor is.
+// Tokens returns the token of each of the batches that is in the log. It fails if anchor is no longer in the
+// log, since Postgres has then gone back to an earlier state.
 func Tokens(ctx context.Context, db *pgxpool.Pool, anchor wire.Position, batches []int64) (map[int64]uuid.UUID, error) {
-	var found []wire.Position
+	type batchToken struct {
+		Batch int64
+		Token uuid.UUID
+	}
+	var found []batchToken
 	err := pg.Run(ctx, db, func(b *pgx.Batch) {
 		b.Queue(`SELECT tailpost.check_anchor($1, $2)`, anchor.Batch, anchor.Token)
-		pg.Collect(b.Queue(`SELECT batch, 0, token FROM tailpost.log WHERE batch = ANY ($1::bigint[])`, batches),
-			pgx.RowToStructByPos[wire.Position], &found)
+		query := b.Queue(`SELECT batch, token FROM tailpost.log WHERE batch = ANY ($1::bigint[])`, batches)
+		pg.Collect(query, pgx.RowToStructByPos[batchToken], &found)
 	})
 	tokens := make(map[int64]uuid.UUID, len(found))
-	for _, p := range found {
-		tokens[p.Batch] = p.Token
+	for _, row := range found {
+		tokens[row.Batch] = row.Token
 	}
 	return tokens, err
 }
 
-// ClaimPublishing takes upon the caller the Pub/Sub messages up to a position. It returns the
-// position after which they are the caller's: earlier ones were claimed before. Claiming precedes
-// sending, so that a crash loses messages rather than repeats them.
+// ClaimPublishing makes the caller responsible for the Pub/Sub messages up to a position. It returns the
+// position after which they are the caller's, because the earlier ones were claimed before.
+//
+// Claim before sending, so that a crash loses messages rather than repeats them.
 func ClaimPublishing(ctx context.Context, db *pgxpool.Pool, through wire.Position) (after wire.Position, err error) {
-	return pg.One(ctx, db, pgx.RowToStructByPos[wire.Position],
-		`SELECT *, $3::uuid FROM tailpost.claim_publishing($1, $2, $3)`, through.Batch, through.ID, through.Token)
+	const sql = `SELECT *, $3::uuid AS token FROM tailpost.claim_publishing($1, $2, $3)`
+	return pg.One(ctx, db, pgx.RowToStructByPos[wire.Position], sql, through.Batch, through.ID, through.Token)
 }
 
-// More is what sequencing returns in place of a snapshot while it has steps left to take.
-const More = "more"
-
-// Sequence takes one step, and reports whether there are more.
-func Sequence(ctx context.Context, db *pgxpool.Pool, patience time.Duration) (bool, error) {
-	ctx, _, stop := watch(ctx, db, patience, true)
-	defer stop()
-	snapshot, err := pg.One(ctx, db, pgx.RowTo[string], sequenceSQL)
-	return snapshot == More, err
-}
-
-// SettleIDs moves on the id from which the sequencing of a backlog would start.
-func SettleIDs(ctx context.Context, db *pgxpool.Pool) error {
-	_, err := pg.Exec(ctx, db, `SELECT tailpost.settle_ids()`)
-	return err
-}
-
-// Written returns those of a stream's event ids that are in the outbox.
-func Written(ctx context.Context, db *pgxpool.Pool, stream string, eventIDs []string) ([]string, error) {
-	return query(ctx, db, pgx.RowTo[string], `SELECT DISTINCT given FROM `+eventsByID+` WHERE o.stream = $2`, eventIDs, stream)
-}
-
-// A Promoted event has fallen due.
+// A Promoted is a delayed event that has fallen due.
 type Promoted struct {
 	EventID string
-	// Repeated means that the outbox already held its id, so it was dropped.
+	// Repeated means that the outbox already had its id, so it was dropped.
 	Repeated bool
-	// Due and Number are its place among the delayed events.
+	// Due and Number are its place in the order of the delayed events.
 	Due    time.Time
 	Number int64
 }
@@ -99,12 +68,37 @@ type Promoted struct {
 // Promote moves some of the delayed events that have fallen due into the outbox, and returns them in
 // order. It looks only at those after the given one.
 func Promote(ctx context.Context, db *pgxpool.Pool, after Promoted) ([]Promoted, error) {
-	return pg.All(ctx, db, pgx.RowToStructByPos[Promoted], `SELECT * FROM tailpost.promote($1::timestamptz, $2::bigint)`, after.Due, after.Number)
+	const sql = `SELECT * FROM tailpost.promote($1::timestamptz, $2::bigint)`
+	return pg.All(ctx, db, pgx.RowToStructByPos[Promoted], sql, after.Due, after.Number)
 }
 
-// Clean deletes some of the rows that are below their floor and past the retention, and reports
-// whether there may be more. It waits while a restore is looked into: an old batch may have the id of a new event.
+const cleanSQL = `
+	SELECT CASE
+	    WHEN (` + restoredSQL + `) THEN false
+	    ELSE tailpost.clean($1::float8 * interval '1 s')
+	END`
+
+// Clean deletes some of the rows that are below their floor and past the retention, and reports whether there
+// may be more. It deletes nothing while Restored is true, because an old batch may then list the id of a new event.
 func Clean(ctx context.Context, db *pgxpool.Pool, retention time.Duration) (more bool, err error) {
-	return pg.One(ctx, db, pgx.RowTo[bool],
-		`SELECT CASE WHEN (`+restoredSQL+`) THEN false ELSE tailpost.clean($1::float8 * interval '1 s') END`, retention.Seconds())
+	return pg.One(ctx, db, pgx.RowTo[bool], cleanSQL, retention.Seconds())
+}
+
+// plannerSettingsSQL keeps a query on its indexes. The outbox and the log grow and shrink far faster than their
+// statistics follow, and a wrong estimate would bring a scan of the whole table, or a slow compilation.
+const plannerSettingsSQL = `
+	SELECT set_config('jit', 'off', true),
+	       set_config('enable_seqscan', 'off', true),
+	       set_config('plan_cache_mode', 'force_custom_plan', true)`
+
+// queryByIndex is pg.All under plannerSettingsSQL.
+func queryByIndex[T any](
+	ctx context.Context, db *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any,
+) ([]T, error) {
+	var rows []T
+	err := pg.Run(ctx, db, func(b *pgx.Batch) {
+		b.Queue(plannerSettingsSQL)
+		pg.Collect(b.Queue(sql, args...), scan, &rows)
+	})
+	return rows, err
 }

@@ -9,74 +9,116 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// BatchOf is SQL for the batch of an outbox row o. That is younger than the row, but for a step of the clock.
-const BatchOf = `(SELECT batch, created_at FROM tailpost.log
-	WHERE created_at > least(o.created_at, now()) - interval '1 min' AND ids @> o.id ORDER BY created_at LIMIT 1)`
+const (
+	// A sample starts with about firstSampleSize events. It grows by sampleGrowth until it has enough matches
+	// or has reached lastSampleSize.
+	firstSampleSize = 4000
+	lastSampleSize  = 100_000
+	sampleGrowth    = 5
+	// With enoughMatches, the estimate is within a tenth 999 times in 1,000.
+	enoughMatches = 1100
+)
 
-// eventsByID is SQL for the outbox rows o that have the event ids in $1, each beside the id as it was given.
-const eventsByID = `unnest($1::text[]) given, tailpost.spellings(given) spelling,
-	LATERAL (SELECT * FROM tailpost.outbox WHERE event_id = spelling OFFSET 0) o`
-
-// Positions returns those of the events that are in the log, without their tokens.
-func Positions(ctx context.Context, db *pgxpool.Pool, eventIDs []string) (map[string]wire.Position, error) {
-	found := map[string]wire.Position{}
-	_, err := query(ctx, db, func(row pgx.CollectableRow) (struct{}, error) {
-		var id string
-		var p wire.Position
-		err := row.Scan(&id, &p.Batch, &p.ID)
-		found[id] = p
-		return struct{}{}, err
-	}, `SELECT given, l.batch, o.id FROM `+eventsByID+`, LATERAL `+BatchOf+` l`, eventIDs)
-	return found, err
-}
-
-// Every so many ids, from a random start in each range.
-const sampleSQL = `
-	SELECT l.batch, o.id, tailpost.utf8(o.key), tailpost.utf8(o.event_id)
-	FROM tailpost.log l, unnest(l.ids) r, generate_series(lower(r) + floor(random() * $3::bigint)::bigint, upper(r) - 1, $3::bigint) i,
-	     LATERAL (SELECT id, key, event_id FROM tailpost.outbox WHERE id = i AND stream = $1 OFFSET 0) o
-	WHERE l.batch >= $2 AND $1 = ANY (l.streams)`
-
-// CountByShard counts a stream's events that lie in their shard's span, or estimates them from a
-// sample: the log tallies streams, and not shards. A span is the events after its first position and
-// up to its second.
-func CountByShard(ctx context.Context, db *pgxpool.Pool, stream string, spans [][2]wire.Position) (events int64, exact bool, err error) {
-	from := End
-	for _, span := range spans {
-		if span[0].Before(span[1]) {
-			from = wire.Earlier(from, span[0])
-		}
-	}
-	totals, err := query(ctx, db, pgx.RowTo[int64],
-		`SELECT coalesce(sum(counts[array_position(streams, $1)]), 0) FROM tailpost.log WHERE batch >= $2`, stream, from.Batch)
+// CountByShard counts a stream's events that lie in the span of their own shard. spans has one span for each
+// shard: the events after its first position and up to its second.
+//
+// The log tallies streams and not shards. So unless the stream has few events, the count is estimated from a
+// sample, and exact is false.
+func CountByShard(
+	ctx context.Context, db *pgxpool.Pool, stream string, spans [][2]wire.Position,
+) (events int64, exact bool, err error) {
+	firstBatch := earliestStart(spans).Batch
+	total, err := countFromBatch(ctx, db, stream, firstBatch)
 	if err != nil {
 		return 0, false, err
 	}
-	// With this many found, the estimate is within a tenth 999 times in 1,000.
-	const enough, firstSample, lastSample = 1100, 4000, 100_000
-	for size := int64(firstSample); ; size *= 5 {
-		// Odd, and no multiple of five, so as not to keep step with keys that take turns.
-		step := totals[0]/size | 1
-		if step%5 == 0 {
-			step += 2
+
+	for size := int64(firstSampleSize); ; size *= sampleGrowth {
+		stride := strideFor(total, size)
+		sample, err := takeSample(ctx, db, stream, firstBatch, stride)
+		if err != nil {
+			return 0, false, err
 		}
-		inSpan, err := query(ctx, db, func(row pgx.CollectableRow) (bool, error) {
-			var p wire.Position
-			var key, eventID []byte
-			err := row.Scan(&p.Batch, &p.ID, &key, &eventID)
-			span := spans[wire.ShardOf(key, eventID, len(spans))]
-			return span[0].Before(p) && !span[1].Before(p), err
-		}, sampleSQL, stream, from.Batch, step)
-		var found int64
-		for _, in := range inSpan {
-			if in {
-				found++
-			}
-		}
-		if err != nil || step == 1 || len(inSpan) == 0 {
-			return found, step == 1, err
-		} else if found >= enough || size >= lastSample {
-			return totals[0] * found / int64(len(inSpan)), false, nil
+		matches := countInSpans(sample, spans)
+		switch {
+		case stride == 1: // the sample is every event
+			return matches, true, nil
+		case len(sample) == 0:
+			return 0, false, nil
+		case matches >= enoughMatches || size >= lastSampleSize:
+			return total * matches / int64(len(sample)), false, nil
 		}
 	}
+}
+
+// earliestStart returns where the first span that is not empty starts, or End if all are empty.
+func earliestStart(spans [][2]wire.Position) wire.Position {
+	earliest := End
+	for _, span := range spans {
+		after, through := span[0], span[1]
+		if after.Before(through) {
+			earliest = wire.Earlier(earliest, after)
+		}
+	}
+	return earliest
+}
+
+// countFromBatch adds up a stream's tallies, from a batch to the end of the log.
+func countFromBatch(ctx context.Context, db *pgxpool.Pool, stream string, firstBatch int64) (int64, error) {
+	const sql = `SELECT coalesce(sum(counts[array_position(streams, $1)]), 0) FROM tailpost.log WHERE batch >= $2`
+	totals, err := queryByIndex(ctx, db, pgx.RowTo[int64], sql, stream, firstBatch)
+	if err != nil {
+		return 0, err
+	}
+	return totals[0], nil
+}
+
+// strideFor returns the distance between sampled ids that gives about sampleSize of the total events.
+// It is no multiple of two or five, so that the sample does not keep step with keys that take turns.
+func strideFor(total, sampleSize int64) int64 {
+	stride := total / sampleSize
+	for stride%2 == 0 || stride%5 == 0 {
+		stride++
+	}
+	return stride
+}
+
+// A sampledEvent has what decides an event's position and shard.
+type sampledEvent struct {
+	Batch   int64
+	ID      int64
+	Key     []byte
+	EventID []byte
+}
+
+// sampleSQL picks ids that are a stride apart, from a random start in each of a batch's ranges.
+const sampleSQL = `
+	SELECT log.batch, event.id, tailpost.utf8(event.key), tailpost.utf8(event.event_id)
+	FROM tailpost.log,
+	     unnest(log.ids) id_range,
+	     generate_series(
+	         lower(id_range) + floor(random() * @stride::bigint)::bigint, upper(id_range) - 1, @stride::bigint
+	     ) picked_id,
+	     LATERAL (
+	         SELECT id, key, event_id FROM tailpost.outbox WHERE id = picked_id AND stream = @stream OFFSET 0
+	     ) event
+	WHERE log.batch >= @first_batch AND @stream = ANY (log.streams)`
+
+func takeSample(ctx context.Context, db *pgxpool.Pool, stream string, firstBatch, stride int64) ([]sampledEvent, error) {
+	args := pgx.StrictNamedArgs{"stream": stream, "first_batch": firstBatch, "stride": stride}
+	return queryByIndex(ctx, db, pgx.RowToStructByPos[sampledEvent], sampleSQL, args)
+}
+
+// countInSpans counts the events that lie in the span of their own shard.
+func countInSpans(events []sampledEvent, spans [][2]wire.Position) int64 {
+	var count int64
+	for _, event := range events {
+		span := spans[wire.ShardOf(event.Key, event.EventID, len(spans))]
+		after, through := span[0], span[1]
+		position := wire.Position{Batch: event.Batch, ID: event.ID}
+		if after.Before(position) && !through.Before(position) {
+			count++
+		}
+	}
+	return count
 }

@@ -1,5 +1,3 @@
-// Package catalog keeps in Postgres what all relays must agree on: stream settings, each lane's
-// floor and groups, the checkpoint, and the lease.
 package catalog
 
 import (
@@ -17,26 +15,50 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-func queueSettings(b *pgx.Batch, into SettingsByStream) {
-	b.Queue(`
-		SELECT stream, coalesce(max_len, $1), coalesce((extract(epoch FROM keep) * 1e9)::bigint, $2),
-		       coalesce(on_full, $3), coalesce(shards, $4), coalesce(mode, $5), earlier_modes, earlier_ids
-		FROM tailpost.settings`,
-		Defaults.MaxLen, int64(Defaults.Keep), Defaults.OnFull, Defaults.Shards, string(Defaults.Mode),
-	).Query(func(rows pgx.Rows) error {
-		var stream string
-		var s Settings
-		var modes []string
-		var ids []int64
-		_, err := pgx.ForEachRow(rows, []any{&stream, &s.MaxLen, (*int64)(&s.Keep), &s.OnFull, &s.Shards, &s.Mode, &modes, &ids}, func() error {
-			s.Earlier = nil
-			for i, mode := range modes {
-				s.Earlier = append(s.Earlier, EarlierMode{Mode: Mode(mode), LastID: ids[i]})
-			}
-			into[stream] = s
-			return nil
-		})
-		return err
+// A setting that has never been set is NULL, and reads as its default.
+const settingsSQL = `
+	SELECT stream,
+	       coalesce(max_len, @max_len),
+	       coalesce((extract(epoch FROM keep) * 1e9)::bigint, @keep_nanos),
+	       coalesce(on_full, @on_full),
+	       coalesce(shards, @shards),
+	       coalesce(mode, @mode),
+	       earlier_modes,
+	       earlier_ids
+	FROM tailpost.settings`
+
+// queueSettings arranges for each stream's settings to land in into.
+func queueSettings(b *pgx.Batch, into wire.SettingsByStream) {
+	defaults := wire.DefaultSettings
+	query := b.Queue(settingsSQL, pgx.StrictNamedArgs{
+		"max_len":    defaults.MaxLen,
+		"keep_nanos": int64(defaults.Keep),
+		"on_full":    defaults.OnFull,
+		"shards":     defaults.Shards,
+		"mode":       string(defaults.Mode),
+	})
+
+	// The rows share these, because there may be thousands and a relay reads them often.
+	var (
+		stream       string
+		settings     wire.Settings
+		keepNanos    int64
+		earlierModes []string
+		earlierIDs   []int64
+	)
+	pg.ForEach(query, func(row pgx.CollectableRow) error {
+		err := row.Scan(&stream, &settings.MaxLen, &keepNanos, &settings.OnFull, &settings.Shards, &settings.Mode,
+			&earlierModes, &earlierIDs)
+		if err != nil {
+			return err
+		}
+		settings.Keep = time.Duration(keepNanos)
+		settings.Earlier = nil
+		for i, mode := range earlierModes {
+			settings.Earlier = append(settings.Earlier, wire.EarlierMode{Mode: wire.Mode(mode), LastID: earlierIDs[i]})
+		}
+		into[stream] = settings
+		return nil
 	})
 }
 
@@ -50,18 +72,21 @@ type Change struct {
 }
 
 // Set changes a stream's settings.
-func Set(ctx context.Context, db *pgxpool.Pool, stream string, c Change) error {
+func Set(ctx context.Context, db *pgxpool.Pool, stream string, change Change) error {
 	if err := wire.CheckStream(stream); err != nil {
 		return err
 	}
-	var keep *float64
-	if c.Keep != nil {
-		keep = new(c.Keep.Seconds())
+	var keepSeconds *float64
+	if change.Keep != nil {
+		keepSeconds = new(change.Keep.Seconds())
 	}
 	_, err := pg.Exec(ctx, db, `SELECT tailpost.set_stream($1, $2, $3::float8 * interval '1 s', $4, $5, $6)`,
-		stream, c.MaxLen, keep, c.OnFull, c.Shards, c.Mode)
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Hint != "" {
-		return fmt.Errorf("%s. %s", strings.TrimPrefix(e.Message, "tailpost: "), e.Hint)
+		stream, change.MaxLen, keepSeconds, change.OnFull, change.Shards, change.Mode)
+
+	// The function checks the values, and says in a hint what to give instead. pgx's error text leaves that out.
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	if ok && refusal.Hint != "" {
+		return fmt.Errorf("%s. %s", strings.TrimPrefix(refusal.Message, "tailpost: "), refusal.Hint)
 	}
 	return err
 }
