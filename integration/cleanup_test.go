@@ -43,7 +43,7 @@ func TestCleanUpKeepsWhatAGroupStillNeeds(t *testing.T) {
 	e.untilRows("tailpost.outbox", 0)
 	e.emit("orders", 1)
 	e.untilRows(logRows, 1)
-	e.Zero(e.count(leftoverRows))
+	e.untilRows(leftoverRows, 0) // the last event is one until its floor rises
 }
 
 func TestCleanUpWaitsForTheRetention(t *testing.T) {
