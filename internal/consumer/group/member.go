@@ -84,12 +84,3 @@ func (m Member) Leave(ctx context.Context) error {
 	}
 	return m.Redis.All(ctx, calls)
 }
-
-// Quota is the share of the member with the given rank by age. The oldest get the remainder, so
-// a newcomer takes as few shards as evenness allows.
-func Quota(shards, members, rank int) int {
-	if rank < shards%members {
-		return shards/members + 1
-	}
-	return shards / members
-}

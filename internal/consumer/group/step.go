@@ -23,19 +23,19 @@ type Step struct {
 	Read int
 	// Revision is that of the latest control known. A pause that is older does not stop the read.
 	Revision int64
-	// Chores removes dead consumers and, when competing, looks for abandoned entries.
-	Chores bool
+	// Upkeep removes dead consumers and, when competing, looks for abandoned entries.
+	Upkeep bool
 	// KeepAlive stops competitors from taking these entries over.
 	KeepAlive []wire.EntryID
-	// Exhausted is the last page's, unless there has been news since.
-	Exhausted string
+	// IdleAfter is the last page's, unless there has been news since.
+	IdleAfter string
 }
 
 // A Page is what a step read. A step that failed can be run again.
 type Page struct {
 	Entries []Entry
-	// Exhausted, unless empty, means that there was no more to read. Wait from there.
-	Exhausted string
+	// IdleAfter, unless empty, means that there was no more to read. Wait from there.
+	IdleAfter string
 	Control   wire.Control
 	Err       error
 }
@@ -53,8 +53,8 @@ type Entry struct {
 
 func (step Step) call(bytes int) redisrun.Call {
 	s := step.Session
-	return s.call(stepScript, s.Lease.Milliseconds(), s.ClaimAfter.Milliseconds(), step.Chores, s.claimDue, s.cursor,
-		step.Read, bytes, step.Revision, step.Exhausted).With(texts(step.Ack)...)
+	return s.call(stepScript, s.Lease.Milliseconds(), s.ClaimAfter.Milliseconds(), step.Upkeep, s.claimDue, s.cursor,
+		step.Read, bytes, step.Revision, step.IdleAfter).With(texts(step.Ack)...)
 }
 
 // Run runs the steps. Those that read share PageBytes, but each returns at least one entry.
@@ -62,7 +62,7 @@ func Run(ctx context.Context, r *redisrun.Runner, steps []Step) []Page {
 	var calls []redisrun.Call
 	reading := 0
 	for _, step := range steps {
-		step.Session.claimDue = step.Session.claimDue || step.Chores
+		step.Session.claimDue = step.Session.claimDue || step.Upkeep
 		calls = append(calls, step.Session.touch(0, step.KeepAlive)...)
 		reading += min(step.Read, 1)
 	}
@@ -83,7 +83,7 @@ func Run(ctx context.Context, r *redisrun.Runner, steps []Step) []Page {
 		default:
 			s.steps.Store(as[int64](parts[0]))
 			s.cursor, s.claimDue = as[string](parts[2]), s.claimDue && steps[i].Read == 0
-			pages[i] = Page{Entries: entries(as[[]any](parts[1])), Exhausted: as[string](parts[3]), Control: wire.ParseControl(as[string](parts[4]))}
+			pages[i] = Page{Entries: entries(as[[]any](parts[1])), IdleAfter: as[string](parts[3]), Control: wire.ParseControl(as[string](parts[4]))}
 		}
 	}
 	return pages

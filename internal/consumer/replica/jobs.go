@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -12,116 +11,81 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store"
 )
 
-// A job is one that is in a handler.
-type job struct {
+// These operations run jobs, load stored events, and reserve the group's rate.
+
+// A runningHandler is a job that calls the handler. No other kind of job is ever interrupted.
+type runningHandler struct {
+	// sessions has that of each event.
 	sessions []*group.Session
 	cancel   context.CancelFunc
 }
 
-func (l *loop) carryOut(plan schedule.Plan) {
-	for _, ack := range plan.Acks {
-		l.acknowledge(l.bySource[ack.Ownership], ack.Entry)
+func (l *loop) startJob(job schedule.Job) {
+	sessions := make([]*group.Session, len(job.Events))
+	for i := range job.Events {
+		sessions[i] = l.sessions[job.Events[i].Ownership]
 	}
-	for _, source := range plan.Drained {
-		l.bySource[source].state = drained
+	ctx := l.ioCtx
+	var forgetHandler func()
+	if job.Action == schedule.Handle {
+		ctx, forgetHandler = l.trackHandler(job.ID, sessions)
 	}
-	for _, next := range plan.Jobs {
-		l.startJob(next)
-	}
-	for _, load := range plan.Loads {
-		st := l.streams[load.Stream]
-		share := l.shareOf(st)
-		l.start(func() result {
-			events, err := st.Load(l.running, load, share)
-			return loaded{st, events, err}
-		})
-	}
-	if plan.Permits > 0 {
-		l.start(func() result {
-			stretch := time.Duration(float64(plan.Permits) / l.Rate * float64(time.Second))
-			wait, err := group.Reserve(l.running, l.Redis, l.Streams[0].Name, l.Group, stretch)
-			return reserved{plan.Permits, wait, err}
-		})
-	}
-	l.due(plan.Wake)
+	l.start(l.jobOperation(ctx, execute.Job{Job: job, Sessions: sessions}, forgetHandler))
 }
 
-func (l *loop) startJob(next schedule.Job) {
-	st, sessions := l.streams[next.Stream], make([]*group.Session, len(next.Events))
-	for i, e := range next.Events {
-		sessions[i] = l.bySource[e.Ownership].session
+// trackHandler returns a context that interruptHandlers can end, and a function to call when the job has returned.
+func (l *loop) trackHandler(jobID int, sessions []*group.Session) (_ context.Context, forget func()) {
+	ctx, cancel := context.WithCancel(l.ioCtx)
+	l.handlers[jobID] = runningHandler{sessions: sessions, cancel: cancel}
+	return ctx, func() {
+		cancel()
+		delete(l.handlers, jobID)
 	}
-	ctx := l.talking
-	if next.Action == schedule.Handle {
-		j := &job{sessions: sessions}
-		ctx, j.cancel = context.WithCancel(ctx)
-		l.jobs[next.ID] = j
-	}
-	l.start(func() result { return ended{st, next.ID, st.Run(ctx, execute.Job{Job: next, Sessions: sessions})} })
 }
 
-type ended struct {
-	stream *stream
-	job    int
-	execute.Result
-}
-
-func (r ended) arrive(l *loop) {
-	if j := l.jobs[r.job]; j != nil {
-		j.cancel()
-		delete(l.jobs, r.job)
-	}
-	if r.Lost != nil {
-		l.lose(l.tenures[slices.IndexFunc(l.tenures, func(t *tenure) bool { return t.session == r.Lost })])
-	}
-	if i := slices.IndexFunc(r.Outcomes, func(o schedule.Outcome) bool { return o.Kind == schedule.Outage }); i >= 0 {
-		l.health.failed(l.now, errors.New(r.Outcomes[i].Error))
-	} else if slices.ContainsFunc(r.Outcomes, func(o schedule.Outcome) bool { return o.Kind.Finishes() || o.Kind == schedule.Unavailable }) {
-		l.health.succeeded()
-	}
-	r.stream.look = r.stream.look || slices.ContainsFunc(r.Outcomes, func(o schedule.Outcome) bool { return worthLooking(o.Kind) })
-	l.tell(schedule.Ended{Job: r.job, Outcomes: r.Outcomes})
-}
-
-func worthLooking(k schedule.Kind) bool { return k == schedule.Duplicate || k == schedule.Waits }
-
-// shareOf is this replica's part of the parked keys and the letters: that of its shards or, where
-// all replicas read all shards, that of its rank.
-func (l *loop) shareOf(st *stream) store.Share {
-	share := store.Share{Parts: st.roster.Shards, Owned: map[int]store.Owner{}}
-	for _, t := range l.tenures {
-		if t.stream != st || t.state != open {
-			continue
+func (l *loop) jobOperation(ctx context.Context, job execute.Job, record func()) func() result {
+	return func() result {
+		ran := l.executors[job.Stream].Run(ctx, job)
+		returned := schedule.JobReturned{Job: job.ID, Outcomes: ran.Outcomes}
+		if ran.Lost != nil {
+			event := slices.Index(job.Sessions, ran.Lost)
+			returned.Lost = job.Events[event].Ownership
 		}
-		owner := store.Owner{Ownership: t.source, Since: t.since}
-		if st.Unordered {
-			return store.Share{Parts: st.roster.Members, Owned: map[int]store.Owner{st.roster.Rank: owner}}
+		return result{input: returned, record: record}
+	}
+}
+
+// interruptHandlers ends the context of each handler that has an event of the shard.
+func (l *loop) interruptHandlers(ownership schedule.Ownership) {
+	session := l.sessions[ownership]
+	for _, running := range l.handlers {
+		if slices.Contains(running.sessions, session) {
+			running.cancel()
 		}
-		share.Owned[t.session.Index] = owner
 	}
-	return share
 }
 
-type loaded struct {
-	stream *stream
-	events []schedule.Event
-	err    error
-}
-
-func (r loaded) arrive(l *loop) {
-	l.observe(r.stream.loading, r.err)
-	l.tell(schedule.Loaded{Stream: r.stream.index, Events: r.events})
-}
-
-type reserved struct {
-	events int
-	wait   time.Duration
-	err    error
-}
-
-func (r reserved) arrive(l *loop) {
-	if retry := l.observe(l.pacing, r.err); r.err != nil {
-		r.events, r.wait = 0, retry
+func (l *loop) startLoad(load schedule.ShareLoad) {
+	share := store.Share{Parts: load.Parts, Owned: map[int]store.Owner{}}
+	for _, owned := range load.Owned {
+		share.Owned[owned.Part] = store.Owner{Ownership: owned.Ownership, Since: owned.Since}
 	}
-	l.tell(schedule.Permitted{Events: r.events, From: l.now.Add(r.wait)})
+	stream := load.Load.Stream
+
+	l.start(func() result {
+		events, err := l.executors[stream].Load(l.runCtx, load.Load, share)
+		return result{input: schedule.LoadReturned{Stream: stream, Events: events, Err: err}}
+	})
+}
+
+func (l *loop) startReserve(permits int) {
+	// The rate is for all streams together, and is kept beside the first.
+	name := l.groupName(0)
+	seconds := float64(permits) / l.config.Rate
+	stretch := time.Duration(seconds * float64(time.Second))
+
+	l.start(func() result {
+		wait, err := group.Reserve(l.runCtx, l.redis, name.Stream, name.Group, stretch)
+		return result{input: schedule.RateReserved{Permits: permits, Wait: wait, Err: err}}
+	})
 }

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/consumer/execute"
@@ -10,114 +11,184 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/pause"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A loop is one Run. Only its goroutine touches the fields, and those of its streams and tenures.
+// farewellTime is how long a stopping replica may still talk to its servers after its last handler has returned.
+const farewellTime = time.Second
+
+// A loop is one replica at work in one namespace. It asks core for a plan, starts each part of the plan as an
+// operation in a goroutine of its own, and gives the results back to core. It decides nothing, and it never waits
+// for a server.
 type loop struct {
-	*Replica
-	// Redis is the replica's, in the namespace of this run.
-	Redis     *redisrun.Runner
-	scheduler *schedule.Scheduler
-	guard     *handler.Guard
+	// Operations may use these fields, which do not change while the loop runs.
+	config    *Replica
+	redis     *redisrun.Runner
 	member    group.Member
+	guard     *handler.Guard
+	executors []*execute.Executor // by stream
+	results   chan result
+	// runCtx ends when the replica is to stop. It is for operations that a stop makes needless.
+	runCtx context.Context
+	// ioCtx ends farewellTime after the last handler of a stopping replica has returned. It is for operations that
+	// a clean stop needs: finishing jobs, acknowledging, releasing and leaving.
+	ioCtx context.Context
 
-	// running ends when the replica is to stop, and talking a second after its last handler has.
-	running, talking context.Context
-	stopping         bool
-	now, wake        time.Time
-	results          chan result
-	// away counts the operations whose results have yet to arrive.
-	away int
+	// lastOwnership numbers the sessions, from 1.
+	lastOwnership atomic.Int64
 
-	streams    []*stream
-	tenures    []*tenure
-	bySource   map[schedule.Ownership]*tenure
-	lastSource schedule.Ownership
-	// jobs has those that are in a handler.
-	jobs map[int]*job
-
-	sharing sharing
-	reading reading
-	health  health
-	pacing  *pause.Outage
-}
-
-// A stream is what the loop knows of one.
-type stream struct {
-	*execute.Executor
-	index   int
-	roster  group.Roster
-	control wire.Control
-	// look has pages looked up whole, while they turn out to be known or waiting.
-	look bool
-
-	acquiring bool
-	check     check
-	condition schedule.Condition
-
-	taking, loading, checking *pause.Outage
+	// Only the loop's goroutine may use the rest.
+	core *schedule.Replica
+	// inFlight counts the operations whose results have yet to arrive.
+	inFlight int
+	// abandoned is the number of abandoned handlers that core was last told of.
+	abandoned int
+	// sessions has the Redis session behind each ownership that core knows.
+	sessions map[schedule.Ownership]*group.Session
+	// unexamined has the entries of the last round, until the next plan has been started.
+	unexamined map[schedule.Ownership][]group.Entry
+	// handlers has the jobs that are in a handler, by id.
+	handlers map[int]runningHandler
+	// censuses has the latest of each stream.
+	censuses []group.Census
+	outages  map[activity]*pause.Outage
 }
 
 // A result is what an operation brings back.
-type result interface{ arrive(*loop) }
-
-// start runs an operation, which must touch nothing that the loop changes.
-func (l *loop) start(operation func() result) {
-	l.away++
-	go func() { l.results <- operation() }()
+type result struct {
+	// input is for core. It is nil if core needs no answer.
+	input schedule.ReplicaInput
+	// record, unless nil, updates the loop's own fields. It runs in the loop's goroutine.
+	record func()
 }
 
-func (l *loop) tell(input schedule.Input) { l.scheduler.Step(l.now, input) }
-
-// due reports whether the time has come. If not, the loop wakes when it does.
-func (l *loop) due(t time.Time) bool {
-	if t.After(l.now) && t.Before(l.wake) {
-		l.wake = t
-	}
-	return !t.After(l.now)
-}
-
+// run returns when runCtx has ended, the shards are released and every operation has returned.
 func (l *loop) run() {
-	working, finished := context.WithCancel(context.WithoutCancel(l.running))
-	defer finished()
-	talking, hangUp := pause.Outlive(working, time.Second)
-	defer hangUp()
-	l.talking = talking
+	handlersCtx, handlersEnded := context.WithCancel(context.WithoutCancel(l.runCtx))
+	defer handlersEnded()
+	ioCtx, cancelIO := pause.Outlive(handlersCtx, farewellTime)
+	defer cancelIO()
+	l.ioCtx = ioCtx
+
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-
-	for stop := l.running.Done(); ; {
-		l.now = time.Now()
-		l.wake = l.now.Add(time.Second)
-		l.checkHealth()
-		l.share()
-		l.watchTenures()
-		l.carryOut(l.scheduler.Plan(l.now))
-		l.release()
-		l.read()
-		if l.stopping && len(l.jobs) == 0 {
-			if finished(); len(l.tenures) == 0 && l.away == 0 {
-				return
-			}
+	stop := l.runCtx.Done()
+	for {
+		now := time.Now()
+		l.passOnStop(now)
+		l.passOnAbandoned(now)
+		plan := l.core.Plan(now)
+		l.carryOut(&plan)
+		if plan.HandlersEnded {
+			handlersEnded()
+		}
+		if plan.Finished && l.inFlight == 0 {
+			return
 		}
 
-		timer.Reset(l.wake.Sub(l.now))
+		timer.Reset(plan.Wake.Sub(now))
 		select {
-		case r := <-l.results:
-			l.receive(r)
+		case first := <-l.results:
+			l.receive(first)
+			// Results that are ready share one plan, which makes for larger jobs and rounds.
 			for range len(l.results) {
 				l.receive(<-l.results)
 			}
 		case <-timer.C:
 		case <-stop:
-			stop = nil
+			stop = nil // or it would be ready for ever
 		}
-		l.stopping = l.running.Err() != nil
 	}
 }
 
+func (l *loop) carryOut(plan *schedule.ReplicaPlan) {
+	for _, notice := range plan.Notices {
+		l.logNotice(notice)
+	}
+	l.config.setTrouble(plan.Trouble)
+
+	for _, check := range plan.Checks {
+		l.startCheck(check)
+	}
+	for _, stream := range plan.Censuses {
+		l.startPublishingCensus(stream)
+	}
+	if plan.Report != nil {
+		l.startReport(*plan.Report)
+	}
+
+	if plan.Heartbeat {
+		l.startHeartbeat()
+	}
+	if plan.Leave {
+		l.startLeave()
+	}
+	for _, claim := range plan.Claims {
+		l.startClaim(claim)
+	}
+	if len(plan.Releases) > 0 {
+		l.startRelease(plan.Releases)
+	}
+
+	for _, ownership := range plan.Interrupts {
+		l.interruptHandlers(ownership)
+	}
+	for _, job := range plan.Jobs {
+		l.startJob(job)
+	}
+	for _, load := range plan.Loads {
+		l.startLoad(load)
+	}
+	if plan.Permits > 0 {
+		l.startReserve(plan.Permits)
+	}
+
+	for _, examination := range plan.Examinations {
+		l.startExamination(examination)
+	}
+	clear(l.unexamined)
+	for _, watch := range plan.Watches {
+		l.startWatch(watch)
+	}
+	if len(plan.Round) > 0 {
+		l.startRound(plan.Round)
+	}
+}
+
+// start runs an operation in a goroutine of its own.
+func (l *loop) start(operation func() result) {
+	l.inFlight++
+	go func() { l.results <- operation() }()
+}
+
 func (l *loop) receive(r result) {
-	l.now, l.away = time.Now(), l.away-1
-	r.arrive(l)
+	l.inFlight--
+	if r.record != nil {
+		r.record()
+	}
+	if r.input == nil {
+		return
+	}
+	now := time.Now()
+	// A stop may have cut this operation short, so core has to hear of the stop before it sees the result.
+	l.passOnStop(now)
+	l.core.Step(now, r.input)
+}
+
+func (l *loop) passOnStop(now time.Time) {
+	if l.runCtx.Err() != nil {
+		l.core.Step(now, schedule.StopRequested{})
+	}
+}
+
+func (l *loop) passOnAbandoned(now time.Time) {
+	abandoned := l.guard.Abandoned()
+	if abandoned != l.abandoned {
+		l.abandoned = abandoned
+		l.core.Step(now, schedule.AbandonedCounted{Handlers: abandoned})
+	}
+}
+
+// groupName names the replica's group of one of its streams.
+func (l *loop) groupName(stream int) group.Name {
+	return group.Name{Stream: l.config.Streams[stream].Name, Group: l.config.Group}
 }

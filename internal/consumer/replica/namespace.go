@@ -18,7 +18,7 @@ func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
 	if r.DB == nil {
 		return r.Namespace, nil
 	}
-	outage := r.outage("reach Postgres")
+	outage := &pause.Outage{Log: r.Log, What: "reach Postgres"}
 	for {
 		namespace, err := r.readNamespace(ctx)
 		if err == nil || schema.Unsuitable(err) {
@@ -28,7 +28,7 @@ func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
 			return "", ctx.Err()
 		}
 		wait := outage.Failed(err)
-		r.trouble.Store(new(outage.String()))
+		r.setTrouble(outage.String())
 		pause.For(ctx, wait)
 	}
 }

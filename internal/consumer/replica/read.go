@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -13,251 +12,116 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-const (
-	ackDelay = 20 * time.Millisecond
-	// How many shards one round reads.
-	leastWidth, mostWidth = 4, 32
-	roundBytes            = 2 << 20
-)
+// These operations read entries, turn them into events, and wait for more.
 
-// reading is the traffic of all shards, which travels one round at a time.
-type reading struct {
-	stepping bool
-	// examining counts the streams whose pages have yet to reach the scheduler. Reads wait for them.
-	examining int
-	// turn is the tenure at which the next round begins to read.
-	turn, width int
-	// ackAt is zero while there is nothing to acknowledge.
-	ackAt, choresAt time.Time
-	waiters         int
-	polling         bool
-	outage          *pause.Outage
-}
+// pollPeriod is how long a watch that does not block sleeps before it looks.
+const pollPeriod = 50 * time.Millisecond
 
-// acknowledge comes after the commit. Dying between the two costs one redelivery, which the
-// recorded id absorbs; the other order would lose the event.
-func (l *loop) acknowledge(t *tenure, id wire.EntryID) {
-	if t.lost {
-		return
-	}
-	if t.acks = append(t.acks, id); len(t.acks) >= group.MaxIDs {
-		l.reading.ackAt = l.now
-	} else if l.reading.ackAt.IsZero() {
-		l.reading.ackAt = l.now.Add(ackDelay)
-	}
-}
-
-func (l *loop) read() {
-	r := &l.reading
-	if r.stepping {
-		return
-	}
-	chores, acks, reads := l.due(r.choresAt), !r.ackAt.IsZero() && l.due(r.ackAt), l.reads()
-	if chores {
-		r.choresAt = l.now.Add(min(time.Second, l.ShardLease/4, cmp.Or(l.ClaimAfter/4, time.Second)))
-	}
-	if acks {
-		r.ackAt = time.Time{}
-	}
-	round := stepped{began: l.now}
-	for _, t := range l.tenures {
-		if t.lost || t.state > closing {
-			continue
-		}
-		if l.due(t.retryAt) && (chores || t.state == fresh || reads[t] > 0 || acks && len(t.acks) > 0) {
-			round.tenures, round.steps = append(round.tenures, t), append(round.steps, l.step(t, reads[t], chores))
-		}
-		if acks && len(t.acks) > 0 {
-			r.ackAt = t.retryAt
-			if r.ackAt.Before(l.now) {
-				r.ackAt = l.now
-			}
+func (l *loop) startRound(round []schedule.ShardStep) {
+	steps := make([]group.Step, len(round))
+	for i, step := range round {
+		steps[i] = group.Step{
+			Session:   l.sessions[step.Ownership],
+			Ack:       step.Acks,
+			Read:      step.Read,
+			Revision:  step.Revision,
+			Upkeep:    step.Upkeep,
+			KeepAlive: step.KeepAlive,
+			IdleAfter: step.IdleAfter,
 		}
 	}
-	if r.stepping = len(round.steps) > 0; !r.stepping {
-		l.due(r.choresAt)
-		l.watch()
-		return
-	}
+
 	l.start(func() result {
-		round.pages = group.Run(l.talking, l.Redis, round.steps)
-		return round
+		pages := group.Run(l.ioCtx, l.redis, steps)
+		ended := schedule.RoundEnded{Pages: make([]schedule.ShardPage, len(pages))}
+		for i, page := range pages {
+			ended.Pages[i] = summarize(page)
+		}
+		keepEntries := func() {
+			for i, page := range pages {
+				l.unexamined[round[i].Ownership] = page.Entries
+			}
+		}
+		return result{input: ended, record: keepEntries}
 	})
 }
 
-// reads shares each stream's appetite among the next of its shards that have entries.
-func (l *loop) reads() (reads map[*tenure]int) {
-	r := &l.reading
-	if r.examining > 0 {
-		return nil
+// summarize returns what core needs to know of a page, which is all but the entries' contents.
+func summarize(page group.Page) schedule.ShardPage {
+	if errors.Is(page.Err, group.ErrLost) {
+		return schedule.ShardPage{Lost: true, WentBack: errors.Is(page.Err, group.ErrWentBack)}
 	}
-	var chosen []*tenure
-	for i, from := 0, r.turn; i < len(l.tenures) && len(chosen) < r.width; i++ {
-		at := (from + i) % len(l.tenures)
-		if t := l.tenures[at]; t.exhausted == "" && l.hungry(t) && l.due(t.retryAt) {
-			chosen, r.turn = append(chosen, t), at+1
-		}
+	summary := schedule.ShardPage{
+		Err:       page.Err,
+		Entries:   make([]wire.EntryID, len(page.Entries)),
+		IdleAfter: page.IdleAfter,
+		Control:   page.Control,
 	}
-	if len(chosen) == 0 {
-		return nil
+	for i, entry := range page.Entries {
+		summary.Entries[i] = entry.ID
+		summary.LargestEntry = max(summary.LargestEntry, entry.Size, entry.Fields.Size())
 	}
-	shares := make([]int, len(l.streams))
-	for _, t := range chosen {
-		shares[t.stream.index]++
-	}
-	reads = make(map[*tenure]int, len(chosen))
-	for _, t := range chosen {
-		reads[t] = max(l.scheduler.ReadCount(t.stream.index)/shares[t.stream.index], 1)
-	}
-	return reads
+	return summary
 }
 
-func (l *loop) hungry(t *tenure) bool {
-	return t.state <= open && l.scheduler.ReadCount(t.stream.index) > 0
-}
-
-func (l *loop) step(t *tenure, read int, chores bool) group.Step {
-	n := min(len(t.acks), group.MaxIDs)
-	step := group.Step{
-		Session: t.session, Ack: t.acks[:n:n], Read: read, Revision: t.stream.control.Revision, Chores: chores,
-		Exhausted: t.exhausted,
-	}
-	t.acks, t.stepping = t.acks[n:], true
-	if chores {
-		step.KeepAlive = t.heldIDs()
-		// No wait notices an entry that a competitor has abandoned, or a group that was set back.
-		if t.exhausted != "" && l.reading.examining == 0 && l.hungry(t) {
-			step.Read = 1
+func (l *loop) startExamination(examination schedule.PageExamination) {
+	pages := make([]execute.Page, len(examination.Pages))
+	for i, page := range examination.Pages {
+		pages[i] = execute.Page{
+			Ownership: page.Ownership,
+			Session:   l.sessions[page.Ownership],
+			Entries:   without(l.unexamined[page.Ownership], page.Repeats),
 		}
 	}
-	return step
-}
+	executor := l.executors[examination.Stream]
 
-type stepped struct {
-	began   time.Time
-	tenures []*tenure
-	steps   []group.Step
-	pages   []group.Page
-}
-
-func (r stepped) arrive(l *loop) {
-	l.reading.stepping = false
-	var err error
-	for i, page := range r.pages {
-		if !errors.Is(page.Err, group.ErrLost) {
-			err = cmp.Or(err, page.Err)
+	l.start(func() result {
+		if err := executor.Complete(l.runCtx, pages); err != nil {
+			_, leaseLost := errors.AsType[group.Lost](err)
+			return result{input: schedule.PagesIncomplete{Examination: examination, Err: err, LeaseLost: leaseLost}}
 		}
-		l.obey(r.tenures[i].stream, page.Control)
-	}
-	retryAt := l.now.Add(l.observe(l.reading.outage, err))
-
-	pages := make([][]execute.Page, len(l.streams))
-	for i, t := range r.tenures {
-		step, page := r.steps[i], r.pages[i]
-		switch t.stepping = false; {
-		case errors.Is(page.Err, group.ErrLost):
-			if l.lose(t); errors.Is(page.Err, group.ErrWentBack) {
-				t.logWentBack()
-			}
-		case page.Err != nil:
-			t.retryAt = retryAt
-			for _, id := range step.Ack {
-				l.acknowledge(t, id)
-			}
-		default:
-			t.leaseUntil = r.began.Add(l.ShardLease)
-			if entries := l.advance(t, step, page); len(entries) > 0 {
-				pages[t.stream.index] = append(pages[t.stream.index], execute.Page{Ownership: t.source, Session: t.session, Entries: entries})
-			}
-		}
-	}
-	l.reading.resize(r)
-	for i, st := range l.streams {
-		if len(pages[i]) > 0 {
-			l.reading.examining++
-			start, look := st.control.Start, st.look
-			l.start(func() result {
-				if err := st.Complete(l.running, pages[i]); err != nil {
-					return incomplete{pages[i], err}
-				}
-				return examined{st, st.Examine(l.running, pages[i], start, look), look}
-			})
-		}
-	}
-	l.watch()
-}
-
-// advance takes in a step that succeeded, and returns the entries that are new.
-func (l *loop) advance(t *tenure, step group.Step, page group.Page) []group.Entry {
-	if t.state == fresh {
-		t.state = open
-		l.tell(schedule.Opened{Ownership: t.source, Stream: t.stream.index})
-	}
-	if step.Read > 0 {
-		t.exhausted = page.Exhausted
-	}
-	if !t.stream.Unordered {
-		return page.Entries
-	}
-	entries := slices.DeleteFunc(page.Entries, func(e group.Entry) bool {
-		known := t.held[e.ID] // our own keep-alive was late
-		t.held[e.ID] = true
-		return known
+		events := executor.Examine(l.runCtx, pages, examination.Start, examination.Look)
+		return result{input: schedule.PagesExamined{Examination: examination, Events: events}}
 	})
-	for _, id := range step.Ack {
-		delete(t.held, id)
-	}
-	return entries
 }
 
-// resize reads more shards at once while they have little. Each returns at least one entry, so it
-// reads fewer while entries are large.
-func (r *reading) resize(round stepped) {
-	asked, got, largest := 0, 0, 1
-	for i, page := range round.pages {
-		asked, got = asked+round.steps[i].Read, got+len(page.Entries)
-		for _, e := range page.Entries {
-			largest = max(largest, e.Size, e.Fields.Size())
+// without deletes one entry for each of the ids. If a page has an entry twice, one copy may have to stay.
+func without(entries []group.Entry, ids []wire.EntryID) []group.Entry {
+	if len(ids) == 0 {
+		return entries
+	}
+	toDelete := make(map[wire.EntryID]int, len(ids))
+	for _, id := range ids {
+		toDelete[id]++
+	}
+	var kept []group.Entry
+	for _, entry := range slices.Backward(entries) {
+		if toDelete[entry.ID] > 0 {
+			toDelete[entry.ID]--
+		} else {
+			kept = append(kept, entry)
 		}
 	}
-	if asked == 0 {
-		return
-	}
-	if r.width *= 2; 2*got > asked {
-		r.width = leastWidth
-	}
-	r.width = max(min(r.width, mostWidth, roundBytes/largest), 1)
+	slices.Reverse(kept)
+	return kept
 }
 
-type examined struct {
-	stream *stream
-	events []schedule.Event
-	looked bool
-}
-
-func (r examined) arrive(l *loop) {
-	if l.reading.examining--; r.looked {
-		r.stream.look = slices.ContainsFunc(r.events, func(e schedule.Event) bool { return worthLooking(e.Found) })
+func (l *loop) startWatch(watch schedule.ShardWatch) {
+	keys := make([]group.Watch, len(watch.Shards))
+	for i, shard := range watch.Shards {
+		keys[i] = group.Watch{Key: shard.Key, After: shard.After}
 	}
-	if l.running.Err() == nil { // or decoding may have been cut short
-		l.tell(schedule.Arrived(r.events))
-	}
-}
 
-// incomplete pages never reach the scheduler. Their shards are taken afresh, and so read them again.
-type incomplete struct {
-	pages []execute.Page
-	err   error
-}
-
-func (r incomplete) arrive(l *loop) {
-	l.reading.examining--
-	if !errors.As(r.err, new(group.Lost)) && l.running.Err() == nil {
-		l.observe(l.reading.outage, r.err)
-	}
-	for _, page := range r.pages {
-		if t := l.bySource[page.Ownership]; t != nil {
-			l.close(t)
+	l.start(func() result {
+		if watch.Blocking {
+			hasNews, err := group.Wait(l.runCtx, l.redis, keys)
+			if err == nil {
+				return result{input: schedule.WatchEnded{Watch: watch, HasNews: hasNews}}
+			}
+			// One bad key fails the whole wait. A poll asks about each key by itself.
 		}
-	}
+		pause.For(l.runCtx, pollPeriod)
+		hasNews := group.Poll(l.runCtx, l.redis, keys)
+		return result{input: schedule.WatchEnded{Watch: watch, HasNews: hasNews}}
+	})
 }

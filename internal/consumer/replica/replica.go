@@ -1,6 +1,8 @@
-// Package replica runs one replica of a group. Its loop tells the scheduler what has happened, and
-// starts what the scheduler asks for. It does no I/O itself: each operation runs in a goroutine, and
-// comes back as a value.
+// Package replica runs one replica of a group. Every decision is made by a schedule.Replica, called core here. This
+// package starts what core's plans ask for, each operation in a goroutine, and tells core the results.
+//
+// Three slow tasks need no decisions, and run beside that loop: following the database's namespace, pruning
+// processed ids, and warning of a stream that nobody writes.
 package replica
 
 import (
@@ -24,8 +26,11 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// What a replica holds in memory, over all its shards: entries up to a size, and ids beyond it.
-const heldBytes, heldEvents = 8 << 20, 500_000
+// These bound what a replica holds in memory, over all its shards. Beyond the bytes, it holds only the entries' ids.
+const (
+	maxHeldBytes  = 8 << 20
+	maxHeldEvents = 500_000
+)
 
 // A Replica is a consumer's checked configuration, with the defaults filled in.
 type Replica struct {
@@ -43,14 +48,17 @@ type Replica struct {
 	Log *slog.Logger
 
 	Handler execute.Handler
-	Foreign func(map[string]string) (wire.Event, error)
+	// Foreign, unless nil, decodes the entries that Tailpost did not write.
+	Foreign func(fields map[string]string) (wire.Event, error)
 
 	Workers, Batch, MaxAttempts int
 	Backoff                     func(attempt int) time.Duration
 	Rate                        float64
 	SkipDeadLetters             bool
+
+	HandlerTimeout, ShutdownTimeout, Remember time.Duration
 	// ClaimAfter is zero unless the group is unordered.
-	HandlerTimeout, ShutdownTimeout, ClaimAfter, Remember time.Duration
+	ClaimAfter time.Duration
 
 	// trouble is nil until Run, and then holds an empty string while all is well.
 	trouble atomic.Pointer[string]
@@ -64,12 +72,22 @@ type Stream struct {
 
 // Ready says why the replica cannot work, if it cannot.
 func (r *Replica) Ready() error {
-	if trouble := r.trouble.Load(); trouble == nil {
+	trouble := r.trouble.Load()
+	if trouble == nil {
 		return errors.New("it is not running")
-	} else if *trouble != "" {
+	}
+	if *trouble != "" {
 		return errors.New(*trouble)
 	}
 	return nil
+}
+
+// setTrouble sets what Ready says. It is called for every plan, so it allocates only for a change.
+func (r *Replica) setTrouble(trouble string) {
+	current := r.trouble.Load()
+	if current == nil || *current != trouble {
+		r.trouble.Store(new(trouble))
+	}
 }
 
 // Run consumes until ctx ends. It fails only if the schema does not suit this program.
@@ -90,74 +108,118 @@ func (r *Replica) Run(ctx context.Context) error {
 
 // consume works in one namespace, until ctx ends or the database is given another.
 func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
-	var chores sync.WaitGroup
-	defer chores.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if r.UseDatabasesNamespace {
-		chores.Go(func() {
+		background.Go(func() {
 			r.awaitOtherNamespace(ctx, namespace)
 			stop()
 		})
 	}
 
-	var view *sql.DB
+	var sqlDB *sql.DB
 	if r.SQL {
-		view = handler.OpenSQL(r.DB)
-		defer func() { go view.Close() }() // it would wait for a handler that was abandoned
+		sqlDB = handler.OpenSQL(r.DB)
+		// In a goroutine, because Close would wait for a handler that was abandoned.
+		defer func() { go sqlDB.Close() }()
 	}
-	l := r.newLoop(ctx, r.Redis.In(namespace), view)
-	for _, st := range l.streams {
-		chores.Go(func() {
-			awaitWriter(ctx, l.Redis, group.Name{Stream: st.Stream, Group: r.Group}, l.ShardLease, st.Telemetry.Log)
-		})
-		if postgres, ok := st.Store.(*store.Postgres); ok {
-			chores.Go(func() { prune(ctx, l.Redis, postgres, st.Telemetry.Log) })
+	l := r.newLoop(ctx, r.Redis.In(namespace), sqlDB)
+	for stream, executor := range l.executors {
+		log := l.logFor(stream)
+		background.Go(func() { awaitWriter(ctx, l.redis, l.groupName(stream), r.ShardLease, log) })
+		if postgres, ok := executor.Store.(*store.Postgres); ok {
+			background.Go(func() { prune(ctx, l.redis, postgres, log) })
 		}
 	}
 	l.run()
 }
 
-func (r *Replica) outage(what string) *pause.Outage { return &pause.Outage{Log: r.Log, What: what} }
-
-func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, view *sql.DB) *loop {
-	l := &loop{
-		Replica: r, Redis: redis, running: ctx, guard: &handler.Guard{Grace: r.HandlerGrace},
-		results: make(chan result, 64), bySource: map[schedule.Ownership]*tenure{}, jobs: map[int]*job{},
-		member:  group.Member{Redis: redis, Group: r.Group, ID: group.NewID(), Lease: r.ShardLease},
-		sharing: sharing{outage: r.outage("reach the stream in Redis")},
-		reading: reading{width: leastWidth, outage: r.outage("read from Redis")},
-		health:  health{aside: starting, applying: r.outage("apply events"), reporting: r.outage("report to Redis")},
-		pacing:  r.outage("reserve the group's rate in Redis"),
+// newLoop prepares a loop that stops when ctx ends. sqlDB is nil unless the handler takes an *sql.Tx.
+func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, sqlDB *sql.DB) *loop {
+	guard := &handler.Guard{Grace: r.HandlerGrace}
+	names := make([]string, len(r.Streams))
+	executors := make([]*execute.Executor, len(r.Streams))
+	for i, stream := range r.Streams {
+		names[i] = stream.Name
+		executors[i] = r.newExecutor(stream, redis, sqlDB, guard)
 	}
+	return &loop{
+		config:     r,
+		redis:      redis,
+		member:     group.Member{Redis: redis, Streams: names, Group: r.Group, ID: group.NewID(), Lease: r.ShardLease},
+		guard:      guard,
+		executors:  executors,
+		results:    make(chan result, 64),
+		runCtx:     ctx,
+		core:       schedule.NewReplica(r.policy(names, redis)),
+		sessions:   map[schedule.Ownership]*group.Session{},
+		unexamined: map[schedule.Ownership][]group.Entry{},
+		handlers:   map[int]runningHandler{},
+		censuses:   make([]group.Census, len(r.Streams)),
+		outages:    map[activity]*pause.Outage{},
+	}
+}
+
+func (r *Replica) isUnordered() bool { return r.ClaimAfter > 0 }
+
+func (r *Replica) policy(streamNames []string, redis *redisrun.Runner) schedule.ReplicaPolicy {
 	workers := r.Workers
 	if r.Handler.First == nil {
+		// With no step outside the transaction, each worker needs a connection for its whole job.
 		workers = min(workers, handler.MaxTransactions(r.DB))
 	}
-	l.scheduler = schedule.New(schedule.Policy{
-		Timings: r.Timings, Streams: len(r.Streams), Workers: workers, Batch: r.Batch, Shared: r.Handler.One != nil, MaxAttempts: r.MaxAttempts, Backoff: r.Backoff,
-		CanPark: r.DB != nil, Competing: r.ClaimAfter > 0, Rate: r.Rate, Events: heldEvents, Bytes: heldBytes,
-	})
-	for i, s := range r.Streams {
-		scope := store.Scope{
-			Stream: s.Name, Group: r.Group, Timeout: r.HandlerTimeout, Statement: r.Statement, Remember: r.Remember,
-			SkipDeadLetters: r.SkipDeadLetters, Unordered: r.ClaimAfter > 0,
-		}
-		var kept store.Store = store.Redis{Scope: scope, Redis: redis}
-		if r.DB != nil {
-			kept = store.NewPostgres(scope, r.DB, view)
-		}
-		l.member.Streams = append(l.member.Streams, s.Name)
-		l.streams = append(l.streams, &stream{
-			index: i, look: true,
-			Executor: &execute.Executor{
-				Scope: scope, Handler: r.Handler, Foreign: r.Foreign,
-				Store: kept, Redis: redis, Guard: l.guard, Telemetry: s.Telemetry,
-			},
-			taking:   &pause.Outage{Log: s.Telemetry.Log, What: "take a shard in Redis"},
-			loading:  &pause.Outage{Log: s.Telemetry.Log, What: "load parked events and retries"},
-			checking: &pause.Outage{Log: s.Telemetry.Log, What: "read what the group has stored"},
-		})
+	return schedule.ReplicaPolicy{
+		Policy: schedule.Policy{
+			Timings:     r.Timings,
+			Streams:     len(streamNames),
+			Workers:     workers,
+			Batch:       r.Batch,
+			Shared:      r.Handler.One != nil,
+			MaxAttempts: r.MaxAttempts,
+			Backoff:     r.Backoff,
+			CanPark:     r.DB != nil,
+			Competing:   r.isUnordered(),
+			Rate:        r.Rate,
+			Events:      maxHeldEvents,
+			Bytes:       maxHeldBytes,
+		},
+		StreamNames:     streamNames,
+		ShutdownTimeout: r.ShutdownTimeout,
+		ClaimAfter:      r.ClaimAfter,
+		AcksPerStep:     group.MaxIDs,
+		ShardsPerWatch:  group.WaitsAtOnce(redis),
+		ServerRetry: func(failures int) time.Duration {
+			return pause.Jitter(wire.ServerBackoff.After(failures))
+		},
 	}
-	return l
+}
+
+func (r *Replica) newExecutor(
+	stream Stream, redis *redisrun.Runner, sqlDB *sql.DB, guard *handler.Guard,
+) *execute.Executor {
+	scope := store.Scope{
+		Stream:          stream.Name,
+		Group:           r.Group,
+		Timeout:         r.HandlerTimeout,
+		Statement:       r.Statement,
+		Remember:        r.Remember,
+		SkipDeadLetters: r.SkipDeadLetters,
+		Unordered:       r.isUnordered(),
+	}
+	executor := &execute.Executor{
+		Scope:     scope,
+		Handler:   r.Handler,
+		Foreign:   r.Foreign,
+		Redis:     redis,
+		Guard:     guard,
+		Telemetry: stream.Telemetry,
+	}
+	if r.DB != nil {
+		executor.Store = store.NewPostgres(scope, r.DB, sqlDB)
+	} else {
+		executor.Store = store.Redis{Scope: scope, Redis: redis}
+	}
+	return executor
 }

@@ -1,0 +1,57 @@
+package replica
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/support/pause"
+)
+
+// An activity is something that may fail many times in a row, for one stream or for schedule.AllStreams.
+type activity struct {
+	stream int
+	what   string
+}
+
+func (l *loop) logNotice(notice schedule.ReplicaNotice) {
+	log := l.logFor(notice.Stream)
+	switch notice.Kind {
+	case schedule.NoticeFailed:
+		l.outageFor(notice).Failed(notice.Err)
+	case schedule.NoticeRecovered:
+		l.outageFor(notice).Over()
+	case schedule.NoticeStoodAside:
+		log.Warn("this replica cannot work, so its shards are given up", "reason", notice.Detail)
+	case schedule.NoticePaused:
+		log.Info("the group is paused: `tailpost group resume` lets it go on")
+	case schedule.NoticeResumed:
+		log.Info("the group is resumed")
+	case schedule.NoticeWentBack:
+		log.Warn("reading again what was pending: someone dropped it, as XGROUP DELCONSUMER does", "key", notice.Detail)
+	case schedule.NoticeUnavailable:
+		log.Warn("a service that the handler needs is unavailable; probing with one event at a time",
+			"error", notice.Detail)
+	case schedule.NoticeAvailable:
+		log.Info("the service is available again", "after", notice.Lasted.Round(time.Millisecond))
+	case schedule.NoticeParkingFull:
+		log.Error("the group has parked all that it may, and reads no more: see `tailpost parked list`",
+			"events", l.config.ParkedEvents, "bytes", l.config.ParkedBytes)
+	}
+}
+
+func (l *loop) logFor(stream int) *slog.Logger {
+	if stream == schedule.AllStreams {
+		return l.config.Log
+	}
+	return l.config.Streams[stream].Telemetry.Log
+}
+
+// outageFor returns the Outage that keeps the failures of the notice's activity from flooding the log.
+func (l *loop) outageFor(notice schedule.ReplicaNotice) *pause.Outage {
+	key := activity{stream: notice.Stream, what: notice.Activity}
+	if l.outages[key] == nil {
+		l.outages[key] = &pause.Outage{Log: l.logFor(notice.Stream), What: notice.Activity}
+	}
+	return l.outages[key]
+}
