@@ -8,56 +8,64 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-var (
-	fetchScript = inSession(`
-		if not check() then return {} end
-		local found, budget = {}, tonumber(ARGV[5])
-		for i = 6, #ARGV do
-		  found[i - 5] = fields_of(ARGV[i])
-		  budget = budget - bytes(found[i - 5])
-		  if budget <= 0 then break end
-		end
-		return found`)
-	noteScript = inSession(`
-		if not check() then return 0 end
-		for i = 5, #ARGV, 2 do redis.call('HSET', tries, ARGV[i], ARGV[i + 1]) end
-		return 1`)
-)
-
 // A Pending is an entry that a session has read, and has yet to acknowledge.
 type Pending struct {
 	Session *Session
 	ID      wire.EntryID
-	Tries   wire.Tries
+	// Tries is what Note saves. Fetch ignores it.
+	Tries wire.Tries
 }
 
-// bySession returns the indexes of each session's entries, in order.
-func bySession(entries []Pending) (groups [][]int) {
-	at := map[*Session]int{}
-	for i, e := range entries {
-		if _, ok := at[e.Session]; !ok {
-			at[e.Session], groups = len(groups), append(groups, nil)
+// Lost is the error of a call for several sessions, and says which of them is over.
+type Lost struct{ Session *Session }
+
+func (Lost) Error() string { return ErrLost.Error() }
+
+// sessionEntries has the indexes, in a list of pending entries, of those that belong to one session.
+type sessionEntries struct {
+	session *Session
+	indexes []int
+}
+
+// bySession sorts entries by session. It keeps the order of the sessions, and of each one's entries.
+func bySession(entries []Pending) []sessionEntries {
+	var sessions []sessionEntries
+	placeOf := map[*Session]int{}
+	for i, entry := range entries {
+		place, known := placeOf[entry.Session]
+		if !known {
+			place = len(sessions)
+			placeOf[entry.Session] = place
+			sessions = append(sessions, sessionEntries{session: entry.Session})
 		}
-		groups[at[e.Session]] = append(groups[at[e.Session]], i)
+		sessions[place].indexes = append(sessions[place].indexes, i)
 	}
-	return groups
+	return sessions
 }
 
-// These bound a fetch, which returns at least one entry of each session.
-const fetchSessions, fetchBytes = 4, 2 << 20
+// These bound one Fetch. It returns at least one entry of each session that it asks, however large.
+const (
+	maxFetchSessions = 4
+	maxFetchBytes    = 2 << 20
+)
 
-// Fetch reads entries again: as many of each session's first as fit in a page. The fields of the
-// rest are nil, and those of one that has been trimmed are empty.
+// Fetch reads the fields of pending entries again, and returns them in the same order. It reads only each session's
+// first entries, as far as the bounds allow, and the fields of the rest are nil. Those of an entry that has been
+// trimmed are empty but not nil.
 func Fetch(ctx context.Context, r *redisrun.Runner, entries []Pending) ([]wire.Fields, error) {
-	groups := bySession(entries)
-	groups = groups[:min(len(groups), fetchSessions)]
-	calls := make([]redisrun.Call, len(groups))
-	for i, indexes := range groups {
-		calls[i] = entries[indexes[0]].Session.call(fetchScript, fetchBytes/len(groups)).Expect(wire.MaxEntry + fetchBytes/len(groups))
-		for _, index := range indexes[:min(len(indexes), MaxIDs)] {
-			calls[i] = calls[i].With(entries[index].ID.String())
+	sessions := bySession(entries)
+	sessions = sessions[:min(len(sessions), maxFetchSessions)]
+	calls := make([]redisrun.Call, len(sessions))
+	for i, s := range sessions {
+		bytesEach := maxFetchBytes / len(sessions)
+		// The last entry may go beyond the bytes by its whole size.
+		call := s.session.call(fetchScript, bytesEach).Expect(bytesEach + wire.MaxEntry)
+		for _, index := range s.indexes[:min(len(s.indexes), MaxIDs)] {
+			call = call.With(entries[index].ID.String())
 		}
+		calls[i] = call
 	}
+
 	found := make([]wire.Fields, len(entries))
 	for i, reply := range r.Run(ctx, calls) {
 		rows, err := redisrun.Rows(reply)
@@ -65,40 +73,38 @@ func Fetch(ctx context.Context, r *redisrun.Runner, entries []Pending) ([]wire.F
 			return nil, err
 		}
 		if len(rows) == 0 {
-			return nil, Lost{entries[groups[i][0]].Session}
+			return nil, Lost{Session: sessions[i].session}
 		}
-		for n, row := range rows {
-			found[groups[i][n]] = row
+		for n, fields := range rows {
+			found[sessions[i].indexes[n]] = fields
 		}
 	}
 	return found, nil
 }
 
-// Note records the entries' tries. They are forgotten when the entry is acknowledged.
+// Note saves the entries' tries, for whoever reads the entries next. Acknowledging an entry deletes its tries.
 func Note(ctx context.Context, r *redisrun.Runner, entries []Pending) error {
 	var calls []redisrun.Call
-	var sessions []*Session
-	for _, indexes := range bySession(entries) {
-		for some := range slices.Chunk(indexes, MaxIDs) {
-			s := entries[some[0]].Session
-			call := s.call(noteScript)
-			for _, i := range some {
-				call = call.With(entries[i].ID.String(), entries[i].Tries.Encode())
+	var sessionOfCall []*Session
+	for _, s := range bySession(entries) {
+		for indexes := range slices.Chunk(s.indexes, MaxIDs) {
+			call := s.session.call(saveTriesScript)
+			for _, index := range indexes {
+				call = call.With(entries[index].ID.String(), entries[index].Tries.Encode())
 			}
-			calls, sessions = append(calls, call), append(sessions, s)
+			calls = append(calls, call)
+			sessionOfCall = append(sessionOfCall, s.session)
 		}
 	}
+
 	for i, reply := range r.Run(ctx, calls) {
-		if noted, err := reply.Bool(); err != nil {
+		saved, err := reply.Bool()
+		if err != nil {
 			return err
-		} else if !noted {
-			return Lost{sessions[i]}
+		}
+		if !saved {
+			return Lost{Session: sessionOfCall[i]}
 		}
 	}
 	return nil
 }
-
-// Lost is ErrLost for one of several sessions.
-type Lost struct{ Session *Session }
-
-func (Lost) Error() string { return ErrLost.Error() }

@@ -4,24 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Consumers report through Redis, which is all that they share with the operator. Each group has a
-// hash with a field for each member and one for the census. A value is "MILLISECONDS JSON", by
-// Redis's clock. The census stays when the members have gone, so that they can be scaled up for it.
-func reportsKey(stream, group string) string { return wire.GroupKey(stream, "reports", group) }
-
-const (
-	censusField = "census"
-	// silentAfter is when a member's report no longer counts.
-	silentAfter = 10 * time.Second
-)
+// Each group has a hash of reports, in the form that dated.go describes, with documents in JSON. It has a field for
+// each member, named by its id, and one for the census. The census stays when the members have gone, so that an
+// autoscaler can see that there is work for them.
+const censusField = "census"
 
 // A Census counts what a group keeps in its database or, if it has none, in Redis.
 type Census struct {
@@ -62,107 +54,83 @@ type Report struct {
 	Trouble string `json:"trouble,omitzero"`
 }
 
-var (
-	// The deletion comes first, which lets the rest through in a full Redis. Some calls also clear old fields away.
-	publishScript = redisrun.NewScript(redisrun.Helpers + `
-		local now = now_ms()
-		redis.call('HDEL', KEYS[1], ARGV[1])
-		redis.call('HSET', KEYS[1], ARGV[1], integer(now) .. ' ' .. ARGV[2])
-		if ARGV[3] ~= '1' then return 1 end
-		local all = redis.call('HGETALL', KEYS[1])
-		for i = 1, #all, 2 do
-		  local age = now - all[i + 1]:match('^%d+')
-		  -- A report from before the clock went back would count again once the clock had caught up.
-		  if age > 60000 or age < -1000 then redis.call('HDEL', KEYS[1], all[i]) end
-		end
-		return 1`)
-	// HSCAN, because the relay's ACL has no HGETALL.
-	reportsScript = redisrun.NewScript(redisrun.Helpers + `
-		local reply, cursor = {integer(now_ms())}, '0'
-		repeat
-		  local page = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', 500)
-		  cursor = page[1]
-		  for _, word in ipairs(page[2]) do table.insert(reply, word) end
-		until cursor == '0'
-		return reply`)
-)
-
-func publish[T Census | Report](stream, group, field string, value T) redisrun.Call {
-	encoded, _ := json.Marshal(value) //nolint:errchkjson // plain data
-	return publishScript.Call([]string{reportsKey(stream, group)}, field, encoded, field == censusField)
-}
-
-// Publish replaces the member's report to each of its streams.
+// Publish replaces the member's reports. It takes one for each of its streams, in the same order.
 func (m Member) Publish(ctx context.Context, reports []Report) error {
 	calls := make([]redisrun.Call, len(reports))
 	for i, report := range reports {
-		calls[i] = publish(m.Streams[i], m.Group, m.ID, report)
+		document, err := json.Marshal(report)
+		if err != nil {
+			return err
+		}
+		calls[i] = writeDated(reportsKey(m.Streams[i], m.Group), m.ID, document, withoutSweep)
 	}
 	return m.Redis.All(ctx, calls)
 }
 
-// PublishCensus replaces a group's census.
-func PublishCensus(ctx context.Context, r *redisrun.Runner, stream, group string, c Census) error {
-	return r.One(ctx, publish(stream, group, censusField, c)).Err()
+// PublishCensus replaces a group's census, and deletes the reports of members that have long been silent.
+func PublishCensus(ctx context.Context, r *redisrun.Runner, name Name, census Census) error {
+	document, err := json.Marshal(census)
+	if err != nil {
+		return err
+	}
+	call := writeDated(reportsKey(name.Stream, name.Group), censusField, document, withSweep)
+	return r.One(ctx, call).Err()
 }
-
-// A Name is that of one group of one stream.
-type Name struct{ Stream, Group string }
 
 // Reports are all that a group's consumers have said.
 type Reports struct {
 	// Census is nil if there is none.
 	Census    *Census
 	CensusAge time.Duration
-	Members   []Report
-	Err       error
+	// Members has the reports of those that are running, sorted by name.
+	Members []Report
+	// Err, unless nil, means that the rest is unknown.
+	Err error
 }
 
-// ReadReports returns each group's reports.
-func ReadReports(ctx context.Context, r *redisrun.Runner, groups []Name) (all []Reports) {
-	for some := range slices.Chunk(groups, 200) {
-		calls := make([]redisrun.Call, len(some))
-		for i, g := range some {
-			calls[i] = reportsScript.Call([]string{reportsKey(g.Stream, g.Group)})
+// groupsPerPipeline bounds a round trip of ReadReports.
+const groupsPerPipeline = 200
+
+// ReadReports returns each group's reports, in the same order.
+func ReadReports(ctx context.Context, r *redisrun.Runner, groups []Name) []Reports {
+	var all []Reports
+	for names := range slices.Chunk(groups, groupsPerPipeline) {
+		calls := make([]redisrun.Call, len(names))
+		for i, name := range names {
+			calls[i] = readDated(reportsKey(name.Stream, name.Group))
 		}
 		for _, reply := range r.Run(ctx, calls) {
-			if words, err := reply.StringSlice(); err != nil {
+			fields, err := parseDated(reply)
+			if err != nil {
 				all = append(all, Reports{Err: err})
-			} else {
-				all = append(all, parseReports(words[0], words[1:]))
+				continue
 			}
+			all = append(all, decodeReports(fields))
 		}
 	}
 	return all
 }
 
-// dated splits a value into its document and its age. One that is dated well into the future was
-// written before the clock went back. Its age is not known, so it does not count as recent.
-func dated(now, value string) (document string, age time.Duration) {
-	millis := func(text string) time.Duration {
-		n, _ := strconv.ParseInt(text, 10, 64)
-		return time.Duration(n) * time.Millisecond
-	}
-	at, document, _ := strings.Cut(value, " ")
-	age = millis(now) - millis(at)
-	if age < -time.Second {
-		return document, max(-age, silentAfter)
-	}
-	return document, max(age, 0)
-}
-
-// parseReports leaves out what it cannot read.
-func parseReports(now string, fields []string) (r Reports) {
-	for field := range slices.Chunk(fields, 2) {
-		document, age := dated(now, field[1])
-		var census Census
-		var member Report
-		if field[0] == censusField && json.Unmarshal([]byte(document), &census) == nil {
-			r.Census, r.CensusAge = &census, age
-		} else if age < silentAfter && json.Unmarshal([]byte(document), &member) == nil {
-			r.Members = append(r.Members, member)
+// decodeReports leaves out what it cannot read.
+func decodeReports(fields []datedField) Reports {
+	var reports Reports
+	for _, field := range fields {
+		switch {
+		case field.name == censusField:
+			var census Census
+			err := json.Unmarshal([]byte(field.document), &census)
+			if err == nil {
+				reports.Census = &census
+				reports.CensusAge = field.age
+			}
+		case isRecent(field.age):
+			var report Report
+			err := json.Unmarshal([]byte(field.document), &report)
+			if err == nil {
+				reports.Members = append(reports.Members, report)
+			}
 		}
 	}
-	slices.SortFunc(r.Members, func(a, b Report) int { return strings.Compare(a.Name, b.Name) })
-	return r
+	slices.SortFunc(reports.Members, func(a, b Report) int { return strings.Compare(a.Name, b.Name) })
+	return reports
 }

@@ -1,13 +1,13 @@
-// Package group is a consumer's side of Redis: sharing out shards, holding each by a lease, reading
-// and acknowledging behind that fence, and reporting to the operator.
+// Package group is a consumer's side of Redis: being a member of a group, holding each shard by a lease, reading and
+// acknowledging behind that fence, and reporting to the operator. When to do any of it is for package schedule to say.
 //
-// Calls for many shards travel in one pipeline, and no call has more than MaxIDs ids.
+// Calls for many shards travel in one pipeline, and no call has more than MaxIDs ids. liveness.go says when a
+// consumer counts as alive.
 package group
 
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,45 +19,21 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-var (
-	//go:embed session.lua
-	sessionLua string
-	//go:embed acquire.lua
-	acquireLua string
-	//go:embed touch.lua
-	touchLua string
-	//go:embed release.lua
-	releaseLua string
-
-	acquireScript = inSession(acquireLua)
-	touchScript   = inSession(touchLua)
-	releaseScript = inSession(releaseLua)
-	isTakenScript = inSession(`return rival(tonumber(ARGV[5])) and 1 or 0`)
-)
-
-func inSession(source string) *redisrun.Script {
-	return redisrun.NewScript(redisrun.Helpers + sessionLua + source)
-}
-
-const (
-	// MaxIDs keeps a call within the 3,999 arguments that some services allow.
-	MaxIDs = 1000
-	// PageBytes is the size at which a pipeline stops reading. It also renews the leases, so a slow
-	// link has to carry it in a second.
-	PageBytes = 512 << 10
-)
+// MaxIDs keeps a call within the 3,999 arguments that some services allow.
+const MaxIDs = 1000
 
 // ErrLost means that the session is over: its lease went to another, or Redis lost data. What it
 // read must not be acknowledged.
 var ErrLost = errors.New("the lease on the shard is lost")
 
-// ErrWentBack is ErrLost for a group that has to read entries again.
+// ErrWentBack is ErrLost for a group that has to read entries again, because someone dropped them while pending.
 var ErrWentBack = fmt.Errorf("pending entries were dropped: %w", ErrLost)
 
 // A Shard is one Redis key as one consumer of a group reads it.
 type Shard struct {
 	Stream, Group, Consumer string
-	Index, Shards           int
+	// Index and Shards say that it is shard so-and-so of so many.
+	Index, Shards int
 	// Lease is how long the owner may be silent before another takes the shard.
 	Lease time.Duration
 	// ClaimAfter, if positive, lets consumers compete for entries: each has a lease of its own,
@@ -76,33 +52,62 @@ func (s Shard) EntryName(id wire.EntryID) string {
 	return id.String()
 }
 
-// A Session is one tenure of a shard. Steps must not overlap; other calls may.
+// A Session is one ownership of a shard, from Acquire until Release or the loss of its lease. Its steps must not
+// overlap. Its other calls may.
 type Session struct {
 	Shard
-	// WentBack means that it began as ErrWentBack says.
+	// WentBack means that Acquire found pending entries dropped, and set the group back to read them again.
 	WentBack bool
 
-	keys  []string
+	// keys are those of each of its scripts, in the order that session.lua gives.
+	keys []string
+	// token tells its lease from any other.
 	token string
+	// steps counts those that Redis has confirmed. If Redis later knows of fewer, it has lost data.
 	steps atomic.Int64
-	// cursor is the last entry received or, when competing, where XAUTOCLAIM goes on.
+	// cursor is the last entry received or, when competing, where the search for abandoned entries goes on.
 	cursor string
-	// claimDue waits for a step that reads, since a busy consumer's chores seldom do.
+	// claimDue means that such a search is to begin. An upkeep sets it, and it stays set until a step reads,
+	// since the upkeep of a busy consumer seldom does.
 	claimDue bool
 }
 
-// Acquire begins a session on each of the first most shards that are free, and creates the group
-// if need be. It may return both sessions and an error.
-func Acquire(ctx context.Context, r *redisrun.Runner, shards []Shard, most int) (acquired []*Session, err error) {
+func newSession(shard Shard) *Session {
+	token := rand.Text()
+	leaseName := "lease"
+	if shard.ClaimAfter > 0 {
+		leaseName = "lease-" + token // competing consumers do not exclude each other
+	}
+	key := shard.Key()
+	keys := []string{
+		key,
+		wire.GroupKey(key, leaseName, shard.Group),
+		triesKey(key, shard.Group),
+		ownersKey(key, shard.Group),
+		wire.ControlKey(key, shard.Group),
+		wire.UnfinishedKey(key, shard.Group),
+	}
+	return &Session{Shard: shard, keys: keys, token: token, cursor: "0-0"}
+}
+
+// call binds a session's script to the keys and arguments that session.lua takes, followed by the script's own.
+func (s *Session) call(script *redisrun.Script, own ...any) redisrun.Call {
+	args := append([]any{s.Group, s.Consumer, s.token, s.steps.Load()}, own...)
+	return script.Call(s.keys, args...)
+}
+
+// Two of the answers of acquire.lua. The third is a plain grant.
+const (
+	leaseRefused               = 0
+	leaseGrantedAfterGoingBack = 2
+)
+
+// Acquire begins sessions on the first shards that are free, up to the given number, and creates the group if need
+// be. It may return both sessions and an error.
+func Acquire(ctx context.Context, r *redisrun.Runner, shards []Shard, most int) ([]*Session, error) {
 	sessions := make([]*Session, len(shards))
 	for i, shard := range shards {
-		s := &Session{Shard: shard, token: rand.Text(), cursor: "0-0"}
-		key, lease := s.Key(), "lease"
-		if s.ClaimAfter > 0 {
-			lease = "lease-" + s.token
-		}
-		s.keys = []string{key, wire.GroupKey(key, lease, s.Group), triesKey(key, s.Group), ownersKey(key, s.Group), wire.ControlKey(key, s.Group), wire.UnfinishedKey(key, s.Group)}
-		sessions[i] = s
+		sessions[i] = newSession(shard)
 	}
 	if len(sessions) > most {
 		// Those that seem free go first, so that one round trip finds them however many are taken.
@@ -112,41 +117,47 @@ func Acquire(ctx context.Context, r *redisrun.Runner, shards []Shard, most int) 
 	for i, s := range sessions {
 		calls[i] = s.call(acquireScript, s.Lease.Milliseconds())
 	}
+
+	var acquired []*Session
+	var lastErr error
 	for i, reply := range r.Run(ctx, calls) {
-		if answer, failed := reply.Int(); failed != nil {
-			err = failed
-		} else if answer > 0 {
-			sessions[i].WentBack = answer > 1
+		answer, err := reply.Int()
+		if err != nil {
+			lastErr = err
+			continue
+		}
+		if answer != leaseRefused {
+			sessions[i].WentBack = answer == leaseGrantedAfterGoingBack
 			acquired = append(acquired, sessions[i])
 		}
 	}
-	return acquired, err
+	return acquired, lastErr
 }
 
+// freeFirst returns all the sessions, beginning with those whose shard nobody holds.
 func freeFirst(ctx context.Context, r *redisrun.Runner, sessions []*Session) []*Session {
 	calls := make([]redisrun.Call, len(sessions))
 	for i, s := range sessions {
 		calls[i] = s.call(isTakenScript, s.Lease.Milliseconds())
 	}
-	var free, taken []*Session
+	var free, rest []*Session
 	for i, reply := range r.Run(ctx, calls) {
-		if held, err := reply.Bool(); held || err != nil {
-			taken = append(taken, sessions[i])
-		} else {
+		isTaken, err := reply.Bool()
+		if err == nil && !isTaken {
 			free = append(free, sessions[i])
+		} else {
+			rest = append(rest, sessions[i])
 		}
 	}
-	return append(free, taken...)
+	return append(free, rest...)
 }
 
-func (s *Session) call(script *redisrun.Script, args ...any) redisrun.Call {
-	return script.Call(s.keys, append([]any{s.Group, s.Consumer, s.token, s.steps.Load()}, args...)...)
-}
-
-// touch makes the entries look idle for so long.
-func (s *Session) touch(idle time.Duration, ids []wire.EntryID) (calls []redisrun.Call) {
-	for some := range slices.Chunk(ids, MaxIDs) {
-		calls = append(calls, s.call(touchScript, idle.Milliseconds()).With(texts(some)...))
+// touchCalls returns the calls that make the entries look as if they had been idle for so long.
+func (s *Session) touchCalls(idle time.Duration, ids []wire.EntryID) []redisrun.Call {
+	var calls []redisrun.Call
+	for chunk := range slices.Chunk(ids, MaxIDs) {
+		call := s.call(touchScript, idle.Milliseconds()).With(formatIDs(chunk)...)
+		calls = append(calls, call)
 	}
 	return calls
 }
@@ -154,31 +165,35 @@ func (s *Session) touch(idle time.Duration, ids []wire.EntryID) (calls []redisru
 // A Parting ends a session.
 type Parting struct {
 	*Session
+	// Ack has the entries to acknowledge first.
 	Ack []wire.EntryID
-	// Unhandled are entries that competitors may take at once.
+	// Unhandled has the entries that competitors may take at once.
 	Unhandled []wire.EntryID
 }
 
-// Release ends the sessions. If it fails, the leases expire and the recorded ids absorb the repeats.
+// Release ends the sessions. If it fails, the leases expire, and the recorded ids absorb the entries that come again.
 func Release(ctx context.Context, r *redisrun.Runner, partings []Parting) error {
-	var calls, releases []redisrun.Call
-	for _, p := range partings {
-		for some := range slices.Chunk(p.Ack, MaxIDs) {
-			calls = append(calls, Step{Session: p.Session, Ack: some}.call(0))
+	var lastCalls, releases []redisrun.Call
+	for _, parting := range partings {
+		for chunk := range slices.Chunk(parting.Ack, MaxIDs) {
+			ackOnly := Step{Session: parting.Session, Ack: chunk}
+			lastCalls = append(lastCalls, ackOnly.scriptCall(0))
 		}
-		calls, releases = append(calls, p.touch(p.ClaimAfter, p.Unhandled)...), append(releases, p.call(releaseScript))
+		lastCalls = append(lastCalls, parting.touchCalls(parting.ClaimAfter, parting.Unhandled)...)
+		releases = append(releases, parting.call(releaseScript))
 	}
-	// Apart, because a script that the server lacks runs after the rest of its pipeline.
-	if err := r.All(ctx, calls); err != nil {
+	// These are two pipelines, because a script that the server lacks is sent again after the rest of its pipeline.
+	// An acknowledgement that came after the release would be refused.
+	if err := r.All(ctx, lastCalls); err != nil {
 		return err
 	}
 	return r.All(ctx, releases)
 }
 
-func texts(ids []wire.EntryID) []string {
-	all := make([]string, len(ids))
+func formatIDs(ids []wire.EntryID) []string {
+	texts := make([]string, len(ids))
 	for i, id := range ids {
-		all[i] = id.String()
+		texts[i] = id.String()
 	}
-	return all
+	return texts
 }

@@ -1,119 +1,264 @@
--- Renews the lease, acknowledges, and reads.
--- Returns {steps, entries, cursor, last delivered id if nothing is left, control}. If the session is over
--- it returns {}, or {1} if that is because the group had to go back.
--- An entry is {id, fields}, with its tries as a third if it was delivered before. One that is too
--- large for a page has its size in place of its fields.
-local lease_ms, claim_ms, chores, claim_due = ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1', ARGV[8] == '1'
-local cursor, count, budget, known_revision = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
-local idle_at = ARGV[13]
-local FIRST_ACK, OVERSHOOT, ordered = 14, 16384, claim_ms == 0
-local PENDING_PAGE = 1000
+-- One step of a session: renews its lease, acknowledges entries, and reads. It follows session.lua, which names the
+-- keys and the first four arguments.
+--
+-- Consumers are either ordered, with one owner to a shard, or competing, when all read the shard at once.
+--
+-- It returns {} if the session is over, and {1} if it is over because the group had to go back. Otherwise it returns
+-- {steps taken, entries, cursor, idle_after, control}. An entry is {id, fields}, or {id, fields, tries} if it was
+-- delivered before. One that is too large for the reply has its size in place of its fields.
+local lease_ms = tonumber(ARGV[5])
+local claim_after_ms = tonumber(ARGV[6]) -- competitors take over an entry that has been idle so long; 0 if ordered
+local upkeep = ARGV[7] == '1' -- whether to clear away what dead consumers have left
+local claim_due = ARGV[8] == '1' -- whether a competing consumer is to begin a search for abandoned entries
+local cursor = ARGV[9] -- if ordered, the last entry received; if competing, where that search goes on
+local max_entries = tonumber(ARGV[10])
+local bytes_left = tonumber(ARGV[11])
+local known_revision = tonumber(ARGV[12]) -- that of the latest control which the consumer knows
+local known_idle_after = ARGV[13] -- the idle_after of an earlier step, or '' if there may be news since
+local FIRST_ACK = 14 -- the remaining arguments are the ids of entries to acknowledge
 
-local steps = check()
-if not steps then return {} end
-if recover_dropped(key, group, unfinished) then
-  let_go()
-  return {1}
-end
-hold(steps + 1, lease_ms)
+local ordered = claim_after_ms == 0
+local NO_ID, LAST_POSSIBLE_ID = '0-0', '18446744073709551615-0'
+local OVERSHOOT_BYTES = 16384 -- how far an entry may go beyond bytes_left and still be returned whole
+local PENDING_PAGE, CLAIM_PAGE, MAX_CLAIM_PAGES, MAX_READ_PAGE = 1000, 8, 100, 16
 
-if #ARGV >= FIRST_ACK then
+local function acknowledge()
+  if #ARGV < FIRST_ACK then
+    return
+  end
   redis.call('XACK', key, group, unpack(ARGV, FIRST_ACK))
-  if redis.call('EXISTS', tries) == 1 then redis.call('HDEL', tries, unpack(ARGV, FIRST_ACK)) end
+  if redis.call('EXISTS', tries_key) == 1 then
+    redis.call('HDEL', tries_key, unpack(ARGV, FIRST_ACK))
+  end
 end
 
-local told = redis.call('GET', control) or ''
-local paused_at = told:match('^(%d+):true:')
-if paused_at and tonumber(paused_at) >= known_revision then count = 0 end
+-- A pause that is older than what the consumer knows has been lifted since, and Redis has gone back.
+local function is_paused(control)
+  local revision = control:match('^(%d+):true:')
+  return revision ~= nil and tonumber(revision) >= known_revision
+end
 
--- Reading its empty history is how a consumer shows itself alive on 6.2 and 7.0.
+-- Upkeep
+
+-- Sets a consumer's idle time to 0. On Redis 6.2 and 7.0 that takes a read of its history, here of an empty part.
 local function show_alive(name)
-  redis.call('XREADGROUP', 'GROUP', group, name, 'COUNT', 1, 'STREAMS', key, '18446744073709551615-0')
+  redis.call('XREADGROUP', 'GROUP', group, name, 'COUNT', 1, 'STREAMS', key, LAST_POSSIBLE_ID)
 end
 
--- After the clock has been set back, Redis gives an idle time of 0 to whatever was last touched at a
--- time that is now in the future. Touching it again lets it age. If it was truly just touched, nothing changes.
+-- After its clock has been set back, Redis gives an idle time of 0 to whatever was last touched at a time that is now
+-- in the future. Touching it again lets it age. If it was truly just touched, nothing changes.
 local function restart_idle_times(name)
   show_alive(name)
-  if ordered then return end -- only competitors go by the idle time of an entry
+  if ordered then
+    return -- only competitors go by the idle time of an entry
+  end
   local from = '-'
   repeat
     local page = redis.call('XPENDING', key, group, from, '+', PENDING_PAGE, name)
     for _, pending in ipairs(page) do
-      local id, idle = pending[1], pending[3]
+      local id = pending[1]
+      local idle_ms = pending[3]
       -- XCLAIM would drop an entry that has been trimmed, before anyone has heard of that.
-      if idle <= 0 and #fields_of(id) > 0 then redis.call('XCLAIM', key, group, name, 0, id, 'JUSTID') end
+      if idle_ms <= 0 and #fields_of(id) > 0 then
+        redis.call('XCLAIM', key, group, name, 0, id, 'JUSTID')
+      end
       from = '(' .. id
     end
   until #page < PENDING_PAGE
 end
 
-if chores then
-  show_alive(consumer)
-  for _, flat in ipairs(redis.call('XINFO', 'CONSUMERS', key, group)) do
-    local other = record(flat)
+local function delete_dead_consumers()
+  for _, reply in ipairs(redis.call('XINFO', 'CONSUMERS', key, group)) do
+    local other = record(reply)
     -- Deleting a consumer drops its pending entries, so it must have none.
-    if other.pending == 0 and other.idle > tonumber(lease_ms) then
+    if other.pending == 0 and other.idle > lease_ms then
       redis.call('XGROUP', 'DELCONSUMER', key, group, other.name)
     elseif other.idle <= 0 and other.name ~= consumer then
       restart_idle_times(other.name)
     end
   end
-  -- Competing consumers each have a lease of their own, which a crash leaves behind.
-  local leases = ordered and {} or redis.call('HGETALL', owners)
+end
+
+-- Competing consumers each have a lease of their own, which a crash leaves behind.
+local function delete_expired_leases()
+  local leases = redis.call('HGETALL', owners_key)
   for i = 1, #leases, 2 do
-    if tonumber(leases[i + 1]:match('@(%d+)')) < now_ms() then redis.call('HDEL', owners, leases[i]) end
+    local field = leases[i]
+    local deadline = tonumber(leases[i + 1]:match('@(%d+)'))
+    if deadline < now_ms() then
+      redis.call('HDEL', owners_key, field)
+    end
   end
 end
 
+-- Reading
+
 local entries = {}
-local function has_room() return #entries < count and budget > 0 end
-local function take(entry)
+
+local function has_room()
+  return #entries < max_entries and bytes_left > 0
+end
+
+-- Adds an entry to the reply, and returns the size of its fields.
+local function add_entry(entry)
   local size = bytes(entry[2])
-  if size > math.max(budget, 0) + OVERSHOOT then entry[2] = size end
-  budget = budget - size
+  if size > math.max(bytes_left, 0) + OVERSHOOT_BYTES then
+    entry[2] = size
+  end
+  bytes_left = bytes_left - size
   table.insert(entries, entry)
   return size
 end
-local function inherit(id) return take({id, fields_of(id), redis.call('HGET', tries, id) or ''}) end
 
-if ordered and count > 0 then
-  -- Whatever is pending beyond the last entry received comes before anything new. A takeover
-  -- and a lost reply are thus the same case.
-  for _, pending in ipairs(redis.call('XPENDING', key, group, '(' .. cursor, '+', count)) do
-    if not has_room() then break end
-    if inherit(pending[1]) > 0 then redis.call('XCLAIM', key, group, consumer, 0, pending[1], 'JUSTID') end
+-- Adds an entry that was delivered before. Returns the size of its fields, which is 0 if it has been trimmed.
+local function add_pending_entry(id)
+  local fields = fields_of(id)
+  local tries = redis.call('HGET', tries_key, id) or ''
+  return add_entry({id, fields, tries})
+end
+
+-- For an ordered consumer, whatever is pending beyond the last entry that it received comes before anything new.
+-- So a takeover from another consumer and a reply that was lost are the same case.
+local function read_pending()
+  for _, pending in ipairs(redis.call('XPENDING', key, group, '(' .. cursor, '+', max_entries)) do
+    if not has_room() then
+      return
+    end
+    local id = pending[1]
+    local size = add_pending_entry(id)
+    if size > 0 then -- XCLAIM would drop a trimmed entry, which has to stay pending until it has been reported
+      redis.call('XCLAIM', key, group, consumer, 0, id, 'JUSTID')
+    end
   end
-elseif count > 0 and (claim_due or cursor ~= '0-0') then
-  -- Small pages, because whatever is claimed must be returned, however large.
-  for _ = 1, 100 do
-    local page = redis.call('XAUTOCLAIM', key, group, consumer, claim_ms, cursor, 'COUNT', math.min(count - #entries, 8), 'JUSTID')
-    cursor = page[1]
-    for _, id in ipairs(page[2]) do inherit(id) end
-    for _, trimmed in ipairs(page[3] or {}) do inherit(trimmed) end
-    if cursor == '0-0' or not has_room() then break end
+end
+
+-- A competing consumer takes over the entries that others have left idle. The pages are small, because whatever is
+-- claimed must be returned, however large. The cursor is NO_ID again when the search has reached the end.
+local function claim_abandoned()
+  for _ = 1, MAX_CLAIM_PAGES do
+    local count = math.min(max_entries - #entries, CLAIM_PAGE)
+    local reply = redis.call('XAUTOCLAIM', key, group, consumer, claim_after_ms, cursor, 'COUNT', count, 'JUSTID')
+    cursor = reply[1]
+    local claimed_ids = reply[2]
+    local trimmed_ids = reply[3] or {} -- Redis 6.2 does not list these apart
+    for _, id in ipairs(claimed_ids) do
+      add_pending_entry(id)
+    end
+    for _, id in ipairs(trimmed_ids) do
+      add_pending_entry(id)
+    end
+    if cursor == NO_ID or not has_room() then
+      return
+    end
   end
 end
 
--- Pages start small, and grow as far as the last one's entries would fit, so that large entries
--- cannot overshoot the budget by much.
-local exhausted, page_size, delivered = false, 1, nil
-while has_room() and not exhausted do
-  local wanted = math.min(page_size, count - #entries)
-  local reply = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', wanted, 'STREAMS', key, '>')
-  local page = reply and reply[1][2] or {}
-  local size = 1
-  for _, entry in ipairs(page) do size, delivered = size + take(entry), entry[1] end
-  exhausted, page_size = #page < wanted, math.min(page_size * 2, 16, math.max(math.floor(budget * #page / size), 1))
-end
-if ordered and #entries > 0 then cursor = entries[#entries][1] end
+-- Reads entries that the group has never had. Returns the id of the last, or nil, and whether none is left.
+--
+-- An entry's size is not known before it is read. So pages start small, and grow only as far as entries like the last
+-- page's would fit. That keeps large entries from overshooting bytes_left by much.
+local function read_new()
+  local last_id = nil
+  local page_size = 1
+  while has_room() do
+    local count = math.min(page_size, max_entries - #entries)
+    local reply = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', count, 'STREAMS', key, '>')
+    local page = {}
+    if reply then
+      page = reply[1][2]
+    end
 
--- See recover_dropped. XINFO is the last resort, since it costs more with each group of the stream.
-local pending = redis.call('XPENDING', key, group)
-if pending[1] == 0 then
-  redis.call('DEL', unfinished)
-else
-  local last = delivered or (redis.call('GET', unfinished) or ''):match('%S+$') or last_delivered(key, group)
-  redis.call('SET', unfinished, integer(pending[1]) .. ' ' .. pending[2] .. ' ' .. last)
+    local page_bytes = 1 -- never 0, since it is a divisor
+    for _, entry in ipairs(page) do
+      page_bytes = page_bytes + add_entry(entry)
+      last_id = entry[1]
+    end
+    if #page < count then
+      return last_id, true
+    end
+    local would_fit = math.floor(bytes_left * #page / page_bytes)
+    page_size = math.min(page_size * 2, MAX_READ_PAGE, math.max(would_fit, 1))
+  end
+  return last_id, false
 end
-return {steps + 1, entries, cursor, exhausted and (delivered or idle_at ~= '' and idle_at or last_delivered(key, group)) or '', told}
+
+-- Saves "COUNT OLDEST LAST-DELIVERED" of what is pending, by which recover_dropped notices that entries were dropped.
+local function save_unfinished(last_new_id)
+  local summary = redis.call('XPENDING', key, group)
+  local count = summary[1]
+  local oldest_id = summary[2]
+  if count == 0 then
+    redis.call('DEL', unfinished_key)
+    return
+  end
+
+  local delivered_id = last_new_id
+  if not delivered_id then
+    local saved = redis.call('GET', unfinished_key) or ''
+    delivered_id = saved:match('%S+$')
+  end
+  if not delivered_id then
+    delivered_id = last_delivered(key, group) -- the last resort, since it costs more with each group of the stream
+  end
+  redis.call('SET', unfinished_key, integer(count) .. ' ' .. oldest_id .. ' ' .. delivered_id)
+end
+
+-- Returns the id after which a consumer that has read everything is to wait for entries.
+local function id_to_wait_from(last_new_id)
+  if last_new_id then
+    return last_new_id
+  end
+  if known_idle_after ~= '' then
+    return known_idle_after
+  end
+  return last_delivered(key, group) or ''
+end
+
+-- The step itself
+
+local steps = verify_session()
+if not steps then
+  return {}
+end
+local went_back = recover_dropped(key, group, unfinished_key)
+if went_back then
+  drop_lease()
+  return {1}
+end
+steps = steps + 1
+hold_lease(steps, lease_ms)
+
+acknowledge()
+
+local control = redis.call('GET', control_key) or ''
+if is_paused(control) then
+  max_entries = 0
+end
+
+if upkeep then
+  show_alive(consumer)
+  delete_dead_consumers()
+  if not ordered then
+    delete_expired_leases()
+  end
+end
+
+if max_entries > 0 then
+  if ordered then
+    read_pending()
+  elseif claim_due or cursor ~= NO_ID then
+    claim_abandoned()
+  end
+end
+local last_new_id, none_left = read_new()
+if ordered and #entries > 0 then
+  cursor = entries[#entries][1]
+end
+
+save_unfinished(last_new_id)
+
+local idle_after = ''
+if none_left then
+  idle_after = id_to_wait_from(last_new_id)
+end
+return {steps, entries, cursor, idle_after, control}

@@ -10,23 +10,22 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-func triesKey(key, group string) string  { return wire.GroupKey(key, "tries", group) }
-func ownersKey(key, group string) string { return wire.GroupKey(key, "owners", group) }
+// These are for the operator, who has no session.
 
-// TriesOf returns a pending entry's history.
-func TriesOf(ctx context.Context, r *redisrun.Runner, key, group string, id wire.EntryID) (wire.Tries, error) {
-	text, err := r.One(ctx, redisrun.Command("hget", triesKey(key, group), id.String())).Text()
+// TriesOf returns what has been saved of a pending entry's failures. It is zero if nothing has.
+func TriesOf(ctx context.Context, r *redisrun.Runner, shardKey, group string, id wire.EntryID) (wire.Tries, error) {
+	text, err := r.One(ctx, redisrun.Command("hget", triesKey(shardKey, group), id.String())).Text()
 	if errors.Is(err, redis.Nil) {
-		err = nil
+		return wire.Tries{}, nil
 	}
-	return wire.ParseTries(text), err
+	if err != nil {
+		return wire.Tries{}, err
+	}
+	return wire.ParseTries(text), nil
 }
 
-// Keys lists what a group's consumers keep beside a stream's keys.
-func Keys(stream string, keys []string, group string) []string {
-	all := []string{membersKey(stream, group), rateKey(stream, group), reportsKey(stream, group)}
-	for _, key := range keys {
-		all = append(all, triesKey(key, group), ownersKey(key, group), wire.UnfinishedKey(key, group))
-	}
-	return all
+// ForgetTries deletes what has been saved of the entries' failures, since an error may quote its event.
+func ForgetTries(ctx context.Context, r *redisrun.Runner, shardKey, group string, ids []wire.EntryID) error {
+	call := redisrun.Command("hdel", triesKey(shardKey, group)).With(formatIDs(ids)...)
+	return r.One(ctx, call).Err()
 }

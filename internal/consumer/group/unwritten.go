@@ -3,34 +3,38 @@ package group
 import (
 	"context"
 	"encoding/json"
-	"slices"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// The operator knows no stream that nobody writes, so the groups that wait on one list themselves in
-// a hash of its own, by Name in JSON. It has the form of the reports.
+// The operator has no other way to learn of a stream that nobody writes. So the groups that wait on one list
+// themselves in this hash, in the form that dated.go describes. A field is a Name in JSON, and has no document.
 const unwrittenKey = wire.Reserved + "unwritten"
 
-// UnwrittenPeriod is how often a group has to say so again.
-const UnwrittenPeriod = silentAfter / 2
+// UnwrittenPeriod is how often a group has to repeat ReportUnwritten to stay listed.
+const UnwrittenPeriod = reportLifetime / 2
 
 // ReportUnwritten says that a group waits on a stream which nobody writes.
 func ReportUnwritten(ctx context.Context, r *redisrun.Runner, name Name) error {
-	field, _ := json.Marshal(name) //nolint:errchkjson // plain data
-	return r.One(ctx, publishScript.Call([]string{unwrittenKey}, field, "", true)).Err()
+	field, err := json.Marshal(name)
+	if err != nil {
+		return err
+	}
+	return r.One(ctx, writeDated(unwrittenKey, string(field), nil, withSweep)).Err()
 }
 
-// Unwritten returns the groups that have just said so.
-func Unwritten(ctx context.Context, r *redisrun.Runner) (names []Name, err error) {
-	words, err := r.One(ctx, reportsScript.Call([]string{unwrittenKey})).StringSlice()
+// Unwritten returns the groups that have recently called ReportUnwritten.
+func Unwritten(ctx context.Context, r *redisrun.Runner) ([]Name, error) {
+	fields, err := parseDated(r.One(ctx, readDated(unwrittenKey)))
 	if err != nil {
 		return nil, err
 	}
-	for field := range slices.Chunk(words[1:], 2) {
+	var names []Name
+	for _, field := range fields {
 		var name Name
-		if _, age := dated(words[0], field[1]); age < silentAfter && json.Unmarshal([]byte(field[0]), &name) == nil {
+		err := json.Unmarshal([]byte(field.name), &name)
+		if err == nil && isRecent(field.age) {
 			names = append(names, name)
 		}
 	}

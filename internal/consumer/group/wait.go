@@ -7,6 +7,9 @@ import (
 	"github.com/tailpost/tailpost/internal/redisrun"
 )
 
+// longestBlock is how long Wait blocks if no entry comes.
+const longestBlock = 500 * time.Millisecond
+
 // A Watch is a key that had nothing to read after an entry id.
 type Watch struct{ Key, After string }
 
@@ -18,39 +21,39 @@ func WaitsAtOnce(r *redisrun.Runner) int {
 	return 1
 }
 
-// Wait returns the keys that have a new entry: when one has, or soon in any case. It holds a
-// connection, because a script cannot block.
+// Wait returns the keys that have a new entry: as soon as one has, and after longestBlock in any case. It holds a
+// connection meanwhile, because a script cannot block.
 func Wait(ctx context.Context, r *redisrun.Runner, watches []Watch) (map[string]bool, error) {
 	keys := make([]string, len(watches))
 	afterIDs := make([]string, len(watches))
-	for i, w := range watches {
-		keys[i] = w.Key
-		afterIDs[i] = w.After
+	for i, watch := range watches {
+		keys[i] = watch.Key
+		afterIDs[i] = watch.After
 	}
-	withEntries, err := r.AwaitEntries(ctx, keys, afterIDs, 500*time.Millisecond)
+	withEntries, err := r.AwaitEntries(ctx, keys, afterIDs, longestBlock)
 	if err != nil {
 		return nil, err
 	}
-	woken := map[string]bool{}
+	hasNews := map[string]bool{}
 	for _, key := range withEntries {
-		woken[key] = true
+		hasNews[key] = true
 	}
-	return woken, nil
+	return hasNews, nil
 }
 
-var pollScript = redisrun.NewScript(`return #redis.call('XRANGE', KEYS[1], '(' .. ARGV[1], '+', 'COUNT', 1)`)
-
-// Poll is Wait without the waiting. A key that gives an error counts as new, for a step to report.
+// Poll is Wait without the waiting. A key that gives an error counts as having news, so that a step reads it and
+// reports the error.
 func Poll(ctx context.Context, r *redisrun.Runner, watches []Watch) map[string]bool {
 	calls := make([]redisrun.Call, len(watches))
-	for i, w := range watches {
-		calls[i] = pollScript.Call([]string{w.Key}, w.After)
+	for i, watch := range watches {
+		calls[i] = pollScript.Call([]string{watch.Key}, watch.After)
 	}
-	woken := map[string]bool{}
+	hasNews := map[string]bool{}
 	for i, reply := range r.Run(ctx, calls) {
-		if found, err := reply.Bool(); err != nil || found {
-			woken[watches[i].Key] = true
+		hasEntry, err := reply.Bool()
+		if err != nil || hasEntry {
+			hasNews[watches[i].Key] = true
 		}
 	}
-	return woken
+	return hasNews
 }

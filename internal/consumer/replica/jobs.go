@@ -85,7 +85,7 @@ func (l *loop) startReserve(permits int) {
 	stretch := time.Duration(seconds * float64(time.Second))
 
 	l.start(func() result {
-		wait, err := group.Reserve(l.runCtx, l.redis, name.Stream, name.Group, stretch)
+		wait, err := group.Reserve(l.runCtx, l.redis, name, stretch)
 		return result{input: schedule.RateReserved{Permits: permits, Wait: wait, Err: err}}
 	})
 }

@@ -64,7 +64,7 @@ func (l *loop) startPublishingCensus(stream int) {
 
 	l.start(func() result {
 		// If Redis is out, the replica's report fails too, and that is logged.
-		_ = group.PublishCensus(l.runCtx, l.redis, name.Stream, name.Group, census)
+		_ = group.PublishCensus(l.runCtx, l.redis, name, census)
 		return result{}
 	})
 }

@@ -1,0 +1,47 @@
+package group
+
+import (
+	"embed"
+
+	"github.com/tailpost/tailpost/internal/redisrun"
+)
+
+//go:embed *.lua
+var luaFiles embed.FS
+
+// Each file says what its script takes and returns.
+var (
+	acquireScript   = sessionScript("acquire.lua")
+	isTakenScript   = sessionScript("is_taken.lua")
+	stepScript      = sessionScript("step.lua")
+	fetchScript     = sessionScript("fetch.lua")
+	saveTriesScript = sessionScript("save_tries.lua")
+	touchScript     = sessionScript("touch.lua")
+	releaseScript   = sessionScript("release.lua")
+
+	heartbeatScript   = scriptWithHelpers("heartbeat.lua")
+	publishScript     = scriptWithHelpers("publish.lua")
+	readReportsScript = scriptWithHelpers("read_reports.lua")
+	reserveScript     = scriptWithHelpers("reserve.lua")
+	shareWaitScript   = scriptWithHelpers("share_wait.lua")
+
+	pollScript          = redisrun.NewScript(readLua("poll.lua"))
+	replaceReportScript = redisrun.NewScript(readLua("replace_report.lua"))
+)
+
+// sessionScript prepares a script that is called with Session.call.
+func sessionScript(file string) *redisrun.Script {
+	return redisrun.NewScript(redisrun.Helpers + readLua("session.lua") + readLua(file))
+}
+
+func scriptWithHelpers(file string) *redisrun.Script {
+	return redisrun.NewScript(redisrun.Helpers + readLua(file))
+}
+
+func readLua(file string) string {
+	source, err := luaFiles.ReadFile(file)
+	if err != nil {
+		panic(err) // a misspelled name, which stops every program and test as it starts
+	}
+	return string(source)
+}
