@@ -3,41 +3,56 @@ package relay
 import (
 	"cmp"
 	"context"
+	"log/slog"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// placesPerSecond is how many streams are looked at each second, which bounds the cost however many there are.
-const placesPerSecond = 500
+// streamsPerPage is how many streams are looked at in each period, which bounds the cost however many there are.
+const streamsPerPage = 500
 
-// recordPlaces copies to Postgres what only Redis can tell, and may lose: each stream's other sources, its groups'
-// databases, and the pauses that those sources have ordered.
-func (r *Relay) recordPlaces(ctx context.Context, redis *redisrun.Runner) {
-	after := ""
-	outage := pause.Outage{Log: r.log, What: "record the streams' sources and consumer databases"}
-	outage.Repeat(ctx, r.timings.PlacesPeriod, r.timings.PostgresSilence, func(ctx context.Context) (bool, error) {
-		record, err := places.LoadPage(ctx, r.db, after, placesPerSecond)
+// A placeRecorder copies to Postgres what only Redis can tell, and may lose: each stream's other sources, its groups'
+// databases, and the pauses that those sources have ordered. It runs while the relay works.
+type placeRecorder struct {
+	db      *pgxpool.Pool
+	log     *slog.Logger
+	timings wire.Timings
+}
+
+// run goes round all streams, a page at a time, until ctx ends.
+func (r placeRecorder) run(ctx context.Context, redis *redisrun.Runner) {
+	lastStream := ""
+	recordNextPage := func(ctx context.Context) (more bool, err error) {
+		page, err := places.LoadPage(ctx, r.db, lastStream, streamsPerPage)
 		if err != nil {
 			return false, err
 		}
 		// The next page comes even if this one fails, so that one stream's trouble hides no other's places.
-		after = ""
-		if len(record.Streams) == placesPerSecond {
-			after = record.Streams[placesPerSecond-1].Name
+		lastStream = ""
+		if len(page.Streams) == streamsPerPage {
+			lastStream = page.Streams[streamsPerPage-1].Name
 		}
+		return false, r.record(ctx, redis, page)
+	}
+	outage := pause.Outage{Log: r.log, What: "record the streams' sources and consumer databases"}
+	outage.Repeat(ctx, r.timings.PlacesPeriod, r.timings.PostgresSilence, recordNextPage)
+}
 
-		seen := places.Look(ctx, redis, record.Streams)
-		if err := places.Save(ctx, r.db, record, seen.Places); err != nil {
-			return false, err
-		}
-		err = r.adoptControls(ctx, redis, sharedGroups(record, seen))
-		return false, cmp.Or(seen.Err, err)
-	})
+// record saves what Redis shows of the page's streams, even if it could not show all of them.
+func (r placeRecorder) record(ctx context.Context, redis *redisrun.Runner, page places.Record) error {
+	seen := places.Look(ctx, redis, page.Streams)
+	if err := places.Save(ctx, r.db, page, seen.Places); err != nil {
+		return err
+	}
+	err := r.adoptControls(ctx, redis, sharedGroups(page, seen))
+	return cmp.Or(seen.Err, err)
 }
 
 // sharedGroups returns the groups of the streams that have another source.
@@ -59,7 +74,7 @@ func sharedGroups(record places.Record, seen places.Sighting) []places.Group {
 
 // adoptControls stores the controls that are later in Redis than in Postgres. Like an operator's change, that has
 // the relay load the catalog afresh.
-func (r *Relay) adoptControls(ctx context.Context, redis *redisrun.Runner, groups []places.Group) error {
+func (r placeRecorder) adoptControls(ctx context.Context, redis *redisrun.Runner, groups []places.Group) error {
 	inRedis, err := places.Controls(ctx, redis, groups)
 	if err != nil || len(inRedis) == 0 {
 		return err

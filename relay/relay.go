@@ -10,21 +10,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/pg"
-	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/source/term"
 	"github.com/tailpost/tailpost/internal/support/identity"
-	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/support/metric"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -51,121 +47,75 @@ type Config struct {
 	Timings *wire.Timings
 }
 
-// A Relay relays one database's outbox.
-type Relay struct {
-	db        *pgxpool.Pool
-	redis     *redisrun.Runner
-	retention time.Duration
-	name      string
-	timings   wire.Timings
-	log       *slog.Logger
-	metrics   *metrics
-	subject   *status.Subject
-	trouble   atomic.Pointer[error]
-}
+const defaultRetention = 24 * time.Hour
 
-// New checks the configuration. It contacts no server.
-func New(cfg Config) (*Relay, error) {
+func (c Config) validate() error {
 	switch {
-	case cfg.DB == nil:
-		return nil, errors.New("relay: Config.DB is nil: pass a pool for the outbox's database")
-	case cfg.Redis == nil:
-		return nil, errors.New("relay: Config.Redis is nil: pass a go-redis client")
-	case cfg.DB.Config().MaxConns < 2:
-		return nil, errors.New("relay: the pool has room for 1 connection: set pool_max_conns to 2 or more")
-	case cfg.Retention < 0:
-		return nil, fmt.Errorf("relay: the retention is %s: use a positive time", cfg.Retention)
-	}
-	if cfg.Timings == nil {
-		cfg.Timings = new(wire.DefaultTimings())
-	}
-	r := &Relay{
-		timings:   *cfg.Timings,
-		db:        cfg.DB,
-		redis:     redisrun.New(cfg.Redis),
-		retention: cmp.Or(cfg.Retention, 24*time.Hour),
-		name:      wire.MakeStorable(cmp.Or(cfg.Name, identity.Process()), wire.MaxName),
-		log:       cmp.Or(cfg.Logger, slog.Default()),
-	}
-	r.setTrouble(errors.New("not started"))
-	var err error
-	if r.metrics, err = newMetrics(cfg.Metrics); err != nil {
-		return nil, fmt.Errorf("relay: register metrics: %w", err)
-	}
-	r.subject = r.metrics.gauges.Watch(status.Servers{DB: r.db, Redis: r.redis, Consumers: cfg.ConsumerDBs})
-	return r, nil
-}
-
-// Ready returns nil while the relay reaches both servers, whether it works or stands by. A held
-// stream does not count against it.
-func (r *Relay) Ready() error { return *r.trouble.Load() }
-
-func (r *Relay) setTrouble(err error) { r.trouble.Store(&err) }
-
-// Run relays until ctx ends, and then returns nil. It rides out outages of either server. It
-// returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
-func (r *Relay) Run(ctx context.Context) error {
-	defer r.setTrouble(errors.New("stopped"))
-	r.subject.Stopped.Store(false)
-	defer r.subject.Stopped.Store(true)
-	lease := catalog.Lease{DB: r.db, Holder: uuid.New(), Name: r.name, Duration: r.timings.RelayLease}
-	outage := pause.Outage{Log: r.log, What: "relay"}
-	var started, standing bool
-	for wait := time.Duration(0); pause.For(ctx, wait); {
-		taken, err := r.bid(ctx, lease)
-		if schema.Unsuitable(err) && !started {
-			return fmt.Errorf("relay: %w", err)
-		}
-		started = started || err == nil
-		if taken {
-			standing = false
-			err = r.serve(ctx, lease, &outage)
-		}
-
-		switch {
-		case ctx.Err() != nil:
-		case errors.Is(err, catalog.ErrStale):
-			wait = 0
-		case err != nil && !errors.Is(err, errDeposed):
-			r.setTrouble(err)
-			wait = outage.Failed(err)
-		default:
-			r.setTrouble(nil)
-			outage.Over()
-			if !standing {
-				r.log.Info("standing by: another relay is working")
-			}
-			standing, wait = true, r.timings.StandbyPoll
-		}
+	case c.DB == nil:
+		return errors.New("relay: Config.DB is nil: pass a pool for the outbox's database")
+	case c.Redis == nil:
+		return errors.New("relay: Config.Redis is nil: pass a go-redis client")
+	case c.DB.Config().MaxConns < 2:
+		return errors.New("relay: the pool has room for 1 connection: set pool_max_conns to 2 or more")
+	case c.Retention < 0:
+		return fmt.Errorf("relay: the retention is %s: use a positive time", c.Retention)
 	}
 	return nil
 }
 
-// bid takes the lease if it is free, unless this relay could not do the work.
-func (r *Relay) bid(ctx context.Context, lease catalog.Lease) (taken bool, err error) {
-	bounded, cancel := context.WithTimeout(ctx, r.timings.PostgresSilence)
-	defer cancel()
-	if err := schema.Check(bounded, r.db); err != nil {
-		return false, err
-	}
-	if err := pg.CheckPolicies(bounded, r.db); err != nil {
-		return false, err
-	}
-	if err := r.redis.Ping(ctx); err != nil {
-		return false, fmt.Errorf("reach Redis: %w", err)
-	}
-	return lease.Take(bounded)
+// A Relay relays one database's outbox.
+type Relay struct {
+	terms *term.Relay
+	// subject is this relay's entry in the collector of gauges.
+	subject *status.Subject
 }
 
-// serve works for one term, and then leaves the lease to a standby that may do better.
-func (r *Relay) serve(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
-	r.subject.Working.Store(true)
-	defer r.subject.Working.Store(false)
-	err := r.runTerm(ctx, lease, outage)
-	if !errors.Is(err, catalog.ErrStale) || ctx.Err() != nil {
-		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = lease.Release(parting) // failing that, it expires
+// New checks the configuration. It contacts no server.
+func New(cfg Config) (*Relay, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
 	}
-	return err
+	timings := wire.DefaultTimings()
+	if cfg.Timings != nil {
+		timings = *cfg.Timings
+	}
+	logger := cmp.Or(cfg.Logger, slog.Default())
+	runner := redisrun.New(cfg.Redis)
+
+	metrics := &metric.Set{Registerer: cfg.Metrics}
+	gauges := metric.Add(metrics, status.NewCollector())
+	counters := term.NewMetrics(metrics)
+	if metrics.Err != nil {
+		return nil, fmt.Errorf("relay: register metrics: %w", metrics.Err)
+	}
+	subject := gauges.Watch(status.Servers{DB: cfg.DB, Redis: runner, Consumers: cfg.ConsumerDBs})
+
+	recorder := placeRecorder{db: cfg.DB, log: logger, timings: timings}
+	terms := term.New(term.Config{
+		DB:        cfg.DB,
+		Redis:     runner,
+		Retention: cmp.Or(cfg.Retention, defaultRetention),
+		Name:      wire.MakeStorable(cmp.Or(cfg.Name, identity.Process()), wire.MaxName),
+		Log:       logger,
+		Timings:   timings,
+		Metrics:   counters,
+		Working:   &subject.Working,
+		Chore:     recorder.run,
+	})
+	return &Relay{terms: terms, subject: subject}, nil
+}
+
+// Ready returns nil while the relay reaches both servers, whether it works or stands by. A held
+// stream does not count against it.
+func (r *Relay) Ready() error { return r.terms.Ready() }
+
+// Run relays until ctx ends, and then returns nil. It rides out outages of either server. It
+// returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
+func (r *Relay) Run(ctx context.Context) error {
+	r.subject.Stopped.Store(false)
+	defer r.subject.Stopped.Store(true)
+	if err := r.terms.Run(ctx); err != nil {
+		return fmt.Errorf("relay: %w", err)
+	}
+	return nil
 }

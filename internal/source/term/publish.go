@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"context"
@@ -18,7 +18,7 @@ func (t *term) publish(ctx context.Context, chunk batchlog.Chunk) error {
 	}
 	// A clean stop between the claim and the send would lose messages for nothing.
 	ctx = context.WithoutCancel(ctx)
-	claimedAfter, err := briefly(ctx, t.timings.PostgresSilence, func(ctx context.Context) (wire.Position, error) { return batchlog.ClaimPublishing(ctx, t.db, chunk.To) })
+	claimedAfter, err := briefly(ctx, t.Timings.PostgresSilence, func(ctx context.Context) (wire.Position, error) { return batchlog.ClaimPublishing(ctx, t.DB, chunk.To) })
 	if err != nil {
 		return fmt.Errorf("claim Pub/Sub messages: %w", err)
 	}
@@ -28,10 +28,10 @@ func (t *term) publish(ctx context.Context, chunk batchlog.Chunk) error {
 	for _, m := range all {
 		if m.Err != nil {
 			t.publishing.Failed(m.Err)
-			t.metrics.published.WithLabelValues("dropped").Add(float64(len(m.Payloads)))
+			t.Metrics.published.WithLabelValues("dropped").Add(float64(len(m.Payloads)))
 		} else {
 			t.publishing.Over()
-			t.metrics.published.WithLabelValues("sent").Add(float64(len(m.Payloads)))
+			t.Metrics.published.WithLabelValues("sent").Add(float64(len(m.Payloads)))
 		}
 	}
 	return nil

@@ -1,8 +1,7 @@
-package relay
+package term
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -17,8 +16,6 @@ import (
 )
 
 // The chores run beside a term's loop, and share with it only what they are given.
-
-var errDeposed = errors.New("another relay took the lease")
 
 // keepLease waits its turn after a save, which locks the lease's row. Timing out behind a save of
 // many lanes would end the term, and undo the save.
@@ -39,8 +36,8 @@ func keepLease(ctx context.Context, lease catalog.Lease, saving *sync.Mutex, pat
 
 // watchRedis ends the term when Redis as a whole is out of reach: a standby may still reach it.
 func (r *Relay) watchRedis(ctx context.Context) error {
-	for pause.For(ctx, pause.OnBeat(r.timings.RedisPing)) {
-		if err := r.redis.Ping(ctx); err != nil {
+	for pause.For(ctx, pause.OnBeat(r.Timings.RedisPing)) {
+		if err := r.Redis.Ping(ctx); err != nil {
 			return fmt.Errorf("reach Redis: %w", err)
 		}
 	}
@@ -50,8 +47,8 @@ func (r *Relay) watchRedis(ctx context.Context) error {
 // watchMemory gives warning before Redis refuses writes. Where an ACL denies INFO, the first refusal has to serve.
 func (r *Relay) watchMemory(ctx context.Context, memory *atomic.Pointer[lane.Memory]) {
 	before := int64(-1)
-	for wait := time.Duration(0); pause.For(ctx, wait); wait = pause.OnBeat(r.timings.MemoryPoll) {
-		nodes, _ := r.redis.Nodes(ctx)
+	for wait := time.Duration(0); pause.For(ctx, wait); wait = pause.OnBeat(r.Timings.MemoryPoll) {
+		nodes, _ := r.Redis.Nodes(ctx)
 		var evicted int64
 		for _, node := range nodes {
 			evicted += node.EvictedKeys
@@ -66,14 +63,14 @@ func (r *Relay) watchMemory(ctx context.Context, memory *atomic.Pointer[lane.Mem
 func (r *Relay) promoteDelayed(ctx context.Context) {
 	var last batchlog.Promoted
 	var fromFirstAt time.Time
-	outage := pause.Outage{Log: r.log, What: "release delayed events"}
-	outage.Repeat(ctx, r.timings.DelayedPoll, r.timings.PostgresSilence, func(ctx context.Context) (bool, error) {
+	outage := pause.Outage{Log: r.Log, What: "release delayed events"}
+	outage.Repeat(ctx, r.Timings.DelayedPoll, r.Timings.PostgresSilence, func(ctx context.Context) (bool, error) {
 		began, after := time.Now(), last
 		fromFirst := began.After(fromFirstAt)
 		if fromFirst {
 			after = batchlog.Promoted{}
 		}
-		promoted, err := batchlog.Promote(ctx, r.db, after)
+		promoted, err := batchlog.Promote(ctx, r.DB, after)
 		if fromFirst && len(promoted) == 0 {
 			fromFirstAt = began.Add(min(100*time.Since(began), time.Minute))
 		} else if fromFirst {
@@ -81,7 +78,7 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 		}
 		for _, p := range promoted {
 			if last = p; p.Repeated {
-				r.log.Warn("dropped a delayed event: the outbox already has its id", "event_id", p.EventID)
+				r.Log.Warn("dropped a delayed event: the outbox already has its id", "event_id", p.EventID)
 			}
 		}
 		return len(promoted) > 0, err
@@ -89,16 +86,16 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 }
 
 func (r *Relay) settleIDs(ctx context.Context) {
-	outage := pause.Outage{Log: r.log, What: "note which ids are settled"}
-	outage.Repeat(ctx, r.timings.SettlePeriod, r.timings.PostgresSilence, func(ctx context.Context) (bool, error) { return false, batchlog.SettleIDs(ctx, r.db) })
+	outage := pause.Outage{Log: r.Log, What: "note which ids are settled"}
+	outage.Repeat(ctx, r.Timings.SettlePeriod, r.Timings.PostgresSilence, func(ctx context.Context) (bool, error) { return false, batchlog.SettleIDs(ctx, r.DB) })
 }
 
 func (r *Relay) cleanUp(ctx context.Context) {
-	outage := pause.Outage{Log: r.log, What: "clean up the outbox"}
-	period := min(max(r.retention/10, r.timings.ShortestCleanup), r.timings.LongestCleanup)
+	outage := pause.Outage{Log: r.Log, What: "clean up the outbox"}
+	period := min(max(r.Retention/10, r.Timings.ShortestCleanup), r.Timings.LongestCleanup)
 	outage.Repeat(ctx, period, time.Minute, func(ctx context.Context) (bool, error) {
 		began := time.Now()
-		more, err := batchlog.Clean(ctx, r.db, r.retention)
+		more, err := batchlog.Clean(ctx, r.DB, r.Retention)
 		// Rest for as long as the step took, which leaves the business most of the disk.
 		return more && pause.For(ctx, max(time.Since(began), 50*time.Millisecond)), err
 	})

@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"context"
@@ -50,7 +50,7 @@ func (n *notices) say(news lane.News) {
 func (t *term) report() {
 	for _, news := range t.table.News {
 		t.notices.say(news)
-		t.metrics.count(news)
+		t.Metrics.count(news)
 	}
 	t.table.News = nil
 }

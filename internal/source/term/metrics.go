@@ -1,27 +1,25 @@
-package relay
+package term
 
 import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/source/lane"
 	"github.com/tailpost/tailpost/internal/support/metric"
 )
 
-// metrics count what this process does. What the servers hold is reported by admin's collector.
-type metrics struct {
-	gauges                                *status.Collector
+// Metrics count what this process does. What the servers hold is reported by admin's collector.
+type Metrics struct {
 	appended, refilled, refills, removals prometheus.Counter
 	holds, published                      *prometheus.CounterVec
 	latency                               prometheus.Histogram
 }
 
-func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
-	set := &metric.Set{Registerer: registerer}
+// NewMetrics registers them.
+func NewMetrics(set *metric.Set) *Metrics {
 	counter := func(name, help string) prometheus.Counter {
 		return metric.Add(set, prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help}))
 	}
@@ -32,8 +30,7 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 		}
 		return vec
 	}
-	m := &metrics{
-		gauges:    metric.Add(set, status.NewCollector()),
+	m := &Metrics{
 		appended:  counter("tailpost_appended_events_total", "Events appended to a stream for the first time."),
 		refilled:  counter("tailpost_refilled_events_total", "Events appended again, by a refill or a replay."),
 		refills:   counter("tailpost_refills_total", "Times that a Redis key was found to lack events it had been sent."),
@@ -48,10 +45,10 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 	for _, kind := range catalog.HoldKinds {
 		m.holds.WithLabelValues(string(kind))
 	}
-	return m, set.Err
+	return m
 }
 
-func (m *metrics) observe(fresh []batchlog.Event, again int, now time.Time) {
+func (m *Metrics) observe(fresh []batchlog.Event, again int, now time.Time) {
 	m.refilled.Add(float64(again))
 	m.appended.Add(float64(len(fresh)))
 	for _, e := range fresh {
@@ -59,7 +56,7 @@ func (m *metrics) observe(fresh []batchlog.Event, again int, now time.Time) {
 	}
 }
 
-func (m *metrics) count(news lane.News) {
+func (m *Metrics) count(news lane.News) {
 	switch news.Kind {
 	case lane.Held:
 		m.holds.WithLabelValues(string(news.Hold)).Inc()

@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"context"
@@ -99,9 +99,9 @@ func (t *term) tokens(ctx context.Context, sightings []lane.Sighting) (map[int64
 	if len(batches) == 0 {
 		return map[int64]uuid.UUID{}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence)
+	ctx, cancel := context.WithTimeout(ctx, t.Timings.PostgresSilence)
 	defer cancel()
-	tokens, err := batchlog.Tokens(ctx, t.db, t.table.Known(), batches)
+	tokens, err := batchlog.Tokens(ctx, t.DB, t.table.Known(), batches)
 	if err != nil {
 		return nil, fmt.Errorf("check markers against the log: %w", err)
 	}
@@ -120,9 +120,9 @@ func (t *term) clear(ctx context.Context, l *lane.Lane) error {
 	for i, entry := range found {
 		ids[i] = wire.MakeStorable(entry.EventID, wire.MaxName+1)
 	}
-	bounded, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence)
+	bounded, cancel := context.WithTimeout(ctx, t.Timings.PostgresSilence)
 	defer cancel()
-	written, err := batchlog.Written(bounded, t.db, l.Stream, ids)
+	written, err := batchlog.Written(bounded, t.DB, l.Stream, ids)
 	if err != nil {
 		return fmt.Errorf("look up entries in the outbox: %w", err)
 	}

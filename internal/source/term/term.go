@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"context"
@@ -48,22 +48,22 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.
 		return err
 	}
 	if !outage.Ongoing() {
-		r.log.Info("relaying", "relay", r.name, "streams", t.table.Count())
+		r.Log.Info("relaying", "relay", r.Name, "streams", t.table.Count())
 	}
 
 	g, working := errgroup.WithContext(ctx)
-	p := newPoller(r.db, t.table.Cursor(), t.table.Known(), &t.polled, r.timings.PostgresSilence)
+	p := newPoller(r.DB, t.table.Cursor(), t.table.Known(), &t.polled, r.Timings.PostgresSilence)
 	g.Go(func() error { return p.run(working) })
 	g.Go(func() error { return p.sequenceBacklogs(working) })
 	g.Go(func() error { return t.loop(working, p.pages, outage) })
-	g.Go(func() error { t.reader.run(working, r.db, r.timings.PostgresSilence); return nil })
-	g.Go(func() error { return keepLease(working, lease, &t.saving, r.timings.PostgresSilence) })
+	g.Go(func() error { t.reader.run(working, r.DB, r.Timings.PostgresSilence); return nil })
+	g.Go(func() error { return keepLease(working, lease, &t.saving, r.Timings.PostgresSilence) })
 	g.Go(func() error { return r.watchRedis(working) })
 	g.Go(func() error { r.watchMemory(working, &t.memory); return nil })
 	g.Go(func() error { r.promoteDelayed(working); return nil })
 	g.Go(func() error { r.settleIDs(working); return nil })
 	g.Go(func() error { r.cleanUp(working); return nil })
-	g.Go(func() error { r.recordPlaces(working, t.redis); return nil })
+	g.Go(func() error { r.Chore(working, t.redis); return nil })
 	err = g.Wait()
 
 	if ctx.Err() != nil {
@@ -75,23 +75,23 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.
 }
 
 func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.timings.PostgresSilence)
+	ctx, cancel := context.WithTimeout(ctx, r.Timings.PostgresSilence)
 	defer cancel()
-	state, err := catalog.Load(ctx, r.db)
+	state, err := catalog.Load(ctx, r.DB)
 	if err != nil {
 		return nil, err
 	}
-	anchor, err := batchlog.Head(ctx, r.db)
+	anchor, err := batchlog.Head(ctx, r.DB)
 	if err != nil {
 		return nil, fmt.Errorf("find the end of the log: %w", err)
 	}
 	t := &term{
 		Relay: r, table: lane.NewTable(state, anchor),
-		redis: r.redis.In(state.Namespace), revision: state.Revision, reader: newReader(), moving: map[*lane.Stream]bool{},
-		notices:    notices{log: r.log},
-		publishing: pause.Outage{Log: r.log, What: "publish to Pub/Sub, so messages are dropped"},
+		redis: r.Redis.In(state.Namespace), revision: state.Revision, reader: newReader(), moving: map[*lane.Stream]bool{},
+		notices:    notices{log: r.Log},
+		publishing: pause.Outage{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
 	}
-	t.table.RemovalRest = r.timings.RemovalRest
+	t.table.RemovalRest = r.Timings.RemovalRest
 	t.window = window.New(t.redis, state.Source)
 	t.memory.Store(&lane.Memory{})
 	return t, nil
@@ -111,7 +111,7 @@ func (t *term) loop(ctx context.Context, pages <-chan page, outage *pause.Outage
 	if err == nil {
 		err = t.visit(ctx, t.table.Names())
 	}
-	upkeep := time.NewTimer(pause.OnBeat(t.timings.UpkeepTick))
+	upkeep := time.NewTimer(pause.OnBeat(t.Timings.UpkeepTick))
 	defer upkeep.Stop()
 	for err == nil && ctx.Err() == nil {
 		t.report()
@@ -128,7 +128,7 @@ func (t *term) loop(ctx context.Context, pages <-chan page, outage *pause.Outage
 		case fetched := <-t.reader.results:
 			t.deliverRead(ctx, fetched)
 		case <-upkeep.C:
-			upkeep.Reset(pause.OnBeat(t.timings.UpkeepTick))
+			upkeep.Reset(pause.OnBeat(t.Timings.UpkeepTick))
 			t.reader.closingIn = false
 			// Not before, or a term that always fails at its first events would look well.
 			if err = t.upkeep(ctx); err == nil && t.polled.Load() {
@@ -158,9 +158,9 @@ func (t *term) confirm(ctx context.Context) error {
 func (t *term) write(ctx context.Context, rows []catalog.Lane) error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence+time.Duration(len(rows))*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, t.Timings.PostgresSilence+time.Duration(len(rows))*time.Millisecond)
 	defer cancel()
-	revision, err := catalog.Save(ctx, t.db, t.revision, t.table.Cursor(), rows)
+	revision, err := catalog.Save(ctx, t.DB, t.revision, t.table.Cursor(), rows)
 	if err != nil {
 		return err
 	}

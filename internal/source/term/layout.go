@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"cmp"
@@ -82,7 +82,7 @@ func (t *term) vacate(ctx context.Context, s *lane.Stream, layout window.Layout,
 		t.lanes().Failed(s.Place(), err)
 	}
 	if announced {
-		t.log.Info("stream has a new shard count", "stream", s.Name, "shards", want)
+		t.Log.Info("stream has a new shard count", "stream", s.Name, "shards", want)
 		reused := wire.ShardKeys(s.Name, want)
 		_ = window.RemoveIfEmpty(ctx, t.redis, slices.DeleteFunc(old, func(key string) bool { return slices.Contains(reused, key) }))
 	}

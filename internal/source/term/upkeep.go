@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"context"
@@ -25,17 +25,17 @@ const (
 // aged, and a quiet stream that Redis has lost.
 func (t *term) upkeep(ctx context.Context) error {
 	s, streams := &t.sweep, t.table.Count()
-	if time.Since(s.refreshedAt) > t.timings.SettingsRefresh-t.timings.UpkeepTick/2 {
+	if time.Since(s.refreshedAt) > t.Timings.SettingsRefresh-t.Timings.UpkeepTick/2 {
 		if err := t.refresh(ctx); err != nil {
 			return err
 		}
 	}
 
-	period := min(max(time.Duration(streams)*sweepPerStream, t.timings.ShortestSweep), t.timings.LongestSweep)
-	if len(s.rest) == 0 && time.Since(s.began) > period-t.timings.UpkeepTick/2 {
+	period := min(max(time.Duration(streams)*sweepPerStream, t.Timings.ShortestSweep), t.Timings.LongestSweep)
+	if len(s.rest) == 0 && time.Since(s.began) > period-t.Timings.UpkeepTick/2 {
 		s.rest, s.began = t.table.Names(), time.Now()
 	}
-	share := min(len(s.rest), max(streams/int(t.timings.LongestSweep/t.timings.UpkeepTick)+1, 250))
+	share := min(len(s.rest), max(streams/int(t.Timings.LongestSweep/t.Timings.UpkeepTick)+1, 250))
 	due := slices.Clone(s.rest[:share])
 	for stream := range t.moving {
 		due = append(due, stream.Name)
@@ -53,9 +53,9 @@ func (t *term) upkeep(ctx context.Context) error {
 
 // refresh reloads the settings, and acts on those that move a stream to other keys.
 func (t *term) refresh(ctx context.Context) error {
-	bounded, cancel := context.WithTimeout(ctx, t.timings.PostgresSilence)
+	bounded, cancel := context.WithTimeout(ctx, t.Timings.PostgresSilence)
 	defer cancel()
-	current, err := catalog.Refresh(bounded, t.db, t.revision)
+	current, err := catalog.Refresh(bounded, t.DB, t.revision)
 	if err != nil {
 		return fmt.Errorf("read the settings: %w", err)
 	}

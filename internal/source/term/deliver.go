@@ -1,4 +1,4 @@
-package relay
+package term
 
 import (
 	"context"
@@ -44,7 +44,7 @@ func (t *term) deliver(ctx context.Context, loads []lane.Load) bool {
 	table := t.lanes()
 	for i, outcome := range outcomes {
 		fresh, repeats := table.Appended(loads[i], outcome)
-		t.metrics.observe(fresh, repeats, time.Now())
+		t.Metrics.observe(fresh, repeats, time.Now())
 	}
 	return true
 }
