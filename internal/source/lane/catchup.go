@@ -1,133 +1,222 @@
 package lane
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Lanes leave the main path for many reasons: a takeover, a loss in Redis, a failover of Postgres, a
-// backlog, a full stream, a bad key or a dead node. All come back the same way.
+// Lanes leave the main path for many reasons: a takeover, a loss in Redis, a failover of Postgres, a backlog, a full
+// stream, a bad key or a dead node. All come back the same way. They are checked, cleared if need be, and then read the
+// log by themselves until they are level.
 
-// Due returns when some lane that is behind can next go on, if one can. With reading, those that wait
-// only for a read do not count.
-func (t *Table) Due(reading bool) (at time.Time, ok bool) {
+const (
+	// maxChecked and maxCleared bound the lanes of one turn, so that the main path gets its turn too.
+	maxChecked = 1000
+	maxCleared = 4
+
+	// maxNamed is the most streams that a read names. With more, it is quicker to read everything and ignore the rest.
+	maxNamed = 64
+	// spareRoom is how many events a read may fetch beyond those for which its lanes have room.
+	spareRoom = 64
+	// plentyOfRoom is more events than any read returns.
+	plentyOfRoom = 1 << 30
+)
+
+// nextCatchUp returns when some lane that is behind can next go on, and zero if none can.
+func (t *Table) nextCatchUp() time.Time {
+	var next time.Time
 	for l := range t.lagging {
-		waits := l.state == CatchingUp && (reading || l.stream.draining && !l.cursor.Before(t.goal(l)))
-		if !waits && (!ok || l.retryAt.Before(at)) {
-			at, ok = l.retryAt, true
+		if t.waitsForOthers(l) {
+			continue
+		}
+		if !l.retryAt.After(t.now) {
+			return t.now
+		}
+		if next.IsZero() || l.retryAt.Before(next) {
+			next = l.retryAt
 		}
 	}
-	return at, ok
+	return next
 }
 
-// In returns some of the lanes that are in the state, and whose time has come.
-func (t *Table) In(state State, most int) (lanes []*Lane) {
-	for l := range t.lagging {
-		if l.state == state && !l.retryAt.After(t.Now) {
-			if lanes = append(lanes, l); len(lanes) == most {
-				break
-			}
+// waitsForOthers reports whether the lane waits for the read that is under way, or for its stream to drain.
+func (t *Table) waitsForOthers(l *lane) bool {
+	if l.state != catchingUp {
+		return false
+	}
+	if t.reading != nil {
+		return true
+	}
+	return l.stream.draining && !l.cursor.Before(t.goal(l))
+}
+
+// catchUp takes one step for the lanes that are off the main path.
+func (t *Table) catchUp() {
+	checkSome := func() {
+		t.check(t.dueLanes(unchecked, maxChecked))
+	}
+	clearSome := func() {
+		for _, l := range t.dueLanes(clearing, maxCleared) {
+			t.clearSomeEntries(l)
 		}
 	}
+	readOn := func() {
+		if t.reading == nil {
+			t.startRead(nil, wire.Position{})
+			t.mainPathWaits = t.reading != nil
+		}
+	}
+	t.agenda.add(checkSome, clearSome, readOn)
+}
+
+// laggingLanes returns the lanes that are in the state, with the one that has waited longest first.
+func (t *Table) laggingLanes(in state) []*lane {
+	var lanes []*lane
+	for l := range t.lagging {
+		if l.state == in {
+			lanes = append(lanes, l)
+		}
+	}
+	slices.SortFunc(lanes, func(a, b *lane) int { return cmp.Compare(a.turn, b.turn) })
 	return lanes
 }
 
-// A Read fetches events for lanes that are CatchingUp. Other things may happen while it is under way.
+// dueLanes returns at most so many of the lanes that are in the state and whose time has come.
+func (t *Table) dueLanes(in state, most int) []*lane {
+	lanes := slices.DeleteFunc(t.laggingLanes(in), func(l *lane) bool { return l.retryAt.After(t.now) })
+	return lanes[:min(len(lanes), most)]
+}
+
+// A Read fetches events from the log for lanes that are catching up. It runs beside the calls, so that the main path
+// never waits for a slow one.
 type Read struct {
-	After, Through wire.Position
-	// Streams is nil for all.
+	After   wire.Position
+	Through wire.Position
+	// Streams is nil for all streams.
 	Streams []string
+	// Lanes is how many lanes it is for.
+	Lanes int
 	// Room is the most events that are worth reading.
 	Room int64
-	// Failures is the most that one of the lanes has had in a row.
+	// Failures is the most that one of its lanes has had in a row.
 	Failures int
-
-	lanes map[*Lane]bool
-	// goals are where the loads were cut. One lane's append can raise those of a draining stream's others.
-	goals map[*Lane]wire.Position
 }
 
-// Width is how many lanes it is for.
-func (r *Read) Width() int { return len(r.lanes) }
-
-// takes reports whether the read has all that the lane lacks, as far as it goes.
-func (r *Read) takes(l *Lane) bool {
-	return r.lanes[l] && l.state == CatchingUp && !l.cursor.Before(r.After)
+// A read is a Read with the lanes that it is for.
+type read struct {
+	Read
+	lanes []*lane
+	isFor map[*lane]bool
 }
 
-// Past this many streams, it is quicker to read everything and ignore the rest.
-const maxNamed = 64
+// serves reports whether the read has all that the lane lacks, as far as it goes. That can change while the read is
+// under way: the lane may fail, or go back to before the read's start.
+func (r *read) serves(l *lane) bool {
+	return r.isFor[l] && l.state == catchingUp && !l.cursor.Before(r.After)
+}
 
-// NextRead returns nil if no lane needs one. If last is not nil, it goes by the hope that the lanes
-// will take all that it has read, up to end, so that reading and appending overlap.
+// startRead puts a read in the plan, if any lane needs one. If there is a previous read, which has fetched up to
+// previousEnd, the new one assumes that its lanes will take all of that. So reading and appending overlap.
 //
-// One read serves every lane that it reaches. Starting from the oldest gathers them all as it goes;
-// starting from the newest, every other turn, keeps a long refill from holding up a lane that has only
-// just fallen behind.
-func (t *Table) NextRead(last *Read, end wire.Position) *Read {
-	cursors := map[*Lane]wire.Position{}
-	for l := range t.lagging {
-		at := l.cursor
-		if last != nil && last.takes(l) {
-			at = wire.Later(at, end)
+// One read serves every lane that it reaches. Starting from the oldest cursor gathers all lanes as it goes. Starting
+// from the newest, every other time, keeps a long refill from holding up a lane that has only just fallen behind.
+func (t *Table) startRead(previous *read, previousEnd wire.Position) {
+	var lanes []*lane
+	var cursors []wire.Position
+	for _, l := range t.laggingLanes(catchingUp) {
+		cursor := l.cursor
+		if previous != nil && previous.serves(l) {
+			cursor = wire.Later(cursor, previousEnd)
 		}
-		if t.rejoin(l); l.state == CatchingUp && at.Before(t.goal(l)) {
-			cursors[l] = at
-		}
-	}
-	if len(cursors) == 0 {
-		return nil
-	}
-	all := slices.Collect(maps.Values(cursors))
-	r := &Read{After: slices.MaxFunc(all, wire.Position.Compare), Through: t.cursor, Room: 64, lanes: map[*Lane]bool{}}
-	if t.oldestNext = !t.oldestNext; t.oldestNext {
-		r.After = slices.MinFunc(all, wire.Position.Compare)
-	}
-	names := map[string]bool{}
-	for l, at := range cursors {
-		if !at.Before(r.After) {
-			const plenty = 1 << 30
-			r.lanes[l], names[l.Stream], r.Failures = true, true, max(r.Failures, l.failures)
-			if r.Room += min(l.room, plenty) * int64(l.Shards); t.limit(l).Drop {
-				r.Room += plenty
-			}
+		t.rejoinIfCaughtUp(l)
+		if l.state == catchingUp && cursor.Before(t.goal(l)) {
+			lanes = append(lanes, l)
+			cursors = append(cursors, cursor)
 		}
 	}
-	if len(names) <= maxNamed {
-		r.Streams = slices.Sorted(maps.Keys(names))
+	if len(lanes) == 0 {
+		return
+	}
+
+	t.readFromOldest = !t.readFromOldest
+	after := slices.MaxFunc(cursors, wire.Position.Compare)
+	if t.readFromOldest {
+		after = slices.MinFunc(cursors, wire.Position.Compare)
+	}
+	var reached []*lane
+	for i, l := range lanes {
+		if !cursors[i].Before(after) {
+			reached = append(reached, l)
+		}
+	}
+	t.reading = t.newRead(after, reached)
+	t.plan.Read = &t.reading.Read
+}
+
+func (t *Table) newRead(after wire.Position, lanes []*lane) *read {
+	r := &read{
+		Read:  Read{After: after, Through: t.cursor, Lanes: len(lanes), Room: spareRoom},
+		lanes: lanes,
+		isFor: make(map[*lane]bool, len(lanes)),
+	}
+	streams := map[string]bool{}
+	for _, l := range lanes {
+		r.isFor[l] = true
+		streams[l.Stream] = true
+		r.Failures = max(r.Failures, l.failures)
+		// A read returns the events of all of a stream's shards, of which this lane gets its share.
+		r.Room += min(l.room, plentyOfRoom) * int64(l.Shards)
+		if t.limit(l).Drop {
+			r.Room += plentyOfRoom
+		}
+	}
+	if len(streams) <= maxNamed {
+		r.Streams = slices.Sorted(maps.Keys(streams))
 	}
 	return r
 }
 
-// ReadLoads shares out what a read has fetched. Follow it with Appended for each load, and then Took.
-func (t *Table) ReadLoads(r *Read, chunk batchlog.Chunk) []Load {
-	r.goals = make(map[*Lane]wire.Position, len(r.lanes))
-	for l := range r.lanes {
-		r.goals[l] = t.goal(l)
+// deliverRead appends what a read has fetched. A read that has failed holds only the lanes that it was for.
+func (t *Table) deliverRead(done ReadDone) {
+	r := t.reading
+	t.reading = nil
+	t.mainPathWaits = false
+	if done.Err != nil {
+		for _, l := range r.lanes {
+			if r.serves(l) {
+				t.holdForPostgresError(l, done.Err)
+			}
+		}
+		return
 	}
-	return t.loads(chunk, r.takes)
-}
 
-// Took moves the lanes on that have taken all that the chunk had for them, and so are still CatchingUp.
-func (t *Table) Took(r *Read, chunk batchlog.Chunk) {
-	for l := range r.lanes {
-		if r.takes(l) {
-			l.failures = 0
-			l.reach(wire.Earlier(chunk.To, r.goals[l]))
-			t.rejoin(l)
+	chunk := done.Chunk
+	if chunk.To.Before(r.Through) {
+		t.startRead(r, chunk.To)
+	}
+
+	// The loads are cut at these goals, so the lanes move on no further than them. The goals themselves may move
+	// meanwhile, since one lane's append can raise those of a draining stream's other lanes.
+	goals := make([]wire.Position, len(r.lanes))
+	for i, l := range r.lanes {
+		goals[i] = t.goal(l)
+	}
+	appendChunk := func() {
+		t.appendLoads(t.shareOut(chunk, r.serves))
+	}
+	moveOn := func() {
+		for i, l := range r.lanes {
+			// A lane that has not taken all that the chunk had for it is unchecked by now, and so is not served.
+			if r.serves(l) {
+				l.failures = 0
+				l.reach(wire.Earlier(chunk.To, goals[i]))
+				t.rejoinIfCaughtUp(l)
+			}
 		}
 	}
-}
-
-// ReadFailed holds only the lanes that the read was for.
-func (t *Table) ReadFailed(r *Read, err error) {
-	for l := range r.lanes {
-		if r.takes(l) {
-			t.Unreadable(l, err)
-		}
-	}
+	t.agenda.add(appendChunk, moveOn)
 }

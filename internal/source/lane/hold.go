@@ -5,115 +5,151 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/support/shell"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// News is something for the log and the metrics.
-type News struct {
-	Kind NewsKind
-	Key  string
-	// Hold is set if the Kind is Held. Detail is its cause, or the group that WentBack.
-	Hold   catalog.HoldKind
-	Detail string
-}
+// A lane is held when its events wait in Postgres for a reason that an operator should know. Each cause says what is
+// wrong, and what frees the stream.
 
-// A NewsKind is also the line to log.
-type NewsKind string
+// restingCheck is how often a lane is checked while it rests after removals.
+const restingCheck = time.Second
 
-// The kinds of News.
-const (
-	Held      NewsKind = "stream held: its events wait in Postgres"
-	Flowing   NewsKind = "stream flows again"
-	Refilling NewsKind = "refilling: Redis has lost events, or a replay asks for them"
-	Removed   NewsKind = "someone else has removed entries that a group had yet to acknowledge, as XTRIM, XDEL, XADD MAXLEN and XACKDEL without ACKED do"
-	WentBack  NewsKind = "a group reads again what was pending: someone dropped it, as XGROUP DELCONSUMER does"
-)
-
-func (t *Table) tell(news News) { t.News = append(t.News, news) }
-
-// Hold records why a lane's events wait.
-func (t *Table) Hold(l *Lane, kind catalog.HoldKind, cause string) {
-	if l.Hold.Kind != kind {
-		t.tell(News{Kind: Held, Key: l.key, Hold: kind, Detail: cause})
+// hold records why a lane's events wait. It does not change the lane's state.
+func (t *Table) hold(l *lane, reason wire.Hold) {
+	if l.Hold.Kind != reason.Kind {
+		t.tell(News{Kind: Held, Key: l.key, Hold: reason})
 	}
-	l.Hold = catalog.Hold{Kind: kind, Cause: cause}
+	l.Hold = reason
 }
 
-func (t *Table) release(l *Lane) {
+// release records that the lane's events no longer wait.
+func (t *Table) release(l *lane) {
 	if l.Hold.Kind != "" {
 		t.tell(News{Kind: Flowing, Key: l.key})
 	}
-	l.Hold = catalog.Hold{}
+	l.Hold = wire.Hold{}
 }
 
-// Redis 6.2 buries a script's error in other text, so the code may be anywhere.
-func outOfMemory(err error) bool { return strings.Contains(err.Error(), "OOM command not allowed") }
+// isOutOfMemory looks through the whole text, because Redis 6.2 buries a script's error in other words.
+func isOutOfMemory(err error) bool {
+	return strings.Contains(err.Error(), "OOM command not allowed")
+}
 
-// Failed holds a lane for which Redis returned an error.
-func (t *Table) Failed(l *Lane, err error) {
-	if l.Shards > 0 {
+// holdForRedisError holds a lane for which Redis has returned an error, and has it try again later.
+func (t *Table) holdForRedisError(l *lane, err error) {
+	// A lane without a key needs no timer, since every tick tries to give its stream keys.
+	if l.hasKey() {
 		t.postpone(l)
 	}
+
 	switch {
-	case outOfMemory(err):
-		t.refusedAt = t.Now
-		t.Hold(l, catalog.NoMemory, "Redis is at maxmemory. It frees itself as groups acknowledge entries; "+
-			"or raise maxmemory, or drop a group that is no longer read"+whoIsSlowest(l))
+	case isOutOfMemory(err):
+		t.outOfMemoryAt = t.now
+		cause := "Redis is at maxmemory. It frees itself as groups acknowledge entries; " +
+			"or raise maxmemory, or drop a group that is no longer read" + whoIsSlowest(l)
+		t.hold(l, wire.Hold{Kind: wire.HoldNoMemory, Cause: cause})
 	case strings.Contains(err.Error(), "WRONGTYPE"):
-		t.Hold(l, catalog.BadKey, fmt.Sprintf("the Redis key %q holds something other than a stream. Rename or delete that key", l.key))
+		cause := fmt.Sprintf("the Redis key %q holds something other than a stream. Rename or delete that key", l.key)
+		t.hold(l, wire.Hold{Kind: wire.HoldBadKey, Cause: cause})
 	default:
-		t.Hold(l, catalog.Refused, fmt.Sprintf("Redis did not take the events (%q). The relay keeps trying", err))
+		cause := fmt.Sprintf("Redis did not take the events (%q). The relay keeps trying", err)
+		t.hold(l, wire.Hold{Kind: wire.HoldRefused, Cause: cause})
 	}
 }
 
-// Unreadable holds a lane for which Postgres returned an error.
-func (t *Table) Unreadable(l *Lane, err error) {
+// holdForPostgresError holds a lane whose read has failed, and has it try again later.
+func (t *Table) holdForPostgresError(l *lane, err error) {
 	t.postpone(l)
-	t.Hold(l, catalog.Unread, fmt.Sprintf("Postgres did not return its events (%q). The relay keeps trying", err))
+	cause := fmt.Sprintf("Postgres did not return its events (%q). The relay keeps trying", err)
+	t.hold(l, wire.Hold{Kind: wire.HoldUnread, Cause: cause})
 }
 
-func whoIsSlowest(l *Lane) string {
-	if l.slowest == "" {
-		return ""
-	}
-	return fmt.Sprintf(" (group %q is furthest behind)", l.slowest)
+// holdForLargeEvent gives a more exact cause when Redis has no memory for a single event, however much is trimmed.
+func (t *Table) holdForLargeEvent(l *lane, bytes int) {
+	const mebibyte = 1 << 20
+	neededMiB := 4*bytes/mebibyte + 1
+	cause := fmt.Sprintf("Redis has no memory for the next event, of %d bytes, although the stream is empty. "+
+		"Raise maxmemory to at least %d MiB above what Redis uses", bytes, neededMiB)
+	t.hold(l, wire.Hold{Kind: wire.HoldNoMemory, Cause: cause})
 }
 
-func (t *Table) holdFull(l *Lane, maxLen int64) {
-	if l.losses.capped(t.Now) {
-		t.Hold(l, catalog.NoMemory, fmt.Sprintf("Redis keeps evicting the stream, so it gets %d entries at a time. "+
-			"Set maxmemory-policy noeviction, or raise maxmemory%s", maxLen, whoIsSlowest(l)))
+// holdAsFull holds a lane that has no room, and has it try again later.
+func (t *Table) holdAsFull(l *lane, maxLen int64) {
+	t.postpone(l)
+	if l.losses.hasCeiling(t.now) {
+		cause := fmt.Sprintf("Redis keeps evicting the stream, so it gets %d entries at a time. "+
+			"Set maxmemory-policy noeviction, or raise maxmemory%s", maxLen, whoIsSlowest(l))
+		t.hold(l, wire.Hold{Kind: wire.HoldNoMemory, Cause: cause})
 		return
 	}
-	t.Hold(l, catalog.Full, fmt.Sprintf("the stream is at its max-len of %d, and %s, or raise --max-len", maxLen, unread(l.Stream, l.slowest)))
+	cause := fmt.Sprintf("the stream is at its max-len of %d, and %s, or raise --max-len",
+		maxLen, t.whoMustRead(l.Stream, l.slowestGroup))
+	t.hold(l, wire.Hold{Kind: wire.HoldFull, Cause: cause})
 }
 
-// unread says who has yet to acknowledge a stream's entries, and what to do about it.
-func unread(stream, group string) string {
-	if group == "" {
-		return fmt.Sprintf("no group reads it. Start a consumer, or run `%s`", allowTrimming(stream))
-	}
-	return fmt.Sprintf("group %q has entries to acknowledge. Run its consumers, or run `%s`", group, shell.Line("tailpost group drop", stream, group))
-}
-
-func allowTrimming(stream string) string {
-	return shell.Line("tailpost stream set --on-full trim", stream)
-}
-
-// holdRemoved goes on checking the lane, so that it is trimmed and a change of its settings is seen.
-func (t *Table) holdRemoved(l *Lane) {
-	t.enter(l, Unchecked)
-	l.retryAt = t.Now.Add(time.Second)
-	t.Hold(l, catalog.Removed, fmt.Sprintf("another program keeps removing entries that a group has yet to acknowledge, so the next refill waits until %s. "+
+// holdForRemovals has a lane rest before its next refill. It is still checked meanwhile, so that it is trimmed and a
+// change of its settings is seen.
+func (t *Table) holdForRemovals(l *lane) {
+	t.enter(l, unchecked)
+	l.retryAt = t.now.Add(min(restingCheck, t.timings.RemovalRest.First))
+	cause := fmt.Sprintf("another program keeps removing entries that a group has yet to acknowledge, "+
+		"so the next refill waits until %s. "+
 		"Stop its XTRIM, XDEL or XADD MAXLEN on %q, and have any XACKDEL or XDELEX say ACKED; "+
 		"or if the entries may be lost, run `%s`",
-		l.losses.restUntil.UTC().Format(time.RFC3339), l.key, allowTrimming(l.Stream)))
+		l.losses.restUntil.UTC().Format(time.RFC3339), l.key, t.commandToAllowTrimming(l.Stream))
+	t.hold(l, wire.Hold{Kind: wire.HoldRemoved, Cause: cause})
 }
 
-// halt stops a lane that would be refilled for ever.
-func (t *Table) halt(l *Lane) {
-	t.enter(l, Halted)
-	t.Hold(l, catalog.Cloned, "another database with the same identity writes this stream, so one is a copy of the other. "+
-		"Run `tailpost source renew` against the copy; if this is the original, then restart its relay")
+// holdForTakenKey holds a stream that wants the key of another stream's lane.
+func (t *Table) holdForTakenKey(place, owner *lane) {
+	cause := fmt.Sprintf("the Redis key %q belongs to the stream %q. Give one of the two streams another shard count",
+		owner.key, owner.Stream)
+	t.hold(place, wire.Hold{Kind: wire.HoldBadKey, Cause: cause})
+}
+
+// haltAsCloned stops a lane that two databases would otherwise refill in turns for ever.
+func (t *Table) haltAsCloned(l *lane) {
+	t.enter(l, halted)
+	cause := "another database with the same identity writes this stream, so one is a copy of the other. " +
+		"Run `tailpost source renew` against the copy; if this is the original, then restart its relay"
+	t.hold(l, wire.Hold{Kind: wire.HoldCloned, Cause: cause})
+}
+
+// mustDrain is the reason of a stream that waits for a group before it changes its keys. An empty group means that
+// the stream has none.
+func (t *Table) mustDrain(stream, group string, keysWanted int) wire.Hold {
+	target := fmt.Sprintf("%d shard(s)", keysWanted)
+	if keysWanted == 0 {
+		target = "Pub/Sub alone"
+	}
+	cause := fmt.Sprintf("the stream must drain before it changes to %s, and %s", target, t.whoMustRead(stream, group))
+	return wire.Hold{Kind: wire.HoldResharding, Cause: cause}
+}
+
+// sourcesDisagree is the reason of a stream whose old keys another database still writes.
+func sourcesDisagree(otherSource string, theirShards, ourShards int) wire.Hold {
+	cause := fmt.Sprintf("this database asks for %d shard(s), but the database with source id %s writes %d. "+
+		"Set the same --shards on both, or if that one is gone, run `tailpost source retire %s`",
+		ourShards, otherSource, theirShards, otherSource)
+	return wire.Hold{Kind: wire.HoldDisagreed, Cause: cause}
+}
+
+func whoIsSlowest(l *lane) string {
+	if l.slowestGroup == "" {
+		return ""
+	}
+	return fmt.Sprintf(" (group %q is furthest behind)", l.slowestGroup)
+}
+
+// whoMustRead says who has yet to acknowledge a stream's entries, and what to do about it.
+func (t *Table) whoMustRead(stream, group string) string {
+	if group == "" {
+		return fmt.Sprintf("no group reads it. Start a consumer, or run `%s`", t.commandToAllowTrimming(stream))
+	}
+	dropGroup := t.shellLine("tailpost group drop", stream, group)
+	return fmt.Sprintf("group %q has entries to acknowledge. Run its consumers, or run `%s`", group, dropGroup)
+}
+
+func (t *Table) commandToAllowTrimming(stream string) string {
+	return t.shellLine("tailpost stream set --on-full trim", stream)
 }

@@ -1,96 +1,98 @@
-// Package lane makes the relay's decisions: where each Redis key goes on from, what to trim from it,
-// and when to hold it. It has no I/O, clock or goroutine. The relay tells a Table what the servers
-// have said, and asks it what to do next.
 package lane
 
 import (
 	"time"
 
-	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A State is where a lane is in the diagram of docs/how-it-works.md.
-type State uint8
+// A state is where a lane is in the diagram of docs/how-it-works.md.
+type state uint8
 
-// The states.
 const (
-	// Joining has no key yet, and keeps its stream's place in the log.
-	Joining State = iota
-	// Publishing has no key, and needs none. Its floor follows the checkpoint.
-	Publishing
-	// Unchecked has had a surprise. Nothing is appended until Redis has confirmed its marker and groups.
-	Unchecked
-	// Clearing deletes the entries that a refill is about to repeat, so that none is read out of order.
-	Clearing
-	// CatchingUp reads the log by itself.
-	CatchingUp
-	// Level is on the main path.
-	Level
-	// Halted goes no further in this term.
-	Halted
+	// A joining lane has no key yet, and keeps its stream's place in the log.
+	joining state = iota
+	// A publishing lane has no key and needs none, since its stream only publishes. Its floor follows the checkpoint.
+	publishing
+	// An unchecked lane has had a surprise. Nothing is appended until Redis has confirmed its marker and groups.
+	unchecked
+	// A clearing lane deletes the entries that a refill is about to repeat, so that none is read out of order.
+	clearing
+	// A lane that is catchingUp reads the log by itself.
+	catchingUp
+	// A level lane is on the main path.
+	level
+	// A halted lane goes no further in this term.
+	halted
 )
 
-func (s State) String() string {
-	return [...]string{"joining", "publishing", "unchecked", "clearing", "catching up", "level", "halted"}[s]
-}
+// A lane is one Redis key of a stream or, while the stream has none, the stream's place in the log.
+type lane struct {
+	// Lane is the row for Postgres as it is now. Its Behind follows from the state.
+	wire.Lane
+	// saved is the row as Postgres has it.
+	saved wire.Lane
 
-// A Lane is one Redis key of a stream or, while the stream has none, its place in the log.
-type Lane struct {
-	// Lane is the row for Postgres, whose Behind follows from the state.
-	catalog.Lane
-	saved  catalog.Lane
-	stream *Stream
+	stream *stream
 	key    string
-	state  State
+	state  state
+	// turn orders the lanes by when they entered their state, so that each gets its turn.
+	turn uint64
 
-	// at is where the marker is believed to be, and marker is its text.
-	at     wire.Position
-	marker wire.Marker
-	// cursor is a position up to which Redis has all of the lane's events. For a Level lane, the
-	// table's cursor is one too. Invariant: Floor <= at <= cursor.
+	// markerAt is where the key's marker is believed to be, and marker is its text.
+	markerAt wire.Position
+	marker   wire.Marker
+	// cursor is a position up to which Redis has all of the lane's events. For a level lane, the table's cursor is
+	// one too. Invariant: Floor <= markerAt <= cursor.
 	cursor wire.Position
 	// The lane has no event after Head and up to quietUntil, so a refill can skip that stretch.
 	quietUntil wire.Position
 
-	// What Redis last said: how many entries it has, how many more fit, and who is furthest behind.
-	length, room int64
-	slowest      string
-	// wanted counts the events that did not fit, and appended those added since the last check.
-	wanted, appended int64
-	// again is what Clearing has yet to look through. Redis keeps all of it until it is told that it is cleared.
-	again   window.Stretch
+	// What Redis last said: how many entries the key has, how many more fit, and which group is furthest behind.
+	length       int64
+	room         int64
+	slowestGroup string
+	// roomWanted counts the events that did not fit.
+	roomWanted int64
+	// appendedSinceCheck lets Redis tell whether someone else has removed entries.
+	appendedSinceCheck int64
+
+	// toClear is what a clearing lane has yet to look through. Redis remembers the whole stretch until a check tells it
+	// that it is cleared.
+	toClear wire.Stretch
 	cleared bool
 
+	// failures counts those in a row, and retryAt is when the lane may go on.
 	failures int
 	retryAt  time.Time
 	losses   losses
 }
 
-// Key is the lane's Redis key.
-func (l *Lane) Key() string { return l.key }
+func (l *lane) hasKey() bool { return l.Shards > 0 }
 
-// Marker is what the key's marker is believed to be.
-func (l *Lane) Marker() wire.Marker { return l.marker }
+// isChecked reports whether Redis has confirmed the marker since the last surprise.
+func (l *lane) isChecked() bool { return l.state == catchingUp || l.state == level }
 
-// checked reports whether Redis has confirmed the marker since the last surprise.
-func (l *Lane) checked() bool { return l.state == CatchingUp || l.state == Level }
+func (l *lane) isLevel() bool { return l.state == level }
 
-// resumeAt puts the marker and the cursor at p.
-func (l *Lane) resumeAt(p wire.Position) {
+// resumeAt puts the marker and the cursor at p, even if that moves them back.
+func (l *lane) resumeAt(p wire.Position) {
 	l.cursor = wire.Position{}
 	l.moveMarker(p)
 }
 
-func (l *Lane) moveMarker(p wire.Position) {
-	l.at, l.marker, l.Head = p, p.Marker(l.Era()), wire.Later(l.Head, p)
+// moveMarker notes that the key's marker is at p.
+func (l *lane) moveMarker(p wire.Position) {
+	l.markerAt = p
+	l.marker = p.Marker(l.Era())
+	l.Head = wire.Later(l.Head, p)
 	l.reach(p)
 }
 
 // reach notes that Redis has all of the lane's events up to p.
-func (l *Lane) reach(p wire.Position) {
-	if l.cursor = wire.Later(l.cursor, p); !l.cursor.Before(l.Head) {
+func (l *lane) reach(p wire.Position) {
+	l.cursor = wire.Later(l.cursor, p)
+	if !l.cursor.Before(l.Head) {
 		l.cursor = wire.Later(l.cursor, l.quietUntil)
 	}
 }

@@ -2,71 +2,70 @@ package lane
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/tailpost/tailpost/internal/source/batchlog"
-	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Load is what one lane is to be given from a chunk.
-type Load struct {
-	lane   *Lane
-	events []batchlog.Event
-	excess int64 // events after those, for which there is no room
+// A load is what one lane is to be given from a chunk.
+type load struct {
+	lane   *lane
+	events []wire.PackedEvent
+	// leftOver counts the events after those, for which there is no room.
+	leftOver int64
 }
 
-// Loads shares out a chunk of the main path. The skipped streams' events are not in it, so their
-// lanes go on by themselves. Follow it with Appended for each load, and then Passed.
-func (t *Table) Loads(chunk batchlog.Chunk, skipped []string) []Load {
-	for _, name := range skipped {
-		for _, l := range t.streams[name].lanes {
-			if l.state == Level {
-				t.enter(l, CatchingUp)
-			}
-		}
+// end is the position of the last event.
+func (ld load) end() wire.Position { return ld.events[len(ld.events)-1].Position }
+
+func (ld load) bytes() int {
+	total := 0
+	for _, e := range ld.events {
+		total += len(e.Packed)
 	}
-	return t.loads(chunk, func(l *Lane) bool { return l.state == Level })
+	return total
 }
 
-// Passed moves the main path past the chunk.
-func (t *Table) Passed(chunk batchlog.Chunk) { t.cursor = chunk.To }
-
-func (t *Table) loads(chunk batchlog.Chunk, takes func(*Lane) bool) (loads []Load) {
+// shareOut returns a load for each lane that takes the chunk and has events in it. A lane that has events and no room
+// for any of them is sent to be trimmed instead.
+func (t *Table) shareOut(chunk wire.Chunk, takes func(*lane) bool) []load {
+	var loads []load
 	for _, run := range chunk.Runs {
 		s := t.streams[run.Stream]
 		if s == nil || !slices.ContainsFunc(s.lanes, takes) {
 			continue
 		}
-		for shard, events := range byShard(appendable(t.Settings.Of(s.Name), run.Events), len(s.lanes)) {
-			if l := s.lanes[shard]; takes(l) {
-				if next := t.load(l, events); len(next.events) > 0 {
-					loads = append(loads, next)
-				} else if next.excess > 0 {
-					t.overflow(l, next.excess)
-				}
+		events := eventsToAppend(t.settings.Of(s.name), run.Events)
+		for shard, ofShard := range splitByShard(events, len(s.lanes)) {
+			l := s.lanes[shard]
+			if !takes(l) {
+				continue
+			}
+			ld := t.loadFor(l, ofShard)
+			if len(ld.events) > 0 {
+				loads = append(loads, ld)
+			} else if ld.leftOver > 0 {
+				t.makeRoom(l, ld.leftOver)
 			}
 		}
 	}
 	return loads
 }
 
-// appendable leaves out the events that were written while the stream only published.
-func appendable(settings catalog.Settings, events []batchlog.Event) []batchlog.Event {
-	published := func(e batchlog.Event) bool { return !settings.ModeOf(e.Position.ID).Appends() }
-	if !slices.ContainsFunc(events, published) {
+// eventsToAppend leaves out the events that were written while the stream only published.
+func eventsToAppend(settings wire.Settings, events []wire.PackedEvent) []wire.PackedEvent {
+	onlyPublished := func(e wire.PackedEvent) bool { return !settings.ModeOf(e.Position.ID).Appends() }
+	if !slices.ContainsFunc(events, onlyPublished) {
 		return events
 	}
-	return slices.DeleteFunc(slices.Clone(events), published)
+	return slices.DeleteFunc(slices.Clone(events), onlyPublished)
 }
 
-func byShard(events []batchlog.Event, shards int) [][]batchlog.Event {
+func splitByShard(events []wire.PackedEvent, shards int) [][]wire.PackedEvent {
 	if shards == 1 {
-		return [][]batchlog.Event{events}
+		return [][]wire.PackedEvent{events}
 	}
-	split := make([][]batchlog.Event, shards)
+	split := make([][]wire.PackedEvent, shards)
 	for _, e := range events {
 		shard := e.Packed.Shard(shards)
 		split[shard] = append(split[shard], e)
@@ -74,96 +73,120 @@ func byShard(events []batchlog.Event, shards int) [][]batchlog.Event {
 	return split
 }
 
-// load picks the events that the lane lacks and may have.
-func (t *Table) load(l *Lane, events []batchlog.Event) Load {
-	events = events[batchlog.CountThrough(events, l.cursor):]
-	fit := len(events)
+// loadFor picks those of the lane's events that it lacks and may have.
+func (t *Table) loadFor(l *lane, events []wire.PackedEvent) load {
+	events = events[wire.CountThrough(events, l.cursor):]
 	if l.Behind {
-		events = events[:batchlog.CountThrough(events, t.goal(l))]
-		if fit = len(events); !t.limit(l).Drop {
-			fit = int(min(int64(fit), l.room))
-		}
+		events = events[:wire.CountThrough(events, t.goal(l))]
 	}
-	if left := l.losses.portion; left > 0 {
-		for i, e := range events[:fit] {
-			if left -= len(e.Packed); left < 0 {
-				fit = max(i, 1)
-				break
-			}
-		}
+
+	// A level lane sends all that it has. If that is too much, Redis says so, and the lane falls behind.
+	fit := len(events)
+	if l.Behind && !t.limit(l).Drop {
+		fit = int(min(int64(fit), l.room))
 	}
-	return Load{l, events[:fit], int64(len(events) - fit)}
+	if l.losses.maxAppendBytes > 0 {
+		fit = countWithin(events[:fit], l.losses.maxAppendBytes)
+	}
+	return load{lane: l, events: events[:fit], leftOver: int64(len(events) - fit)}
 }
 
-func (next Load) size() (bytes int) {
-	for _, e := range next.events {
-		bytes += len(e.Packed)
+// countWithin is how many of the events fit in so many bytes. The first one always does.
+func countWithin(events []wire.PackedEvent, bytes int) int {
+	for i, e := range events {
+		bytes -= len(e.Packed)
+		if bytes < 0 {
+			return max(i, 1)
+		}
 	}
-	return bytes
+	return len(events)
 }
 
-// Append is the load as a call to Redis.
-func (t *Table) Append(next Load) window.Append {
-	l, events := next.lane, next.events
-	packed := events[0].Packed
-	if len(events) > 1 {
-		packed = make(wire.Packed, 0, next.size())
-		for _, e := range events {
+// appendLoads appends the loads, all in one round trip.
+func (t *Table) appendLoads(loads []load) {
+	if len(loads) == 0 {
+		return
+	}
+	appends := make([]wire.Append, len(loads))
+	for i, ld := range loads {
+		appends[i] = t.appendOrder(ld)
+	}
+	ask(t, Append{Appends: appends}, func(appended Appended) {
+		t.plan.Deliveries = slices.Grow(t.plan.Deliveries, len(loads))
+		for i, outcome := range appended.Outcomes {
+			t.noteAppend(loads[i], outcome)
+		}
+	})
+}
+
+func (t *Table) appendOrder(ld load) wire.Append {
+	packed := ld.events[0].Packed
+	if len(ld.events) > 1 {
+		packed = make(wire.Packed, 0, ld.bytes())
+		for _, e := range ld.events {
 			packed = append(packed, e.Packed...)
 		}
 	}
-	return window.Append{
-		Key: l.key, From: l.marker, To: events[len(events)-1].Position.Marker(l.Era()),
-		Limit: t.limit(l), Count: len(events), Events: packed,
+	l := ld.lane
+	return wire.Append{
+		Key:    l.key,
+		From:   l.marker,
+		To:     ld.end().Marker(l.Era()),
+		Limit:  t.limit(l),
+		Count:  len(ld.events),
+		Events: packed,
 	}
 }
 
-// Appended takes in an outcome. It returns the events that were appended for the first time, and how many were repeats.
-func (t *Table) Appended(sent Load, outcome window.Appended) (fresh []batchlog.Event, repeats int) {
+// noteAppend takes in the outcome of a load's append. After any failure the lane is unchecked.
+func (t *Table) noteAppend(sent load, outcome wire.Appended) {
 	l := sent.lane
 	switch {
-	case errors.Is(outcome.Err, window.ErrFull):
-		t.overflow(l, int64(len(sent.events)))
-	case errors.Is(outcome.Err, window.ErrMoved):
+	case outcome.Err == nil:
+		t.noteDelivered(sent, outcome.Room)
+	case errors.Is(outcome.Err, wire.ErrFull):
+		t.makeRoom(l, int64(len(sent.events)))
+	case errors.Is(outcome.Err, wire.ErrMoved):
 		t.postpone(l)
-	case outcome.Err != nil && outOfMemory(outcome.Err):
-		t.refused(sent, outcome.Err)
-	case outcome.Err != nil:
-		t.Failed(l, outcome.Err)
+	case isOutOfMemory(outcome.Err):
+		l.losses.shrinkAppends(sent.bytes())
+		t.holdForRedisError(l, outcome.Err)
+		if l.length == 0 && len(sent.events) == 1 {
+			t.holdForLargeEvent(l, sent.bytes())
+		}
 	default:
-		repeats = batchlog.CountThrough(sent.events, l.Head)
-		fresh = sent.events[repeats:]
-		l.moveMarker(sent.events[len(sent.events)-1].Position)
-		l.room, l.length, l.wanted, l.failures = outcome.Room, t.limit(l).MaxLen-outcome.Room, 0, 0
-		l.appended += int64(len(sent.events))
-		if l.losses.portion += l.losses.portion / 2; l.losses.portion > 2*wire.MaxEntry {
-			l.losses.portion = 0
-		}
-		if sent.excess > 0 {
-			t.overflow(l, sent.excess)
-		}
-		// One append disproves these. A stream that is full moves in fits and starts, and counts as held until it is level.
-		if kind := l.Hold.Kind; kind == catalog.BadKey || kind == catalog.Refused || kind == catalog.Unread || kind == catalog.Removed {
-			t.release(l)
-		}
+		t.holdForRedisError(l, outcome.Err)
 	}
-	return fresh, repeats
 }
 
-// overflow has the lane trimmed, to make room for the events that did not fit.
-func (t *Table) overflow(l *Lane, events int64) {
-	t.enter(l, Unchecked)
-	l.wanted = events
+// noteDelivered takes in an append that has succeeded, and left room for so many entries.
+func (t *Table) noteDelivered(sent load, room int64) {
+	l := sent.lane
+	repeats := wire.CountThrough(sent.events, l.Head)
+	t.plan.Deliveries = append(t.plan.Deliveries, Delivery{Fresh: sent.events[repeats:], Repeats: repeats})
+
+	l.moveMarker(sent.end())
+	l.room = room
+	l.length = t.limit(l).MaxLen - room
+	l.roomWanted = 0
+	l.failures = 0
+	l.appendedSinceCheck += int64(len(sent.events))
+	l.losses.growAppends()
+	if sent.leftOver > 0 {
+		t.makeRoom(l, sent.leftOver)
+	}
+
+	switch l.Hold.Kind {
+	case wire.HoldBadKey, wire.HoldRefused, wire.HoldUnread, wire.HoldRemoved:
+		// One append disproves these.
+		t.release(l)
+	default:
+		// A stream that is full moves in fits and starts, and counts as held until it is level.
+	}
 }
 
-// refused sends less next time: a call counts towards maxmemory while Redis holds it, so one that is
-// too large is refused even by an empty Redis.
-func (t *Table) refused(sent Load, err error) {
-	const leastPortion = 16 << 10
-	l, size := sent.lane, sent.size()
-	l.losses.portion = max(size/2, leastPortion)
-	if t.Failed(l, err); l.length == 0 && len(sent.events) == 1 {
-		t.Hold(l, catalog.NoMemory, fmt.Sprintf("Redis has no memory for the next event, of %d bytes, although the stream is empty. "+
-			"Raise maxmemory to at least %d MiB above what Redis uses", size, (4*size)>>20+1))
-	}
+// makeRoom has the lane checked, which trims it to make room for the events that did not fit.
+func (t *Table) makeRoom(l *lane, events int64) {
+	t.enter(l, unchecked)
+	l.roomWanted = events
 }

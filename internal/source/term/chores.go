@@ -4,10 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/source/catalog"
@@ -15,15 +14,12 @@ import (
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
-// The chores run beside a term's loop, and share with it only what they are given.
+// The chores run beside a term's loop, each in its own goroutine, until the term ends. None of them touches the table.
 
-// keepLease waits its turn after a save, which locks the lease's row. Timing out behind a save of
-// many lanes would end the term, and undo the save.
-func keepLease(ctx context.Context, lease catalog.Lease, saving *sync.Mutex, patience time.Duration) error {
+// keepLease renews the lease three times in each of its periods. It ends the term if it cannot.
+func (t *term) keepLease(ctx context.Context, lease catalog.Lease) error {
 	for pause.For(ctx, pause.OnBeat(lease.Duration/3)) {
-		saving.Lock()
-		held, err := briefly(ctx, patience, lease.Renew)
-		saving.Unlock()
+		held, err := t.renew(ctx, lease)
 		if err != nil {
 			return fmt.Errorf("renew the lease in Postgres: %w", err)
 		}
@@ -34,7 +30,17 @@ func keepLease(ctx context.Context, lease catalog.Lease, saving *sync.Mutex, pat
 	return nil
 }
 
-// watchRedis ends the term when Redis as a whole is out of reach: a standby may still reach it.
+// renew starts its clock only after any save has finished, because a save locks the lease's row. To time out behind a
+// save of many lanes would end the term, and so undo the save.
+func (t *term) renew(ctx context.Context, lease catalog.Lease) (held bool, err error) {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	ctx, cancel := t.boundPostgres(ctx)
+	defer cancel()
+	return lease.Renew(ctx)
+}
+
+// watchRedis ends the term when Redis as a whole is out of reach, since a standby may still reach it.
 func (r *Relay) watchRedis(ctx context.Context) error {
 	for pause.For(ctx, pause.OnBeat(r.Timings.RedisPing)) {
 		if err := r.Redis.Ping(ctx); err != nil {
@@ -44,59 +50,95 @@ func (r *Relay) watchRedis(ctx context.Context) error {
 	return nil
 }
 
-// watchMemory gives warning before Redis refuses writes. Where an ACL denies INFO, the first refusal has to serve.
-func (r *Relay) watchMemory(ctx context.Context, memory *atomic.Pointer[lane.Memory]) {
-	before := int64(-1)
-	for wait := time.Duration(0); pause.For(ctx, wait); wait = pause.OnBeat(r.Timings.MemoryPoll) {
-		nodes, _ := r.Redis.Nodes(ctx)
+// watchMemory gives warning before Redis refuses writes.
+func (t *term) watchMemory(ctx context.Context) {
+	isFirstLook := true
+	var evictedBefore int64
+	for ctx.Err() == nil {
+		nodes, _ := t.Redis.Nodes(ctx) // Where an ACL denies INFO, the first refused write has to serve as the warning.
 		var evicted int64
 		for _, node := range nodes {
 			evicted += node.EvictedKeys
 		}
-		memory.Store(&lane.Memory{NearlyFull: slices.ContainsFunc(nodes, redisrun.Node.Short), Evicting: before >= 0 && evicted > before})
-		before = evicted
+		t.memory.Store(&lane.Memory{
+			NearlyFull: slices.ContainsFunc(nodes, redisrun.Node.Short),
+			Evicting:   !isFirstLook && evicted > evictedBefore,
+		})
+		isFirstLook = false
+		evictedBefore = evicted
+		pause.For(ctx, pause.OnBeat(t.Timings.MemoryPoll))
 	}
 }
 
-// promoteDelayed goes on from the last event that it moved. One that commits after its time may lie
-// before that, so it also starts from the first, as often as takes a hundredth of the time.
+// The longest waits between two scans of the delayed events from the first. A scan that has moved events was slow
+// because of those, so its duration says nothing about what the next one will cost.
+const (
+	rescanAfterNothing = time.Minute
+	rescanAfterEvents  = time.Second
+)
+
+// promoteDelayed moves the delayed events that have fallen due into the outbox. It goes on from the last event that it
+// moved. An event that commits after its time may lie before that one, so the cursor also goes back to the first.
 func (r *Relay) promoteDelayed(ctx context.Context) {
+	var cursor pg.Cursor[batchlog.Promoted]
 	var last batchlog.Promoted
-	var fromFirstAt time.Time
-	outage := pause.Outage{Log: r.Log, What: "release delayed events"}
-	outage.Repeat(ctx, r.Timings.DelayedPoll, r.Timings.PostgresSilence, func(ctx context.Context) (bool, error) {
-		began, after := time.Now(), last
-		fromFirst := began.After(fromFirstAt)
-		if fromFirst {
-			after = batchlog.Promoted{}
-		}
-		promoted, err := batchlog.Promote(ctx, r.DB, after)
-		if fromFirst && len(promoted) == 0 {
-			fromFirstAt = began.Add(min(100*time.Since(began), time.Minute))
-		} else if fromFirst {
-			fromFirstAt = began.Add(time.Second)
-		}
-		for _, p := range promoted {
-			if last = p; p.Repeated {
-				r.Log.Warn("dropped a delayed event: the outbox already has its id", "event_id", p.EventID)
+
+	promoteSome := func(ctx context.Context) (more bool, err error) {
+		err = cursor.Advance(func(after batchlog.Promoted) (batchlog.Promoted, error) {
+			promoted, err := batchlog.Promote(ctx, r.DB, after)
+			if err != nil {
+				return last, err
 			}
+			r.logRepeatedIDs(promoted)
+			cursor.MostWait = rescanAfterNothing
+			if len(promoted) > 0 {
+				cursor.MostWait = rescanAfterEvents
+				last = promoted[len(promoted)-1]
+				more = true
+			}
+			return last, nil
+		})
+		return more, err
+	}
+	outage := pause.Outage{Log: r.Log, What: "release delayed events"}
+	outage.Repeat(ctx, r.Timings.DelayedPoll, r.Timings.PostgresSilence, promoteSome)
+}
+
+func (r *Relay) logRepeatedIDs(promoted []batchlog.Promoted) {
+	for _, event := range promoted {
+		if event.Repeated {
+			r.Log.Warn("dropped a delayed event: the outbox already has its id", "event_id", event.EventID)
 		}
-		return len(promoted) > 0, err
-	})
+	}
 }
 
+// settleIDs moves on the id from which the sequencing of a backlog would start.
 func (r *Relay) settleIDs(ctx context.Context) {
+	settle := func(ctx context.Context) (more bool, err error) {
+		return false, batchlog.SettleIDs(ctx, r.DB)
+	}
 	outage := pause.Outage{Log: r.Log, What: "note which ids are settled"}
-	outage.Repeat(ctx, r.Timings.SettlePeriod, r.Timings.PostgresSilence, func(ctx context.Context) (bool, error) { return false, batchlog.SettleIDs(ctx, r.DB) })
+	outage.Repeat(ctx, r.Timings.SettlePeriod, r.Timings.PostgresSilence, settle)
 }
 
+const (
+	cleanupStepTimeout = time.Minute
+	leastCleanupRest   = 50 * time.Millisecond
+)
+
+// cleanUp deletes the outbox's rows that are past the retention, and that no refill can need.
 func (r *Relay) cleanUp(ctx context.Context) {
-	outage := pause.Outage{Log: r.Log, What: "clean up the outbox"}
-	period := min(max(r.Retention/10, r.Timings.ShortestCleanup), r.Timings.LongestCleanup)
-	outage.Repeat(ctx, period, time.Minute, func(ctx context.Context) (bool, error) {
+	cleanSome := func(ctx context.Context) (more bool, err error) {
 		began := time.Now()
-		more, err := batchlog.Clean(ctx, r.DB, r.Retention)
+		more, err = batchlog.Clean(ctx, r.DB, r.Retention)
+		if err != nil || !more {
+			return false, err
+		}
 		// Rest for as long as the step took, which leaves the business most of the disk.
-		return more && pause.For(ctx, max(time.Since(began), 50*time.Millisecond)), err
-	})
+		rested := pause.For(ctx, max(time.Since(began), leastCleanupRest))
+		return rested, nil
+	}
+	period := min(max(r.Retention/10, r.Timings.ShortestCleanup), r.Timings.LongestCleanup)
+	outage := pause.Outage{Log: r.Log, What: "clean up the outbox"}
+	outage.Repeat(ctx, period, cleanupStepTimeout, cleanSome)
 }

@@ -9,143 +9,161 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/source/batchlog"
+	"github.com/tailpost/tailpost/internal/source/lane"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// The relay polls. NOTIFY would make business commits queue on a server-wide lock, and never
-// arrives through PgBouncer.
-const (
-	minBusyPoll, maxBusyPoll = time.Millisecond, 20 * time.Millisecond
-	quietPoll, idlePoll      = 25 * time.Millisecond, 50 * time.Millisecond
-	idleAfter                = 5 * time.Second
-)
+// maxLightStreams is the most streams that a read can name in order to skip the others.
+const maxLightStreams = 256
 
-// afterEvents is the wait after a poll that found some. It is long only if polls are slow and events
-// many, which is when the business needs the database.
-func afterEvents(found batchlog.Chunk, took time.Duration) time.Duration {
-	events := 0
-	for _, run := range found.Runs {
-		events += len(run.Events)
-	}
-	return min(max(took*time.Duration(events)/16, minBusyPoll), maxBusyPoll)
-}
-
-// afterNothing is the wait when there has been no event for so long.
-func afterNothing(quiet time.Duration) time.Duration {
-	if quiet > idleAfter {
-		return pause.OnBeat(idlePoll)
-	}
-	return min(max(quiet/4, minBusyPoll), quietPoll)
-}
-
-// A chunk bounds the relay's memory: one is being read while one is being appended.
-const (
-	chunkBytes     = 1 << 20
-	maxChunkBytes  = 12 << 20
-	maxChunkEvents = 100_000
-	// A script call costs as much as several events, so chunks grow with the streams in them.
-	chunkBytesPerStream = 2 << 10
-)
-
-func chunkSize(streams int) int64 {
-	return min(chunkBytes+int64(streams)*chunkBytesPerStream, maxChunkBytes)
-}
-
-// maxLight is the most streams that a read can name, in order to skip the others.
-const maxLight = 256
-
-// A page is a chunk of the main path.
-type page struct {
-	batchlog.Chunk
-	// skipped are streams whose events are left out, since they have a backlog that would delay the others.
-	skipped []string
-}
-
-// A poller sequences what has committed and sends the log down the main path, page by page.
+// A poller sequences what has committed, which gives it a place in the log, and sends the log down the main path, page
+// by page. The goroutine of run owns every field that is not atomic or a channel.
 type poller struct {
-	db      *pgxpool.Pool
-	pages   chan page
-	polled  *atomic.Bool
-	request batchlog.Request
-	// exhausted is the snapshot at which there was nothing to do.
-	exhausted string
+	db *pgxpool.Pool
+	// patience is how long Postgres may be silent.
+	patience time.Duration
+	pages    chan lane.Page
+	// hasPolled is set once the outbox has been read in this term.
+	hasPolled atomic.Bool
 
-	// sequencing is set while sequenceBacklogs has a backlog, which a value in backlogs hands to it.
-	sequencing atomic.Bool
-	backlogs   chan struct{}
-	// behind means that the log seems to go on far beyond the last page. ahead is what was last seen of that.
-	behind bool
-	ahead  batchlog.Stretch
+	// request asks for the next page.
+	request batchlog.Request
+	// idleSnapshot, unless empty, is the snapshot at which there was nothing to do. It lasts until a transaction ends.
+	idleSnapshot string
+
+	// A value in backlogs hands a backlog to sequenceBacklogs. isSequencing is set until that has finished it.
+	backlogs     chan struct{}
+	isSequencing atomic.Bool
+
+	// isBehind means that the log seems to go on far beyond the last page. ahead is what was last seen of that.
+	isBehind bool
+	ahead    batchlog.Stretch
 }
 
-func newPoller(db *pgxpool.Pool, after, anchor wire.Position, polled *atomic.Bool, patience time.Duration) *poller {
+// newPoller starts after a position. Its reads fail if the log loses the anchor, since Postgres has then gone back.
+func newPoller(db *pgxpool.Pool, after, anchor wire.Position, patience time.Duration) *poller {
 	return &poller{
-		db: db, pages: make(chan page), polled: polled, backlogs: make(chan struct{}, 1),
-		request: batchlog.Request{Anchor: anchor, After: after, Through: batchlog.End, MaxBytes: chunkBytes, MaxEvents: maxChunkEvents, Patience: patience},
+		db:       db,
+		patience: patience,
+		pages:    make(chan lane.Page),
+		backlogs: make(chan struct{}, 1),
+		request: batchlog.Request{
+			Anchor:    anchor,
+			After:     after,
+			Through:   batchlog.End,
+			MaxBytes:  baseChunkBytes,
+			MaxEvents: maxChunkEvents,
+			Patience:  patience,
+		},
 	}
 }
 
 func (p *poller) run(ctx context.Context) error {
-	lastEvent := time.Now()
-	for wait := time.Duration(0); pause.For(ctx, wait); {
+	lastEventAt := time.Now()
+	for ctx.Err() == nil {
 		began := time.Now()
-		next, snapshot, err := p.poll(ctx)
+		page, snapshot, err := p.poll(ctx)
 		if err != nil {
 			return fmt.Errorf("poll the outbox: %w", err)
 		}
-		p.polled.Store(true)
+		p.hasPolled.Store(true)
 		if snapshot == batchlog.More {
-			p.sequencing.Store(true)
+			p.isSequencing.Store(true)
 			p.backlogs <- struct{}{}
 		}
-		p.behind = p.sequencing.Load() || len(next.skipped) > 0 || next.Bytes > chunkBytes/4
-		if next.To == p.request.After {
-			p.exhausted, wait = snapshot, afterNothing(time.Since(lastEvent))
+		p.isBehind = p.isSequencing.Load() || len(page.Skipped) > 0 || page.Bytes > baseChunkBytes/4
+
+		if page.To == p.request.After {
+			p.idleSnapshot = snapshot
+			pause.For(ctx, waitAfterNothing(time.Since(lastEventAt)))
 			continue
 		}
-
-		p.exhausted, lastEvent, wait = "", time.Now(), afterEvents(next.Chunk, time.Since(began))
-		if p.behind {
-			wait = 0
+		p.idleSnapshot = ""
+		lastEventAt = time.Now()
+		took := lastEventAt.Sub(began)
+		p.send(ctx, page)
+		if !p.isBehind {
+			pause.For(ctx, waitAfterEvents(page.Chunk, took))
 		}
-		select {
-		case p.pages <- next:
-		case <-ctx.Done():
-		}
-		p.request.After, p.request.Anchor, p.request.MaxBytes = next.To, wire.Later(p.request.Anchor, next.To), chunkSize(len(next.Runs))
 	}
 	return nil
 }
 
-// poll returns no snapshot if it has not sequenced.
-func (p *poller) poll(ctx context.Context) (next page, snapshot string, err error) {
-	request := p.request
-	if p.behind && !request.After.Before(p.ahead.End) {
-		if p.ahead, err = briefly(ctx, request.Patience, func(ctx context.Context) (batchlog.Stretch, error) { return batchlog.Ahead(ctx, p.db, request.After) }); err != nil {
-			return next, "", err
-		}
+// send waits until the loop has taken the page, and has the next request go on from it.
+func (p *poller) send(ctx context.Context, page lane.Page) {
+	select {
+	case p.pages <- page:
+	case <-ctx.Done():
 	}
-	if request.After.Before(p.ahead.End) && len(p.ahead.Heavy) > 0 && len(p.ahead.Light) <= maxLight {
-		request.Streams, request.Through, next.skipped = append([]string{}, p.ahead.Light...), p.ahead.End, p.ahead.Heavy
-		request.Anchor = wire.Later(request.Anchor, p.ahead.End)
-	}
-	if p.sequencing.Load() {
-		next.Chunk, err = batchlog.Read(ctx, p.db, request)
-		return next, "", err
-	}
-
-	if p.exhausted != "" {
-		snapshot, err = briefly(ctx, request.Patience, func(ctx context.Context) (string, error) { return batchlog.Snapshot(ctx, p.db) })
-		if err != nil || snapshot == p.exhausted {
-			return page{Chunk: batchlog.Chunk{To: request.After}}, snapshot, err
-		}
-	}
-	next.Chunk, snapshot, err = batchlog.SequenceAndRead(ctx, p.db, request)
-	return next, snapshot, err
+	p.request.After = page.To
+	p.request.Anchor = wire.Later(p.request.Anchor, page.To)
+	p.request.MaxBytes = chunkBytesFor(len(page.Runs))
 }
 
-// sequenceBacklogs goes at Postgres's pace, and not at that of Redis: new events of other streams wait for it.
+// poll returns the next page, which ends where the last one did if there is nothing new. The snapshot is the one up to
+// which all is sequenced, or batchlog.More if there is a backlog, or empty while sequenceBacklogs is at work.
+func (p *poller) poll(ctx context.Context) (page lane.Page, snapshot string, err error) {
+	if err := p.lookAhead(ctx); err != nil {
+		return lane.Page{}, "", err
+	}
+	request, skipped := p.skipHeavyStreams()
+
+	if p.isSequencing.Load() {
+		chunk, err := batchlog.Read(ctx, p.db, request)
+		return lane.Page{Chunk: chunk, Skipped: skipped}, "", err
+	}
+
+	if p.idleSnapshot != "" {
+		current, err := p.currentSnapshot(ctx)
+		if err != nil {
+			return lane.Page{}, "", err
+		}
+		if current == p.idleSnapshot {
+			return lane.Page{Chunk: wire.Chunk{To: request.After}}, current, nil
+		}
+	}
+	chunk, snapshot, err := batchlog.SequenceAndRead(ctx, p.db, request)
+	return lane.Page{Chunk: chunk, Skipped: skipped}, snapshot, err
+}
+
+// lookAhead finds out which streams fill the next stretch of the log, if the poller is behind and does not know yet.
+func (p *poller) lookAhead(ctx context.Context) error {
+	if !p.isBehind || p.request.After.Before(p.ahead.End) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.patience)
+	defer cancel()
+	ahead, err := batchlog.Ahead(ctx, p.db, p.request.After)
+	if err != nil {
+		return err
+	}
+	p.ahead = ahead
+	return nil
+}
+
+// skipHeavyStreams returns the next request, without the streams whose backlog would delay the others. Their lanes
+// read it by themselves.
+func (p *poller) skipHeavyStreams() (request batchlog.Request, skipped []string) {
+	request = p.request
+	isInStretch := request.After.Before(p.ahead.End)
+	if !isInStretch || len(p.ahead.Heavy) == 0 || len(p.ahead.Light) > maxLightStreams {
+		return request, nil
+	}
+	request.Streams = append([]string{}, p.ahead.Light...) // It must not be nil, which would mean all streams.
+	request.Through = p.ahead.End
+	request.Anchor = wire.Later(request.Anchor, p.ahead.End)
+	return request, p.ahead.Heavy
+}
+
+func (p *poller) currentSnapshot(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.patience)
+	defer cancel()
+	return batchlog.Snapshot(ctx, p.db)
+}
+
+// sequenceBacklogs sequences each backlog that run has found. It goes at the pace of Postgres, and not at that of
+// Redis, because the new events of all other streams wait behind the backlog.
 func (p *poller) sequenceBacklogs(ctx context.Context) error {
 	for {
 		select {
@@ -153,18 +171,15 @@ func (p *poller) sequenceBacklogs(ctx context.Context) error {
 			return nil
 		case <-p.backlogs:
 		}
-		for more := true; more; {
-			var err error
-			if more, err = batchlog.Sequence(ctx, p.db, p.request.Patience); err != nil {
+		for {
+			more, err := batchlog.Sequence(ctx, p.db, p.patience)
+			if err != nil {
 				return fmt.Errorf("sequence a backlog: %w", err)
 			}
+			if !more {
+				break
+			}
 		}
-		p.sequencing.Store(false)
+		p.isSequencing.Store(false)
 	}
-}
-
-func briefly[T any](ctx context.Context, patience time.Duration, statement func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return statement(ctx)
 }

@@ -15,156 +15,111 @@ import (
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/source/lane"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/support/shell"
 	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A term is one spell of work. Trouble with Postgres on the main path ends it, and the next starts
-// from what Postgres has recorded; any other only takes some lanes off the main path.
+// A term is one spell of work. Trouble with Postgres on the main path ends it, and the next term starts from what
+// Postgres has recorded. Trouble with one key or one read only takes some lanes off the main path.
 //
-// The table decides, and the term talks to the servers. One goroutine, loop, owns every field that
-// is not atomic or a lock.
+// The goroutine of loop owns the table and every other field that changes, except for the last two.
 type term struct {
 	*Relay
-	table    *lane.Table
-	redis    *redisrun.Runner // in the database's namespace
-	window   window.Window
+	table *lane.Table
+
+	// redis is Relay.Redis in the database's namespace.
+	redis  *redisrun.Runner
+	window window.Window
+	// revision is the catalog's, as this term loaded or last saved it. Postgres refuses a save under any other.
 	revision uuid.UUID
 
-	reader reader
-	sweep  sweep
-	// moving has the streams that are not on the keys their settings ask for.
-	moving map[*lane.Stream]bool
-
-	saving     sync.Mutex
-	memory     atomic.Pointer[lane.Memory]
-	polled     atomic.Bool // the outbox has been read in this term
-	notices    notices
+	poller     *poller
+	reader     *reader
+	notices    *notices
 	publishing pause.Outage
+	// memoryTold is what the table has been told of Redis's memory.
+	memoryTold lane.Memory
+
+	// memory is the latest that watchMemory has seen.
+	memory atomic.Pointer[lane.Memory]
+	// saving is held during a save and during a renewal of the lease. See keepLease.
+	saving sync.Mutex
 }
 
+// runTerm works until ctx ends, or until one of the goroutines that can fail does.
 func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
 	t, err := r.loadTerm(ctx)
 	if err != nil {
 		return err
 	}
 	if !outage.Ongoing() {
-		r.Log.Info("relaying", "relay", r.Name, "streams", t.table.Count())
+		r.Log.Info("relaying", "relay", r.Name, "streams", t.table.StreamCount())
 	}
 
-	g, working := errgroup.WithContext(ctx)
-	p := newPoller(r.DB, t.table.Cursor(), t.table.Known(), &t.polled, r.Timings.PostgresSilence)
-	g.Go(func() error { return p.run(working) })
-	g.Go(func() error { return p.sequenceBacklogs(working) })
-	g.Go(func() error { return t.loop(working, p.pages, outage) })
-	g.Go(func() error { t.reader.run(working, r.DB, r.Timings.PostgresSilence); return nil })
-	g.Go(func() error { return keepLease(working, lease, &t.saving, r.Timings.PostgresSilence) })
-	g.Go(func() error { return r.watchRedis(working) })
-	g.Go(func() error { r.watchMemory(working, &t.memory); return nil })
-	g.Go(func() error { r.promoteDelayed(working); return nil })
-	g.Go(func() error { r.settleIDs(working); return nil })
-	g.Go(func() error { r.cleanUp(working); return nil })
-	g.Go(func() error { r.Chore(working, t.redis); return nil })
-	err = g.Wait()
+	group, working := errgroup.WithContext(ctx)
+	group.Go(func() error { return t.loop(working, outage) })
+	group.Go(func() error { return t.poller.run(working) })
+	group.Go(func() error { return t.poller.sequenceBacklogs(working) })
+	group.Go(func() error { return t.keepLease(working, lease) })
+	group.Go(func() error { return t.watchRedis(working) })
+
+	// These ride out their own failures.
+	var chores sync.WaitGroup
+	chores.Go(func() { t.reader.run(working) })
+	chores.Go(func() { t.watchMemory(working) })
+	chores.Go(func() { t.promoteDelayed(working) })
+	chores.Go(func() { t.settleIDs(working) })
+	chores.Go(func() { t.cleanUp(working) })
+	chores.Go(func() { t.Chore(working, t.redis) })
+
+	err = group.Wait()
+	chores.Wait()
 
 	if ctx.Err() != nil {
-		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingTime)
 		defer cancel()
-		_ = t.save(parting) // it only spares the next relay some reading
+		t.table.Step(time.Now(), lane.Stopping{})
+		_, _ = t.carryOutPlans(parting) // The last save only spares the next relay some reading.
 	}
 	return err
 }
 
 func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.Timings.PostgresSilence)
+	ctx, cancel := r.boundPostgres(ctx)
 	defer cancel()
 	state, err := catalog.Load(ctx, r.DB)
 	if err != nil {
 		return nil, err
 	}
-	anchor, err := batchlog.Head(ctx, r.DB)
+	endOfLog, err := batchlog.Head(ctx, r.DB)
 	if err != nil {
 		return nil, fmt.Errorf("find the end of the log: %w", err)
 	}
+
+	table := lane.NewTable(lane.Config{
+		Timings:        r.Timings,
+		ShellLine:      shell.Line,
+		Checkpoint:     state.Checkpoint,
+		EndOfLog:       endOfLog,
+		Lanes:          state.Lanes,
+		Settings:       state.Settings,
+		DeclaredGroups: state.Declared,
+		Controls:       state.Controls,
+	})
+	redis := r.Redis.In(state.Namespace)
+	anchor := wire.Later(endOfLog, state.Checkpoint)
 	t := &term{
-		Relay: r, table: lane.NewTable(state, anchor),
-		redis: r.Redis.In(state.Namespace), revision: state.Revision, reader: newReader(), moving: map[*lane.Stream]bool{},
-		notices:    notices{log: r.Log},
+		Relay:      r,
+		table:      table,
+		redis:      redis,
+		window:     window.New(redis, state.Source),
+		revision:   state.Revision,
+		poller:     newPoller(r.DB, state.Checkpoint, anchor, r.Timings.PostgresSilence),
+		reader:     newReader(r.DB, r.Timings.PostgresSilence),
+		notices:    newNotices(r.Log),
 		publishing: pause.Outage{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
 	}
-	t.table.RemovalRest = r.Timings.RemovalRest
-	t.window = window.New(t.redis, state.Source)
 	t.memory.Store(&lane.Memory{})
 	return t, nil
-}
-
-// lanes returns the table, brought up to the present.
-func (t *term) lanes() *lane.Table {
-	t.table.Now, t.table.Memory = time.Now(), *t.memory.Load()
-	return t.table
-}
-
-// loop takes turns between the main path, lanes that are behind, and upkeep. Each turn is
-// bounded, so none starves the others.
-func (t *term) loop(ctx context.Context, pages <-chan page, outage *pause.Outage) error {
-	// Lanes are checked before the main path moves, so that it need not be read twice.
-	err := t.refresh(ctx)
-	if err == nil {
-		err = t.visit(ctx, t.table.Names())
-	}
-	upkeep := time.NewTimer(pause.OnBeat(t.Timings.UpkeepTick))
-	defer upkeep.Stop()
-	for err == nil && ctx.Err() == nil {
-		t.report()
-		mainPath := pages
-		if t.reader.closingIn {
-			mainPath = nil
-		}
-		select {
-		case <-ctx.Done():
-		case p := <-mainPath:
-			err = t.advance(ctx, p)
-		case <-t.catchUpDue():
-			err = t.catchUp(ctx)
-		case fetched := <-t.reader.results:
-			t.deliverRead(ctx, fetched)
-		case <-upkeep.C:
-			upkeep.Reset(pause.OnBeat(t.Timings.UpkeepTick))
-			t.reader.closingIn = false
-			// Not before, or a term that always fails at its first events would look well.
-			if err = t.upkeep(ctx); err == nil && t.polled.Load() {
-				outage.Over()
-				t.setTrouble(nil)
-			}
-		}
-	}
-	return err
-}
-
-// save records the checkpoint and the lanes, if anything has changed.
-func (t *term) save(ctx context.Context) error {
-	if rows, changed := t.table.Unsaved(); changed {
-		return t.write(ctx, rows)
-	}
-	return nil
-}
-
-// confirm saves even if nothing has changed, so its success proves that this relay's picture of the
-// catalog is current.
-func (t *term) confirm(ctx context.Context) error {
-	rows, _ := t.table.Unsaved()
-	return t.write(ctx, rows)
-}
-
-func (t *term) write(ctx context.Context, rows []catalog.Lane) error {
-	t.saving.Lock()
-	defer t.saving.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, t.Timings.PostgresSilence+time.Duration(len(rows))*time.Millisecond)
-	defer cancel()
-	revision, err := catalog.Save(ctx, t.DB, t.revision, t.table.Cursor(), rows)
-	if err != nil {
-		return err
-	}
-	t.revision = revision
-	t.table.Saved(rows)
-	return nil
 }
