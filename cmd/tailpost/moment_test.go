@@ -36,7 +36,11 @@ func TestLocalTimeThatIsSkippedOrRepeatedIsRefused(t *testing.T) {
 
 func TestEveryPrintedTimeIsReadBack(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, name := range []string{"UTC", "America/New_York", "Europe/London", "Asia/Kathmandu", "America/Sao_Paulo", "Australia/Lord_Howe", "Pacific/Guam"} {
+	zones := []string{
+		"UTC", "America/New_York", "Europe/London", "Asia/Kathmandu",
+		"America/Sao_Paulo", "Australia/Lord_Howe", "Pacific/Guam",
+	}
+	for _, name := range zones {
 		zone := loadZone(t, name)
 		_, change := time.Date(2030, 1, 1, 0, 0, 0, 0, zone).ZoneBounds()
 		for range 200 {

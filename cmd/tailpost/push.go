@@ -38,7 +38,11 @@ func pushCommand() *cli.Command {
 				HideDefault: true,
 			},
 			&cli.StringFlag{Name: "content-type", Value: "application/json", Usage: "the payloads' `TYPE`"},
-			&cli.StringFlag{Name: "concurrency", Value: "16", Usage: "have up to `N` requests under way, for different keys"},
+			&cli.StringFlag{
+				Name:  "concurrency",
+				Value: "16",
+				Usage: "have up to `N` requests under way, for different keys",
+			},
 			&cli.StringFlag{Name: "timeout", Value: "30s", Usage: "give each request this `TIME`"},
 			&cli.StringFlag{Name: "max-attempts", Value: "5", Usage: "make a dead letter after `N` failures"},
 			&cli.StringFlag{Name: "rate-limit", Usage: "start at most `N` requests a second, over all replicas"},

@@ -43,7 +43,13 @@ func runRelay(ctx context.Context, c *call) error {
 		return err
 	}
 	registry := newRegistry()
-	cfg := relay.Config{DB: a.DB, Redis: redisrun.ClientOf(a.Redis), ConsumerDBs: a.Consumers, Logger: c.log, Metrics: registry}
+	cfg := relay.Config{
+		DB:          a.DB,
+		Redis:       redisrun.ClientOf(a.Redis),
+		ConsumerDBs: a.Consumers,
+		Logger:      c.log,
+		Metrics:     registry,
+	}
 	if retention != nil {
 		// To the relay, zero would mean its default.
 		if *retention == 0 {

@@ -52,7 +52,15 @@ func TestEachStatusHasItsOutcome(t *testing.T) {
 	require.Less(t, len(endless), 600)
 
 	date := strings.ReplaceAll(time.Now().AddDate(1, 0, 0).UTC().Format(http.TimeFormat), " ", "+")
-	for after, delay := range map[string]time.Duration{"": 0, "soon": 0, "-1": 0, "7": 7 * time.Second, "99999999999999": time.Hour, date: time.Hour} {
+	delays := map[string]time.Duration{
+		"":               0,
+		"soon":           0,
+		"-1":             0,
+		"7":              7 * time.Second,
+		"99999999999999": time.Hour,
+		date:             time.Hour,
+	}
+	for after, delay := range delays {
 		require.Equal(t, delay, post(t, server.URL+"?after="+after, "429").Delay, after)
 	}
 }
@@ -66,7 +74,12 @@ func TestEndpointThatCannotBeReachedIsAnOutageAndKeepsItsSecrets(t *testing.T) {
 		require.Equal(t, schedule.Unavailable, outcome.Kind, outcome.Error)
 		require.NotContains(t, outcome.Error, "hunter2")
 	}
-	for _, bad := range []push.Options{{URL: "hunter2"}, {URL: "ftp://hunter2"}, {URL: closed.URL, Secrets: []string{"whsec_hunter2"}}} {
+	badOptions := []push.Options{
+		{URL: "hunter2"},
+		{URL: "ftp://hunter2"},
+		{URL: closed.URL, Secrets: []string{"whsec_hunter2"}},
+	}
+	for _, bad := range badOptions {
 		_, err := push.New(bad)
 		require.Error(t, err)
 		require.NotContains(t, err.Error(), "hunter2")
