@@ -3,142 +3,129 @@ package schedule
 import (
 	"slices"
 	"time"
-
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// outageKeys is how many keys must find a service unavailable, with no success between, to stop a stream.
-const outageKeys = 3
+// witnessesToOpen is how many keys must get a strike, with no success between, to open a stream's breaker.
+const witnessesToOpen = 3
 
-// An outage is one that handlers report. While it is open, only probes run.
-type outage struct {
-	since time.Time
-	err   string
-	// witnesses are the lines that have found the service unavailable since the last success.
-	witnesses []*line
+// A breaker is a stream's circuit breaker. It opens when the handler's service seems to be down for all keys.
+// While it is open, the stream runs only probes: one event at a time, at growing intervals. Any success closes it.
+type breaker struct {
+	// openedAt is zero while the breaker is closed.
+	openedAt time.Time
+	// lastError is the handler's error at the latest strike while the breaker was open.
+	lastError string
+	// witnesses are the keys that have found the service unavailable since the last success.
+	witnesses []*keyQueue
+	// successes counts the jobs in which the handler has succeeded. It never goes down.
 	successes int
 
-	probes  int
-	probeAt time.Time
+	// failedTries counts the opening of the breaker, and each probe that has failed since.
+	failedTries int
+	nextProbeAt time.Time
+	// probing means that a probe is running.
 	probing bool
-	// struckTurn alternates between lines that have been tried and those that have not, so that a
-	// few keys of one broken tenant cannot pass for an outage of all.
-	struckTurn bool
+
+	// struckGoesNext makes keys with strikes and keys without take turns, whether the breaker is open or closed.
+	// So a few keys of one broken tenant cannot pass for a service that is down for all.
+	struckGoesNext bool
 }
 
-func (o *outage) open() bool { return !o.since.IsZero() }
+func (b *breaker) isOpen() bool {
+	return !b.openedAt.IsZero()
+}
 
-func (o *outage) started(j *job, first *line) {
-	o.struckTurn = first.head().read().tries.Strikes == 0
-	if o.open() {
-		j.probe, o.probing = true, true
+// recordSuccess closes the breaker, and forgets the evidence against the service.
+func (b *breaker) recordSuccess() {
+	b.successes++
+	b.openedAt = time.Time{}
+	b.lastError = ""
+	b.witnesses = nil
+	b.failedTries = 0
+	b.nextProbeAt = time.Time{}
+}
+
+// isTurnOfStruck reports whether the stream's next job is for a key with strikes.
+func (st *stream) isTurnOfStruck() bool {
+	if st.struck.isEmpty() {
+		return false
 	}
+	return st.breaker.struckGoesNext || st.ready.isEmpty()
 }
 
-// nextProbe takes the newest of the untried lines, which is the least like those that failed.
-func (s *Scheduler) nextProbe(plan *Plan, st *stream) *line {
-	switch o := &st.outage; {
-	case o.probing:
+// addWitness counts a key's strike as evidence against the service, and opens the breaker if there is enough.
+func (s *Scheduler) addWitness(q *keyQueue, o Outcome) {
+	b := &q.stream.breaker
+	if b.isOpen() || slices.Contains(b.witnesses, q) {
+		return
+	}
+	b.witnesses = append(b.witnesses, q)
+	if len(b.witnesses) < witnessesToOpen {
+		return
+	}
+	b.openedAt = s.now
+	b.failedTries = 1
+	b.nextProbeAt = s.now.Add(s.probeWait(b.failedTries, o))
+}
+
+// chooseProbe returns the queue with which to probe the service now, or nil. If it is too early for a probe, it sets
+// the plan to wake in time.
+func (s *Scheduler) chooseProbe(plan *Plan, st *stream) *keyQueue {
+	switch {
+	case st.breaker.probing:
 		return nil
-	case s.now.Before(o.probeAt):
-		plan.wakeAt(o.probeAt)
+	case s.now.Before(st.breaker.nextProbeAt):
+		plan.wakeBy(st.breaker.nextProbeAt)
 		return nil
-	case st.ready.last() == nil || o.struckTurn && st.struck.first() != nil:
+	case st.isTurnOfStruck():
 		return st.struck.first()
+	default:
+		// The newest key is the least likely to have the same trouble as those that failed.
+		return st.ready.last()
 	}
-	return st.ready.last()
 }
 
-// probeWait is the wait after so many tries of a service that is unavailable.
+// probeWait returns how long to wait after so many tries of an unavailable service. The last try had this outcome.
 func (s *Scheduler) probeWait(tries int, o Outcome) time.Duration {
-	if o.Asked && o.Delay > 0 {
+	if o.asksForThrottle() {
 		return o.Delay
 	}
 	return s.policy.Probe.After(tries)
 }
 
-// strike has an event that found a service unavailable wait, at no cost in attempts.
-func (s *Scheduler) strike(l *line, p *past, o Outcome) {
-	out := &l.stream.outage
-	// A key that stays unavailable while others succeed says nothing about the service.
-	lone := p.tries.Strikes > 0 && (p.place == Parked || out.successes > p.successes)
-	if o.asksAllToWait() {
-		who := askerOf(l)
-		if !lone || out.open() || s.othersAreThrottled(l.stream, who) {
-			s.keepWait(l.stream, o)
-		}
-		l.stream.wait.lastAsker = who
-		l.stream.wait.lastAskMattersUntil = s.now.Add(o.Delay).Add(o.Delay)
+// updateBreaker takes in the end of a handler's job. A success closes the breaker, and a failed probe delays the next.
+func (s *Scheduler) updateBreaker(job *runningJob, outcomes []Outcome) {
+	b := &job.stream.breaker
+	if job.isProbe {
+		b.probing = false
 	}
-	if !lone && !out.open() && !slices.Contains(out.witnesses, l) {
-		out.witnesses = append(out.witnesses, l)
-		if len(out.witnesses) >= outageKeys {
-			out.since = s.now
-			out.probes = 1
-			out.probeAt = s.now.Add(s.probeWait(1, o))
-		}
-	}
-	if out.open() {
-		out.err = o.Error
-	}
-	if p.tries.Strikes == 0 {
-		p.successes = out.successes
-	}
-	if p.troubled.IsZero() {
-		p.troubled = s.now
-	}
-	p.tries.Strikes++
-	p.tries.Running, p.tries.Error, p.tries.Due, p.asked = "", o.Error, s.now.Add(s.probeWait(p.tries.Strikes, o)), o.Asked
 
-	// A letter cannot be parked, and must not keep its key's live events waiting for ever.
-	if p.place == Parked || p.place == Dead && !out.open() && s.waitsTooLong(l.stream, p) {
-		p.next, p.noting, p.last, p.notBefore = SaveTries, p.tries, p.place == Dead, time.Time{}
-	}
-}
-
-// watchOutage ends an outage at a handler's success, and otherwise sets the next probe.
-func (s *Scheduler) watchOutage(j *job, outcomes []Outcome) {
-	st, out := j.stream, &j.stream.outage
-	if j.probe {
-		out.probing = false
-	}
-	s.keepBatchWait(st, outcomes)
-	if slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind == Done }) {
-		wasOpen := out.open()
-		*out = outage{successes: out.successes + 1, probing: out.probing, struckTurn: out.struckTurn}
+	if hasKind(outcomes, Done) {
+		wasOpen := b.isOpen()
+		b.recordSuccess()
 		if wasOpen {
-			s.refile(st, func(l *line) {
-				if p := l.head().past; p != nil && p.tries.Strikes > 0 && !p.asked {
-					p.tries.Due = s.now
-				}
-			})
+			s.retryStruckNow(job.stream)
 		}
 		return
 	}
-	// A duplicate never reached the service, so the next probe may go at once.
-	if o := outcomes[0]; j.probe && out.open() && o.Kind.blames() && o.Kind != Busy {
-		out.probes++
-		o.Asked = o.Asked && o.Kind == Unavailable
-		out.probeAt = s.now.Add(s.probeWait(out.probes, o))
+
+	if !job.isProbe || !b.isOpen() {
+		return
+	}
+	// A probe that never reached the service, such as a duplicate, has shown nothing. The next may then go at once.
+	probe := outcomes[0]
+	if probe.Kind.mayBeEventsFault() && probe.Kind != Busy {
+		b.failedTries++
+		b.nextProbeAt = s.now.Add(s.probeWait(b.failedTries, probe))
 	}
 }
 
-// servers paces all jobs while the kit's own database or Redis is out.
-type servers struct {
-	retryAt  time.Time
-	failures int
-	// generation rises with each wait, so that the jobs which failed together count once.
-	generation int
-}
-
-func (v *servers) observe(now time.Time, j *job, outcomes []Outcome) {
-	switch {
-	case slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind == Outage }):
-		if j.generation == v.generation {
-			v.generation, v.failures = v.generation+1, v.failures+1
-			v.retryAt = now.Add(wire.ServerBackoff.After(v.failures))
+// retryStruckNow ends the waits of the keys with strikes, since the service is back. A wait that was asked for stays.
+func (s *Scheduler) retryStruckNow(st *stream) {
+	s.relistAll(st, func(q *keyQueue) {
+		h := q.head().history
+		if h != nil && h.tries.Strikes > 0 && !h.strikes.dueWasAsked {
+			h.tries.Due = s.now
 		}
-	case slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind.Finishes() }):
-		v.failures = 0
-	}
+	})
 }

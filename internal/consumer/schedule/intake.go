@@ -1,45 +1,88 @@
 package schedule
 
-// competingEvents bounds what a competing consumer holds, since it keeps each entry alive by name.
-const competingEvents = 5000
+const (
+	// minStreamBytes is the least memory for fields that a stream gets, however many streams there are.
+	minStreamBytes = 1 << 20
+	// maxCompetingEvents bounds the waiting events of a competing consumer, which must renew its claim on each by name.
+	maxCompetingEvents = 5000
 
-// Each stream has an even share of the memory, so that a backlog on one cannot keep another from being read.
+	// minReadAhead is how many runnable events a stream may always have before it stops reading.
+	minReadAhead = 128
+	// minReadCount and maxReadCount bound the size of an ordinary read.
+	minReadCount = 256
+	maxReadCount = 2000
+	// stuckBacklog is how many events that cannot run make it worth reading at full size to find another key.
+	stuckBacklog = 1000
+)
+
+// overBudget reports whether the stream's fields have used up their memory. Each stream has an equal part, so that a
+// backlog on one cannot keep another from being read.
 func (s *Scheduler) overBudget(st *stream) bool {
-	return st.bytes >= max(s.policy.Bytes/len(s.streams), min(s.policy.Bytes, 1<<20))
+	equalPart := s.policy.Bytes / len(s.streams)
+	least := min(s.policy.Bytes, minStreamBytes)
+	return st.bytes >= max(equalPart, least)
 }
 
-// starved reports whether a worker is idle for want of the stream's events.
+// starved reports whether the stream needs more events to make progress.
 func (s *Scheduler) starved(st *stream) bool {
-	if st.outage.open() {
+	if st.breaker.isOpen() {
+		// Every second probe needs a key without strikes.
 		return st.ready.events == 0
 	}
-	return s.handling < s.policy.Workers && st.ready.events+st.struck.events+st.toPark.events == 0 && s.chores.events == 0
+	hasIdleWorker := s.handlerJobs < s.policy.Workers
+	hasWork := st.runnableEvents() > 0 || st.toPark.events > 0 || s.toWrite.events > 0
+	return hasIdleWorker && !hasWork
 }
 
-// ReadCount is how many of a stream's entries to read now. It depends on what can run, not on what
-// is held, so that a backlog behind one key does not keep the other keys from being read.
+// ReadCount returns how many of a stream's entries to read now. It depends mostly on how many events can run, and not
+// on how many are in memory, so that a backlog behind one key does not keep the other keys from being read.
 func (s *Scheduler) ReadCount(stream int) int {
 	st := s.streams[stream]
-	enough, runnable := 2*s.policy.Workers*s.policy.Batch, st.ready.events+st.struck.events
 	switch {
-	case st.paused, s.parkingFull(st), s.now.Before(s.servers.retryAt):
+	case !s.mayRead(st):
 		return 0
-	case st.events >= s.policy.Events/len(s.streams), s.policy.Competing && st.events >= competingEvents+enough:
-		return 0
-	case (st.outage.open() || s.overBudget(st)) && !s.starved(st), st.toPark.events >= 2*setEvents:
-		return 0
-	case s.policy.Competing && st.outage.open():
-		return 1
 	case s.policy.Competing:
-		// Whatever is read ahead is withheld from the competitors.
-		if runnable > enough/2 {
-			return 0
-		}
-		return min(enough-runnable, 2000)
-	case !st.outage.open() && runnable >= max(enough, 128):
+		return s.competingReadCount(st)
+	case !st.breaker.isOpen() && st.runnableEvents() >= max(s.readAhead(), minReadAhead):
 		return 0
-	case s.starved(st) && st.events > 1000:
-		return 2000 // it is looking for another key
+	case s.starved(st) && st.events > stuckBacklog:
+		return maxReadCount
+	default:
+		return min(max(2*s.policy.Batch, minReadCount), maxReadCount)
 	}
-	return min(max(2*s.policy.Batch, 256), 2000)
+}
+
+// readAhead is how many runnable events keep the workers busy: two full jobs for each.
+func (s *Scheduler) readAhead() int {
+	return 2 * s.policy.Workers * s.policy.Batch
+}
+
+// mayRead reports whether the stream may take in any more entries.
+func (s *Scheduler) mayRead(st *stream) bool {
+	switch {
+	case st.paused, s.parkingFull(st), s.now.Before(s.outage.retryAt):
+		return false
+	case st.events >= s.policy.Events/len(s.streams):
+		return false
+	case st.toPark.events >= 2*transferEvents:
+		return false // Parking has to catch up first.
+	case st.breaker.isOpen(), s.overBudget(st):
+		return s.starved(st)
+	default:
+		return true
+	}
+}
+
+// competingReadCount reads as little as it can, since whatever one replica reads ahead is withheld from the others.
+func (s *Scheduler) competingReadCount(st *stream) int {
+	switch {
+	case st.events >= maxCompetingEvents+s.readAhead():
+		return 0
+	case st.breaker.isOpen():
+		return 1 // That is enough for the next probe.
+	case st.runnableEvents() > s.readAhead()/2:
+		return 0
+	default:
+		return min(s.readAhead()-st.runnableEvents(), maxReadCount)
+	}
 }

@@ -1,53 +1,133 @@
 package schedule
 
 import (
+	"errors"
 	"fmt"
-	"slices"
 )
 
-// check holds the scheduler's counters against what it holds, and finds each line's one place.
+// check returns an error if the scheduler's counters, lists and states disagree with the events that it has.
 func (s *Scheduler) check() error {
-	inJobs := map[*line]int{}
-	for _, j := range s.jobs {
-		for _, l := range j.lines {
-			inJobs[l]++
+	return errors.Join(s.checkJobs(), s.checkQueues(), s.checkTotals(), s.checkWorklists())
+}
+
+// allQueues yields every key queue of the stream.
+func (st *stream) allQueues(yield func(*keyQueue) bool) {
+	for e := st.queues.Front(); e != nil; e = e.Next() {
+		if !yield(keyQueueOf(e)) {
+			return
 		}
 	}
-	if s.handling > s.policy.Workers || s.handling+s.storing != len(s.jobs) {
-		return fmt.Errorf("%d jobs count as %d in handlers and %d others", len(s.jobs), s.handling, s.storing)
+}
+
+// allItems yields every event of the queue.
+func (q *keyQueue) allItems(yield func(*item) bool) {
+	for _, items := range [][]item{q.loaded, q.entries} {
+		for i := range items {
+			if !yield(&items[i]) {
+				return
+			}
+		}
 	}
-	bySource, byQueue := map[*source]int{}, map[*queue]int{}
-	queues := []*queue{&s.chores}
+}
+
+// entriesInMemory counts the stream's events, leaving out those that were loaded.
+func (s *Scheduler) entriesInMemory(stream int) int {
+	entries := 0
+	for q := range s.streams[stream].allQueues {
+		entries += len(q.entries)
+	}
+	return entries
+}
+
+func (s *Scheduler) checkJobs() error {
+	if s.handlerJobs > s.policy.Workers {
+		return fmt.Errorf("%d workers have %d jobs", s.policy.Workers, s.handlerJobs)
+	}
+	if s.handlerJobs+s.writeJobs != len(s.jobs) {
+		return fmt.Errorf("%d jobs count as %d in handlers and %d others", len(s.jobs), s.handlerJobs, s.writeJobs)
+	}
+	return nil
+}
+
+// checkQueues checks that each queue is in exactly one job, worklist or heap, and that its events' states are possible.
+func (s *Scheduler) checkQueues() error {
+	uses := map[*keyQueue]int{}
+	for _, job := range s.jobs {
+		for _, q := range job.queues {
+			uses[q]++
+		}
+	}
+	for _, q := range s.sleepers {
+		uses[q]++
+	}
 	for _, st := range s.streams {
-		events, bytes := 0, 0
-		for e := st.lines.Front(); e != nil; e = e.Next() {
-			l, places := lineOf(e), inJobs[lineOf(e)]
-			if l.queue != nil {
-				places, byQueue[l.queue] = places+1, byQueue[l.queue]+l.len()
+		for q := range st.allQueues {
+			count := uses[q]
+			if q.worklist != nil {
+				count++
 			}
-			if slices.Contains(s.sleepers, l) {
-				places++
+			if count != 1 || q.len() == 0 {
+				return fmt.Errorf("key %q has %d events, and is in %d jobs, worklists and heaps", q.key, q.len(), count)
 			}
-			if places != 1 || l.len() == 0 {
-				return fmt.Errorf("key %q has %d events, and is in %d places", l.key, l.len(), places)
+			for it := range q.allItems {
+				if h := it.history; h != nil && !h.hasPossibleState() {
+					return fmt.Errorf("an event of key %q has an impossible state: %+v", q.key, *h)
+				}
 			}
-			for _, it := range slices.Concat(l.stored, l.live) {
-				events, bytes, bySource[it.source] = events+1, bytes+it.fields.Size(), bySource[it.source]+1
+		}
+	}
+	return nil
+}
+
+func (h *history) hasPossibleState() bool {
+	switch h.state {
+	case savingTries:
+		return h.place != Dead
+	case savingLastTries:
+		return h.place != Parked
+	case burying:
+		return h.place != Dead
+	default:
+		return h.state == stateToHandle(h.tries)
+	}
+}
+
+func (s *Scheduler) checkTotals() error {
+	shardEvents := map[*ownedShard]int{}
+	for _, st := range s.streams {
+		events := 0
+		bytes := 0
+		for q := range st.allQueues {
+			for it := range q.allItems {
+				events++
+				bytes += it.fields.Size()
+				shardEvents[it.shard]++
 			}
 		}
 		if events != st.events || bytes != st.bytes {
 			return fmt.Errorf("%d events of %d bytes count as %d of %d", events, bytes, st.events, st.bytes)
 		}
-		queues = append(queues, &st.ready, &st.struck, &st.toPark)
 	}
-	for _, q := range queues {
-		if q.events != byQueue[q] {
-			return fmt.Errorf("a queue's %d events count as %d", byQueue[q], q.events)
+	for _, shard := range s.shards {
+		if shard.events != shardEvents[shard] {
+			return fmt.Errorf("shard %d has %d events, not %d", shard.ownership, shardEvents[shard], shard.events)
 		}
 	}
-	for _, src := range s.sources {
-		if src.events != bySource[src] {
-			return fmt.Errorf("the %d events of source %d count as %d", bySource[src], src.id, src.events)
+	return nil
+}
+
+func (s *Scheduler) checkWorklists() error {
+	worklists := []*worklist{&s.toWrite}
+	for _, st := range s.streams {
+		worklists = append(worklists, &st.ready, &st.struck, &st.toPark)
+	}
+	for _, w := range worklists {
+		events := 0
+		for e := w.queues.Front(); e != nil; e = e.Next() {
+			events += keyQueueOf(e).len()
+		}
+		if events != w.events {
+			return fmt.Errorf("a worklist's %d events count as %d", events, w.events)
 		}
 	}
 	return nil

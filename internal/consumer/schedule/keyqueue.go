@@ -1,161 +1,154 @@
 package schedule
 
 import (
-	"container/heap"
 	"container/list"
+	"slices"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// An item is an Event as it is held. It is small, because half a million may wait.
+// An item is an Event in memory. It is small, because half a million may wait.
 type item struct {
-	source *source
+	shard  *ownedShard
 	entry  wire.EntryID
 	fields wire.Fields
-	// past is nil for an entry to which nothing has happened.
-	past *past
+	// history is nil for an entry to which nothing has happened. Use readHistory and editHistory.
+	history *history
 }
 
-type past struct {
-	place   Place
-	row     Row
-	tries   wire.Tries
-	suspect bool
+// emptyHistory stands in for the history of every item that has none. It is never changed.
+var emptyHistory history
 
-	// next is what the event needs, once it is its key's oldest.
-	next Action
-	// noting is the failure that has yet to be noted, and last says that no attempt follows it.
-	noting wire.Tries
-	last   bool
-	// notBefore puts off the next action, at no cost to the event.
-	notBefore time.Time
-	// most, unless zero, is the largest job that the event may be part of.
-	most int
-	// conflicts and disconnects count what it has been excused for since the last failure.
-	conflicts, disconnects int
-
-	// troubled is when it first failed or found a service unavailable, in this process.
-	troubled time.Time
-	// asked means that the handler chose the due time.
-	asked bool
-	// successes is its stream's count when it last found a service unavailable.
-	successes int
-}
-
-var noPast past
-
-// read returns the item's past, which must not be changed.
-func (it *item) read() *past {
-	if it.past == nil {
-		return &noPast
+// readHistory returns the item's history, which the caller must not change.
+func (it *item) readHistory() *history {
+	if it.history == nil {
+		return &emptyHistory
 	}
-	return it.past
+	return it.history
 }
 
-func (it *item) edit() *past {
-	if it.past == nil {
-		it.past = &past{}
+// editHistory returns the item's history, and creates it first if the item has none.
+func (it *item) editHistory() *history {
+	if it.history == nil {
+		it.history = &history{}
 	}
-	return it.past
+	return it.history
 }
 
-// A line holds one key's unfinished events. An event without a key has its own.
-// Invariant: it is in exactly one of a job, the sleepers, and a queue.
-type line struct {
+// addToTotals counts an item that joins a key's queue towards the totals of its shard and stream.
+func (it *item) addToTotals() {
+	it.shard.events++
+	it.shard.stream.events++
+	it.shard.stream.bytes += it.fields.Size()
+}
+
+// removeFromTotals undoes addToTotals, for an item that leaves memory.
+func (it *item) removeFromTotals() {
+	it.shard.events--
+	it.shard.stream.events--
+	it.shard.stream.bytes -= it.fields.Size()
+}
+
+// A keyQueue has one key's unfinished events. An event without a key has a keyQueue of its own.
+//
+// Invariant: between calls of the Scheduler it is not empty, and is in exactly one of a job, a worklist and the
+// sleepers.
+type keyQueue struct {
 	stream *stream
-	member *list.Element // of the stream's lines
-	key    string
-	// stored has parked events and dead letters. They are older than the live ones, and go first.
-	stored, live []item
-	// waits means that the key was found to wait in Postgres, where its live events must follow.
-	waits bool
+	// streamElement is its element of stream.queues.
+	streamElement *list.Element
+	key           string
 
-	// taken is the one of the two lists whose first out items are in a job.
-	taken *[]item
-	out   int
+	// loaded has parked events and dead letters. They are older than the entries, and go first.
+	loaded []item
+	// entries has the events that are still in the Redis stream.
+	entries []item
+	// waitsInPostgres means that the key was found to be parked or behind a dead letter, so its entries must be parked.
+	waitsInPostgres bool
 
-	queue   *queue
-	element *list.Element
+	// While it is in a job, jobItems points to loaded or to entries, and the job has the first inJob of those items.
+	// That list need not be the front one: events can be loaded while entries are in a job.
+	jobItems *[]item
+	inJob    int
 
-	// wake is zero unless it is among the sleepers, at index.
-	wake  time.Time
-	index int
+	// While it is on a worklist, worklistElement is its element there.
+	worklist        *worklist
+	worklistElement *list.Element
+
+	// While it is among the sleepers, wake is not zero, and sleeperIndex is its index in their heap.
+	wake         time.Time
+	sleeperIndex int
 }
 
-func (l *line) len() int { return len(l.stored) + len(l.live) }
+func (q *keyQueue) len() int {
+	return len(q.loaded) + len(q.entries)
+}
 
-// front returns the list whose turn it is.
-func (l *line) front() *[]item {
-	if len(l.stored) > 0 {
-		return &l.stored
+func (q *keyQueue) isInJob() bool {
+	return q.inJob > 0
+}
+
+func (q *keyQueue) isAsleep() bool {
+	return !q.wake.IsZero()
+}
+
+// front returns the list that has the oldest event.
+func (q *keyQueue) front() *[]item {
+	if len(q.loaded) > 0 {
+		return &q.loaded
 	}
-	return &l.live
+	return &q.entries
 }
 
-func (l *line) head() *item { return &(*l.front())[0] }
-
-// A queue has lines in the order in which to serve them.
-type queue struct {
-	lines list.List
-	// events counts those in its lines.
-	events int
+// head returns the oldest event.
+func (q *keyQueue) head() *item {
+	items := *q.front()
+	return &items[0]
 }
 
-func (q *queue) add(l *line, first bool) {
-	if l.queue = q; first {
-		l.element = q.lines.PushFront(l)
-	} else {
-		l.element = q.lines.PushBack(l)
+// releaseFields keeps only the ids of the queue's entries. Their jobs will read the fields again.
+func (q *keyQueue) releaseFields() {
+	for i := range q.entries {
+		q.stream.bytes -= q.entries[i].fields.Size()
+		q.entries[i].fields = nil
 	}
-	q.events += l.len()
 }
 
-func (q *queue) remove(l *line) {
-	q.lines.Remove(l.element)
-	q.events -= l.len()
-	l.queue, l.element = nil, nil
+// evict removes the unwanted events from memory, except those in a job. They stay unfinished in Redis or Postgres.
+// The queue must not be on a worklist, whose count of events would become wrong.
+func (q *keyQueue) evict(unwanted func(*item) bool) {
+	q.evictFrom(&q.loaded, unwanted)
+	q.evictFrom(&q.entries, unwanted)
 }
 
-// first and last return nil if the queue is empty.
-func (q *queue) first() *line { return lineOf(q.lines.Front()) }
-func (q *queue) last() *line  { return lineOf(q.lines.Back()) }
-
-func lineOf(e *list.Element) *line {
-	if e == nil {
-		return nil
+func (q *keyQueue) evictFrom(items *[]item, unwanted func(*item) bool) {
+	kept := 0
+	if items == q.jobItems {
+		kept = q.inJob
 	}
-	return e.Value.(*line) //nolint:forcetypeassert // only lines are added
+	all := *items
+	for i := kept; i < len(all); i++ {
+		if unwanted(&all[i]) {
+			all[i].removeFromTotals()
+			continue
+		}
+		all[kept] = all[i]
+		kept++
+	}
+	*items = slices.Delete(all, kept, len(all))
 }
 
-// sleepers is a heap of lines by the time at which they wake.
-type sleepers []*line
+// leaveJob ends the queue's part in a job. The caller has moved the job's unfinished items to the start of jobItems,
+// and says how many they are. The job's other items are removed.
+func (q *keyQueue) leaveJob(unfinished int) {
+	// The gap is closed from the front, because the items behind the job's may be very many.
+	items := *q.jobItems
+	removed := q.inJob - unfinished
+	copy(items[removed:], items[:unfinished])
+	clear(items[:removed])
+	*q.jobItems = items[removed:]
 
-func (s *sleepers) add(l *line, wake time.Time) {
-	l.wake = wake
-	heap.Push(s, l)
-}
-
-func (s *sleepers) remove(l *line) {
-	heap.Remove(s, l.index)
-	l.wake = time.Time{}
-}
-
-func (s sleepers) Len() int           { return len(s) }
-func (s sleepers) Less(i, j int) bool { return s[i].wake.Before(s[j].wake) }
-
-func (s sleepers) Swap(i, j int) {
-	s[i], s[j] = s[j], s[i]
-	s[i].index, s[j].index = i, j
-}
-
-func (s *sleepers) Push(x any) {
-	l := x.(*line) //nolint:forcetypeassert // only lines are pushed
-	l.index, *s = len(*s), append(*s, l)
-}
-
-func (s *sleepers) Pop() any {
-	last := (*s)[len(*s)-1]
-	(*s)[len(*s)-1], *s = nil, (*s)[:len(*s)-1]
-	return last
+	q.jobItems = nil
+	q.inJob = 0
 }

@@ -1,7 +1,7 @@
 package schedule
 
 import (
-	"maps"
+	"flag"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -10,321 +10,517 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A world is a stream, a store and handlers that do at random whatever theirs may.
-type world struct {
-	*testing.T
-	*rand.Rand
-	s   *Scheduler
-	now time.Time
-	// calm means that nothing goes wrong any more.
-	calm, hold bool
+// TestAnyRunKeepsTheInvariantsAndFinishes runs a scheduler in a model of its surroundings. For a while, anything goes
+// wrong that may. After that nothing does, and every event must be finished.
+//
+// The runs are the same each time. To try others, pass -rapid.seed and -rapid.checks.
+func TestAnyRunKeepsTheInvariantsAndFinishes(t *testing.T) {
+	setFlagUnlessGiven(t, "rapid.seed", "1")
+	setFlagUnlessGiven(t, "rapid.checks", "400")
+	setFlagUnlessGiven(t, "rapid.nofailfile", "true")
+	rapid.Check(t, func(t *rapid.T) {
+		drawModel(t).run()
+	})
+}
 
-	entries []*modelEvent
-	source  Ownership
-	open    bool
-	cursor  int
-	// unfinished has each key's events that are neither applied nor dead, and waiting those that are parked.
-	unfinished map[string][]*modelEvent
-	waiting    map[string]*modelKey
+func setFlagUnlessGiven(t *testing.T, name, value string) {
+	t.Helper()
+	f := flag.Lookup(name)
+	if f.Value.String() != f.DefValue {
+		return
+	}
+	require.NoError(t, f.Value.Set(value))
+	t.Cleanup(func() { require.NoError(t, f.Value.Set(f.DefValue)) })
+}
 
+const (
+	modelPageSize  = 8
+	modelEventSize = 10
+	modelMaxTurns  = 20_000
+)
+
+// A model stands for all that surrounds a scheduler: Redis, Postgres, the handler, an operator and a rival replica.
+// This file has its loop and its disturbances. The jobs are carried out in model_jobs_test.go.
+type model struct {
+	t *rapid.T
+	// dice chooses the interleaving and the faults. Its seed is drawn, because rapid's own draws favour small values,
+	// which would make a run of thousands of choices lopsided.
+	dice      *rand.Rand
+	policy    Policy
+	scheduler *Scheduler
+	now       time.Time
+
+	// holdsKeys means that a key's later events wait for its dead letter.
+	holdsKeys bool
+	// troubledTurns is for how many turns things go wrong. calm means that those have passed.
+	troubledTurns int
+	calm          bool
+
+	streams []*modelStream
+	// events has all events, indexed by the Seq of their entries.
+	events        []*modelEvent
+	lastOwnership Ownership
+
+	// These are what the scheduler has asked for and has not yet been answered.
 	jobs    []Job
 	loads   []Load
 	permits int
 	wake    time.Time
 }
 
-type modelEvent struct {
-	Event
-	recorded, acknowledged bool
+type modelStream struct {
+	index  int
+	shards []*modelShard
+	keys   []*modelKey
+	paused bool
+
+	// toldUntil and throttledUntil are times before which no handler may start.
+	toldUntil      time.Time
+	throttledUntil time.Time
+	// lastAsker is the last key that asked for a wait, and lastAskerUntil the end of that wait.
+	lastAsker      *modelKey
+	lastAskerUntil time.Time
 }
 
+type modelShard struct {
+	entries []*modelEvent
+	// ownership is zero while the scheduler does not have the shard.
+	ownership Ownership
+	closing   bool
+	lost      bool
+	// inherited means that the shard has had an earlier owner.
+	inherited bool
+	// cursor is the index of the next entry to read.
+	cursor int
+}
+
+func (s *modelShard) isOpen() bool {
+	return s.ownership != 0 && !s.closing
+}
+
+// A modelKey is a unit of order. An event without a key has one of its own.
 type modelKey struct {
-	events []*modelEvent
+	// name is what the scheduler is told, and is empty for no key. id is unique.
+	name  string
+	id    string
+	shard *modelShard
+	// unfinished has the events that are neither applied nor dead, oldest first.
+	unfinished []*modelEvent
+
+	// waits means that the key waits in Postgres: for its due time, or for the letter that holds it.
+	waits  bool
 	due    time.Time
-	held   bool
+	heldBy *modelEvent
+	parked []*modelEvent
 }
 
-const modelPage, modelSize = 8, 10
+type modelEvent struct {
+	key   *modelKey
+	entry wire.EntryID
+	tries wire.Tries
+	// recorded means that Postgres knows the event, as applied, parked or dead. Only then may it be acknowledged.
+	recorded     bool
+	acknowledged bool
+	isLetter     bool
+	retryAsked   bool
+}
 
-func TestAnyRunKeepsTheInvariantsAndFinishes(t *testing.T) {
-	for seed := range uint64(400) {
-		if !t.Run(strconv.Itoa(int(seed)), func(t *testing.T) { newWorld(t, seed).run() }) {
-			return
+func drawModel(t *rapid.T) *model {
+	m := &model{
+		t:             t,
+		dice:          rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "dice"), 0)),
+		now:           epoch,
+		troubledTurns: rapid.SampledFrom([]int{600, 300, 50}).Draw(t, "troubled turns"),
+	}
+	streams := rapid.IntRange(1, 3).Draw(t, "streams")
+	unordered := rapid.SampledFrom([]bool{false, false, false, true}).Draw(t, "unordered")
+	m.policy = Policy{
+		Timings:     wire.DefaultTimings(),
+		Streams:     streams,
+		Workers:     rapid.IntRange(1, 4).Draw(t, "workers"),
+		Batch:       rapid.SampledFrom([]int{1, 7}).Draw(t, "batch"),
+		Shared:      rapid.Bool().Draw(t, "shared"),
+		MaxAttempts: rapid.IntRange(1, 3).Draw(t, "attempts"),
+		Backoff:     func(int) time.Duration { return m.upTo(8 * time.Second) },
+		CanPark:     rapid.SampledFrom([]bool{true, true, true, false}).Draw(t, "can park"),
+		Competing:   unordered,
+		Rate:        rapid.SampledFrom([]float64{0, 0, 100}).Draw(t, "rate"),
+		Events:      20 * streams,
+		Bytes:       10 * modelEventSize,
+	}
+	m.policy.ParkedEvents = rapid.SampledFrom([]int64{1000, 1000, 6}).Draw(t, "parking limit")
+	m.holdsKeys = m.policy.CanPark && rapid.Bool().Draw(t, "holds keys")
+	m.scheduler = New(m.policy)
+
+	for index := range streams {
+		m.streams = append(m.streams, m.drawStream(index, unordered))
+	}
+	return m
+}
+
+func (m *model) drawStream(index int, unordered bool) *modelStream {
+	st := &modelStream{index: index}
+	for range rapid.IntRange(1, 3).Draw(m.t, "shards") {
+		st.shards = append(st.shards, &modelShard{})
+	}
+	addKey := func(name string) *modelKey {
+		number := len(st.keys)
+		key := &modelKey{name: name, id: strconv.Itoa(number), shard: st.shards[number%len(st.shards)]}
+		st.keys = append(st.keys, key)
+		return key
+	}
+
+	namedKeys := rapid.IntRange(1, 12).Draw(m.t, "keys")
+	for number := range namedKeys {
+		addKey("key " + strconv.Itoa(number))
+	}
+	for range rapid.SampledFrom([]int{50, 25, 5}).Draw(m.t, "events") {
+		key := st.keys[m.dice.IntN(namedKeys)]
+		if unordered || m.oneIn(10) {
+			key = addKey("")
+		}
+		event := &modelEvent{key: key, entry: wire.EntryID{Seq: uint64(len(m.events))}}
+		m.events = append(m.events, event)
+		key.unfinished = append(key.unfinished, event)
+		key.shard.entries = append(key.shard.entries, event)
+	}
+	return st
+}
+
+func (m *model) oneIn(n int) bool {
+	return m.dice.IntN(n) == 0
+}
+
+func (m *model) upTo(longest time.Duration) time.Duration {
+	return time.Duration(m.dice.Int64N(longest.Milliseconds())) * time.Millisecond
+}
+
+func pickAtRandom[T any](dice *rand.Rand, choices []T) T {
+	return choices[dice.IntN(len(choices))]
+}
+
+// want fails the run unless ok. It is called too often to use require.
+func (m *model) want(ok bool, otherwise string) {
+	if !ok {
+		m.t.Helper()
+		m.t.Fatalf("at %v: %s", m.now.Sub(epoch), otherwise)
+	}
+}
+
+func (m *model) run() {
+	for turn := 0; !m.isFinished(); turn++ {
+		m.want(turn < modelMaxTurns, "the events are never finished")
+		m.calm = turn >= m.troubledTurns
+		switch {
+		case !m.calm:
+			m.disturb()
+		case turn%50 == 0:
+			m.repair()
+		}
+
+		m.takeShards()
+		m.plan()
+		if next := m.possibleAnswers(); len(next) > 0 {
+			pickAtRandom(m.dice, next)()
+			continue
+		}
+		// Time passes only as far as the scheduler asks, so a run in which it forgets to wake never ends.
+		if m.wake.After(m.now) {
+			m.now = m.wake
 		}
 	}
 }
 
-func newWorld(t *testing.T, seed uint64) *world {
-	t.Helper()
-	w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), now: epoch, unfinished: map[string][]*modelEvent{}, waiting: map[string]*modelKey{}}
-	w.hold = w.IntN(2) == 0
-	w.s = New(Policy{
-		Timings: wire.DefaultTimings(), Streams: 1, Workers: 1 + w.IntN(4), Batch: []int{1, 1, 7}[w.IntN(3)], Shared: w.IntN(2) == 0, MaxAttempts: 1 + w.IntN(3),
-		Backoff: func(int) time.Duration { return time.Duration(w.IntN(8000)) * time.Millisecond },
-		Rate:    []float64{0, 0, 100}[w.IntN(3)], Events: 40, Bytes: 10 * modelSize, CanPark: w.hold || w.IntN(4) > 0,
-	})
-	for i := range 120 {
-		e := &modelEvent{Event: Event{Key: strconv.Itoa(w.IntN(1 + int(seed%12))), Entry: wire.EntryID{Seq: uint64(i)}, Fields: wire.Fields{strings.Repeat("x", modelSize)}}}
-		w.entries, w.unfinished[e.Key] = append(w.entries, e), append(w.unfinished[e.Key], e)
-	}
-	return w
-}
-
-func (w *world) run() {
-	for turn := 0; len(w.unfinished) > 0 || slices.ContainsFunc(w.entries, func(e *modelEvent) bool { return !e.acknowledged }); turn++ {
-		require.Less(w, turn, 20_000, "no progress")
-		if w.calm = turn > 600; !w.calm {
-			w.disturb()
-		} else if turn%50 == 0 {
-			w.step(Paused{})
-			w.discardLetters()
-		}
-		w.plan()
-		if !w.advance() {
-			require.False(w, w.calm && w.wake.IsZero() && !w.s.streams[0].paused, "it has nothing to wait for")
-			w.now = later(w.now.Add(time.Millisecond), w.wake)
+func (m *model) isFinished() bool {
+	for _, event := range m.events {
+		if !event.acknowledged || event.retryAsked || len(event.key.unfinished) > 0 {
+			return false
 		}
 	}
+	return true
 }
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
+func (m *model) step(input Input) {
+	m.scheduler.Step(m.now, input)
+	if err := m.scheduler.check(); err != nil {
+		m.t.Fatalf("after %T: %v", input, err)
 	}
-	return b
-}
-
-func (w *world) step(input Input) {
-	w.s.Step(w.now, input)
-	if err := w.s.check(); err != nil {
-		w.Fatalf("after %T: %v", input, err)
-	}
-	live := w.s.streams[0].events
-	for l := range w.s.streams[0].parking.loaded {
-		live -= len(l.stored)
-	}
-	require.LessOrEqual(w, live, w.s.policy.Events+modelPage, "memory")
-}
-
-func (w *world) disturb() {
-	switch w.now = w.now.Add(time.Duration(w.IntN(200)) * time.Millisecond); w.IntN(80) {
-	case 0:
-		w.step(Closing{Ownership: w.source, Lost: w.IntN(2) == 0})
-	case 1, 2:
-		w.step(Paused{Paused: w.IntN(4) == 0})
-	case 3:
-		w.discardLetters()
+	limit := m.policy.Events/len(m.streams) + modelPageSize
+	for _, st := range m.streams {
+		m.want(m.scheduler.entriesInMemory(st.index) <= limit, "too many entries are in memory")
 	}
 }
 
-func (w *world) discardLetters() {
-	for key, k := range w.waiting {
-		if k.held {
-			k.held, k.due = false, w.now
-			w.settle(key)
+// disturb lets a little time pass, and now and then does something that the scheduler has not asked for.
+func (m *model) disturb() {
+	m.now = m.now.Add(m.upTo(200 * time.Millisecond))
+	st := pickAtRandom(m.dice, m.streams)
+	shard := pickAtRandom(m.dice, st.shards)
+	if shard.ownership == 0 || shard.lost {
+		m.letRivalWork(shard)
+	}
+
+	switch m.dice.IntN(80) {
+	case 0, 1:
+		m.closeShard(shard, m.oneIn(2))
+	case 2, 3:
+		m.setPaused(st, m.oneIn(4))
+	case 4:
+		m.discardLetters()
+	case 5, 6, 7, 8:
+		m.retryLetters()
+	case 9, 10:
+		m.countParked(st)
+	case 11:
+		st.toldUntil = m.now.Add(m.upTo(2 * time.Second))
+		m.step(Told{Stream: st.index, Until: st.toldUntil})
+	}
+}
+
+// repair removes the obstacles that the scheduler cannot remove itself.
+func (m *model) repair() {
+	m.retryLetters()
+	for _, st := range m.streams {
+		m.setPaused(st, false)
+		m.countParked(st)
+	}
+}
+
+func (m *model) setPaused(st *modelStream, paused bool) {
+	st.paused = paused
+	m.step(Paused{Stream: st.index, Paused: paused})
+}
+
+func (m *model) countParked(st *modelStream) {
+	var events int64
+	for _, key := range st.keys {
+		events += int64(len(key.parked))
+	}
+	m.step(Counted{Stream: st.index, Events: events, Bytes: events * modelEventSize})
+}
+
+func (m *model) retryLetters() {
+	for _, event := range m.events {
+		event.retryAsked = event.isLetter
+	}
+}
+
+func (m *model) discardLetters() {
+	for _, event := range m.events {
+		if event.isLetter {
+			m.removeLetter(event)
 		}
 	}
 }
 
-func (w *world) settle(key string) {
-	if k := w.waiting[key]; k != nil && len(k.events) == 0 && !k.held {
-		delete(w.waiting, key)
+func (m *model) closeShard(shard *modelShard, lost bool) {
+	if shard.ownership == 0 {
+		return
+	}
+	shard.closing = true
+	shard.lost = shard.lost || lost
+	m.step(Closing{Ownership: shard.ownership, Lost: lost})
+}
+
+// letRivalWork has another replica start on the shard's next entry. The rival may die in the handler, or between the
+// commit and the acknowledgement.
+func (m *model) letRivalWork(shard *modelShard) {
+	next := slices.IndexFunc(shard.entries, func(e *modelEvent) bool { return !e.recorded && !e.key.waits })
+	if next < 0 {
+		return
+	}
+	event := shard.entries[next]
+	if m.oneIn(2) {
+		event.tries.Running = pickAtRandom(m.dice, []wire.RunMode{wire.WithOthers, wire.Alone})
+		return
+	}
+	m.finish(event)
+	event.acknowledged = m.oneIn(2)
+}
+
+// takeShards gives the scheduler the shards that it lacks. In troubled times the rival keeps them for a while.
+func (m *model) takeShards() {
+	for _, st := range m.streams {
+		for _, shard := range st.shards {
+			if shard.ownership != 0 || (!m.calm && !m.oneIn(10)) {
+				continue
+			}
+			m.lastOwnership++
+			shard.ownership = m.lastOwnership
+			m.step(Opened{Ownership: shard.ownership, Stream: st.index})
+		}
 	}
 }
 
-func (w *world) plan() {
-	if !w.open {
-		w.source, w.open, w.cursor = w.source+1, true, 0
-		w.step(Opened{Ownership: w.source})
+// plan asks the scheduler what to do, and checks that all of it is allowed.
+func (m *model) plan() {
+	plan := m.scheduler.Plan(m.now)
+	if err := m.scheduler.check(); err != nil {
+		m.t.Fatalf("after a plan: %v", err)
 	}
-	plan := w.s.Plan(w.now)
-	require.NoError(w, w.s.check())
 	for _, ack := range plan.Acks {
-		require.True(w, w.entries[ack.Entry.Seq].recorded, "acknowledged, but not finished")
-		w.entries[ack.Entry.Seq].acknowledged = true
+		event := m.events[ack.Entry.Seq]
+		m.want(event.recorded, "an entry is acknowledged before it is finished")
+		m.want(ack.Ownership == event.key.shard.ownership, "an entry is acknowledged under another ownership")
+		event.acknowledged = true
 	}
 	for _, job := range plan.Jobs {
-		require.False(w, job.Action == Handle && w.s.streams[0].paused)
-		for _, other := range w.jobs {
-			for _, e := range job.Events {
-				require.False(w, slices.ContainsFunc(other.Events, func(o Event) bool { return o.Key == e.Key }), "a key is in two jobs")
-			}
-		}
-		w.jobs = append(w.jobs, job)
+		m.checkNewJob(job)
+		m.jobs = append(m.jobs, job)
 	}
-	w.loads, w.permits, w.wake, w.open = append(w.loads, plan.Loads...), w.permits+plan.Permits, plan.Wake, len(plan.Drained) == 0
+	for _, ownership := range plan.Drained {
+		m.releaseShard(ownership)
+	}
+	m.loads = append(m.loads, plan.Loads...)
+	m.permits += plan.Permits
+	m.wake = plan.Wake
 }
 
-// advance lets one of the things happen that the scheduler waits for, if there is one.
-func (w *world) advance() bool {
-	var possible []func()
-	if appetite := w.s.ReadCount(0); appetite > 0 && w.cursor < len(w.entries) && w.open && w.s.streams[0].open > 0 {
-		possible = append(possible, func() { w.read(min(appetite, modelPage)) })
-	}
-	if len(w.jobs) > 0 {
-		possible = append(possible, w.endJob)
-	}
-	if len(w.loads) > 0 {
-		possible = append(possible, w.load)
-	}
-	if w.permits > 0 {
-		possible = append(possible, func() { w.step(Permitted{w.permits, w.now}); w.permits = 0 })
-	}
-	if len(possible) > 0 {
-		possible[w.IntN(len(possible))]()
-	}
-	return len(possible) > 0 || !w.open
-}
-
-func (w *world) read(n int) {
-	var page Arrived
-	for ; w.cursor < len(w.entries) && len(page) < n; w.cursor++ {
-		if e := w.entries[w.cursor]; !e.acknowledged {
-			arrival := e.Event
-			if arrival.Ownership, arrival.Suspect = w.source, w.source > 1; w.IntN(3) == 0 {
-				arrival.Found = w.verdict(arrival)
-			}
-			page = append(page, arrival)
-		}
-	}
-	w.step(page)
-}
-
-func (w *world) load() {
-	load, loaded := w.loads[0], Loaded{}
-	w.loads = w.loads[1:]
-	for _, key := range slices.Sorted(maps.Keys(w.waiting)) {
-		if k := w.waiting[key]; !k.held && !k.due.After(w.now) && !slices.Contains(load.SkipKeys, key) {
-			for _, e := range k.events[:min(len(k.events), 4)] {
-				event := e.Event
-				event.Ownership, event.Place, event.Row.KeyID, event.Tries.Due = w.source, Parked, key, time.Time{}
-				loaded.Events = append(loaded.Events, event)
-			}
-		}
-	}
-	w.step(loaded)
-}
-
-// verdict is what a claim finds: NotRun if the event is new.
-func (w *world) verdict(e Event) Kind {
-	model, k := w.entries[e.Entry.Seq], w.waiting[e.Key]
-	switch {
-	case e.Place == Parked && (k == nil || k.held):
-		return Waits
-	case e.Place == Parked && slices.Contains(k.events, model):
-		return NotRun
-	case model.recorded:
-		return Duplicate
-	case k != nil:
-		return Waits
-	}
-	return NotRun
-}
-
-func (w *world) endJob() {
-	i := w.IntN(len(w.jobs))
-	job := w.jobs[i]
-	w.jobs = slices.Delete(w.jobs, i, i+1)
-	outcomes := make([]Outcome, len(job.Events))
-	switch {
-	case !w.calm && w.IntN(12) == 0:
-		outcomes = slices.Repeat([]Outcome{{Kind: []Kind{Outage, Busy, NotRun}[w.IntN(3)]}}, len(outcomes))
-	case job.Action == Handle:
-		w.handle(job, outcomes)
-	case job.Action == Park:
-		w.park(job, outcomes)
-	case job.Action == SaveTries:
-		e := job.Events[0]
-		w.wantOldest(e, "fails")
-		if w.entries[e.Entry.Seq].Tries, outcomes[0].Kind = e.Tries, Done; e.Place == Parked {
-			w.waiting[e.Key].due = e.Tries.Due
-		}
-	case job.Action == Bury:
-		if outcomes[0].Kind = w.verdict(job.Events[0]); outcomes[0].Kind == NotRun {
-			outcomes[0].Kind = Done
-			w.finish(job.Events[0], w.hold)
-		}
-	}
-	w.step(Ended{job.ID, outcomes})
-}
-
-func (w *world) handle(job Job, outcomes []Outcome) {
-	var fresh []int
-	for i, e := range job.Events {
-		if outcomes[i].Kind = w.verdict(e); outcomes[i].Kind == NotRun {
-			fresh = append(fresh, i)
-		}
-	}
-	if len(fresh) == 0 {
-		return
-	}
-	if w.s.policy.Shared {
-		fresh = fresh[:1+w.IntN(len(fresh))]
-	}
-	if w.calm || w.IntN(3) > 0 {
-		for _, i := range fresh {
-			outcomes[i].Kind = Done
-			w.finish(job.Events[i], false)
-		}
-		return
-	}
-	if w.s.policy.Shared {
-		fresh = fresh[len(fresh)-1:]
-	}
-	failure := Outcome{Kind: []Kind{Failed, Failed, Permanent, Conflict, Disconnected, Unavailable, Unavailable}[w.IntN(7)]}
-	for i := range outcomes {
-		if slices.Contains(fresh, i) {
-			outcomes[i] = failure
-		} else if outcomes[i].Kind == Duplicate {
-			outcomes[i].Kind = NotRun
-		}
-	}
-}
-
-func (w *world) wantOldest(e Event, does string) {
-	require.Same(w, w.unfinished[e.Key][0], w.entries[e.Entry.Seq], "an event %s before an older one of its key has finished", does)
-}
-
-func (w *world) finish(e Event, hold bool) {
-	w.wantOldest(e, "finishes")
-	w.entries[e.Entry.Seq].recorded = true
-	if w.unfinished[e.Key] = w.unfinished[e.Key][1:]; len(w.unfinished[e.Key]) == 0 {
-		delete(w.unfinished, e.Key)
-	}
-	if e.Place == Parked {
-		w.waiting[e.Key].events = w.waiting[e.Key].events[1:]
-	} else if hold {
-		w.waiting[e.Key] = &modelKey{}
-	}
-	if hold {
-		w.waiting[e.Key].held = true
-	}
-	w.settle(e.Key)
-}
-
-func (w *world) park(job Job, outcomes []Outcome) {
-	for i, e := range job.Events {
-		model := w.entries[e.Entry.Seq]
-		if w.waiting[e.Key] == nil && !e.Tries.Due.IsZero() {
-			if w.waiting[e.Key] = (&modelKey{due: w.now}); !model.recorded {
-				w.wantOldest(e, "starts its key's wait")
-				w.waiting[e.Key].due = e.Tries.Due
-			}
-		}
-		switch k := w.waiting[e.Key]; {
-		case k == nil:
-			outcomes[i].Kind = Free
-		case model.recorded:
-			outcomes[i].Kind = Duplicate
-		default:
-			k.events, model.recorded, outcomes[i].Kind = append(k.events, model), true, Done
-		}
+func (m *model) checkNewJob(job Job) {
+	st := m.streams[job.Stream]
+	if job.Action == Handle {
+		m.want(!st.paused, "a handler starts during a pause")
+		m.want(!m.now.Before(st.toldUntil), "a handler starts during another replica's wait")
+		m.want(!m.now.Before(st.throttledUntil), "a handler starts although two keys have asked for a wait")
+		m.want(len(job.Events) <= m.policy.Batch, "a batch is too large")
 	}
 	for _, e := range job.Events {
-		w.settle(e.Key)
+		key := m.eventOf(e).key
+		m.want(slices.Contains(st.shards, key.shard), "a job has an event of another stream")
+		m.want(e.Ownership == key.shard.ownership && !key.shard.lost, "a job starts for a shard that is not owned")
+		m.want(job.Action != Handle || !key.shard.closing, "a handler starts for a closing shard")
+		m.want(e.Place == job.Events[0].Place, "a job has events of two places")
+		if e.Place == Dead {
+			m.want(len(job.Events) == 1, "a letter shares a job")
+			m.want(job.Action == Handle || job.Action == SaveTries, "a letter is parked or buried")
+		}
+		for _, other := range m.jobs {
+			m.checkCanRunBeside(job, e, other)
+		}
 	}
+}
+
+func (m *model) checkCanRunBeside(job Job, e Event, other Job) {
+	for _, otherEvent := range other.Events {
+		sameKey := e.Key != "" && e.Key == otherEvent.Key && job.Stream == other.Stream
+		m.want(!sameKey, "a key is in two jobs")
+		if job.Action == Handle && other.Action == Handle {
+			eitherIsAlone := e.Tries.Running == wire.Alone || otherEvent.Tries.Running == wire.Alone
+			m.want(!eitherIsAlone, "an event that is marked as alone runs beside another")
+		}
+	}
+}
+
+func (m *model) releaseShard(ownership Ownership) {
+	for _, job := range m.jobs {
+		for _, e := range job.Events {
+			m.want(e.Ownership != ownership, "a shard is drained while it has an event in a job")
+		}
+	}
+	for _, st := range m.streams {
+		for _, shard := range st.shards {
+			if shard.ownership == ownership {
+				m.want(shard.closing, "a shard is drained that was not closing")
+				*shard = modelShard{entries: shard.entries, inherited: true}
+			}
+		}
+	}
+}
+
+// possibleAnswers returns the things that the scheduler waits for, and that could happen next.
+func (m *model) possibleAnswers() []func() {
+	var answers []func()
+	for _, st := range m.streams {
+		count := min(m.scheduler.ReadCount(st.index), modelPageSize)
+		for _, shard := range st.shards {
+			if count > 0 && shard.isOpen() && shard.cursor < len(shard.entries) {
+				answers = append(answers, func() { m.read(shard, count) })
+			}
+		}
+	}
+	if len(m.jobs) > 0 {
+		answers = append(answers, m.endAnyJob)
+	}
+	if len(m.loads) > 0 {
+		answers = append(answers, m.answerLoad)
+	}
+	if m.permits > 0 {
+		answers = append(answers, m.grantPermits)
+	}
+	return answers
+}
+
+func (m *model) grantPermits() {
+	m.step(Permitted{Events: m.permits, From: m.now})
+	m.permits = 0
+}
+
+func (m *model) eventOf(e Event) *modelEvent {
+	return m.events[e.Entry.Seq]
+}
+
+// in returns the event as the scheduler gets it from the given place.
+func (e *modelEvent) in(place Place) Event {
+	event := Event{
+		Ownership: e.key.shard.ownership,
+		Place:     place,
+		Key:       e.key.name,
+		Entry:     e.entry,
+		Fields:    wire.Fields{strings.Repeat("x", modelEventSize)},
+		Tries:     e.tries,
+		Suspect:   e.key.shard.inherited || place == Dead,
+	}
+	if place != InStream {
+		event.Row = Row{ID: e.entry.String(), EntryName: e.entry.String(), KeyID: e.key.id}
+		event.Tries.Due = time.Time{}
+	}
+	return event
+}
+
+func (m *model) read(shard *modelShard, count int) {
+	var page Arrived
+	for shard.cursor < len(shard.entries) && len(page) < count {
+		event := shard.entries[shard.cursor]
+		shard.cursor++
+		if event.acknowledged {
+			continue
+		}
+		arrival := event.in(InStream)
+		if m.oneIn(3) {
+			arrival.Found, _ = m.claim(arrival)
+		}
+		page = append(page, arrival)
+	}
+	m.step(page)
+}
+
+func (m *model) answerLoad() {
+	load := m.loads[0]
+	m.loads = m.loads[1:]
+	st := m.streams[load.Stream]
+
+	loaded := Loaded{Stream: load.Stream}
+	for _, shard := range st.shards {
+		for _, event := range shard.entries {
+			if shard.isOpen() && event.retryAsked && !slices.Contains(load.SkipLetters, event.entry.String()) {
+				loaded.Events = append(loaded.Events, event.in(Dead))
+			}
+		}
+	}
+	for _, key := range st.keys {
+		isDue := key.waits && key.heldBy == nil && !key.due.After(m.now)
+		if !isDue || !key.shard.isOpen() || slices.Contains(load.SkipKeys, key.id) {
+			continue
+		}
+		// A load may return only the first of a key's events.
+		for _, event := range key.parked[:min(len(key.parked), 4)] {
+			loaded.Events = append(loaded.Events, event.in(Parked))
+		}
+	}
+	m.step(loaded)
 }

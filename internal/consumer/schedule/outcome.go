@@ -1,204 +1,169 @@
 package schedule
 
-import (
-	"slices"
-	"time"
+import "slices"
 
-	"github.com/tailpost/tailpost/internal/wire"
-)
-
-// How often in one attempt an event is excused for each cause.
-const (
-	maxConflicts   = 50
-	maxDisconnects = 3
-)
-
-// How long an event that is excused steps aside.
-const (
-	afterConflict = 20 * time.Millisecond
-	afterLostConn = 100 * time.Millisecond
-	afterBusy     = time.Second
-)
-
-// Finishes reports whether nothing is left to do for the event.
-func (k Kind) Finishes() bool { return k == Done || k == Duplicate || k == Skipped }
-
-// blames reports whether the outcome may be of one event's making.
-func (k Kind) blames() bool { return k >= Failed && k <= Unavailable }
-
+// apply takes in the outcomes of a job, and enlists the job's queues for whatever they need next.
 func (in Ended) apply(s *Scheduler) {
-	j := s.jobs[in.Job]
-	delete(s.jobs, in.Job)
-	if j.action == Handle {
-		s.handling, s.alone = s.handling-1, false
-	} else {
-		s.storing--
-	}
-	if j.action == Park {
-		j.stream.parking.moving = false
-	}
-	s.servers.observe(s.now, j, in.Outcomes)
+	job := s.endJob(in.Job)
+	s.outage.observe(s.now, job, in.Outcomes)
 
-	blamed := 0
+	atFault := 0
 	for _, o := range in.Outcomes {
-		if o.Kind.blames() {
-			blamed++
+		if o.Kind.mayBeEventsFault() {
+			atFault++
 		}
 	}
-	outcomes := in.Outcomes
-	for _, l := range j.lines {
-		n := l.out
-		s.settle(j, l, outcomes[:n], blamed)
-		outcomes = outcomes[n:]
+	remaining := in.Outcomes
+	for _, q := range job.queues {
+		count := q.inJob
+		s.applyOutcomes(job.action, q, remaining[:count], atFault)
+		remaining = remaining[count:]
 	}
-	// Backwards, so that the lines which go to the front of their queue keep their order.
-	for _, l := range slices.Backward(j.lines) {
+
+	// Go backwards, so that the queues which are put at the front of a worklist keep their order.
+	for _, q := range slices.Backward(job.queues) {
 		if len(s.closing) > 0 {
-			s.drop(l, orphaned)
+			q.evict(isOrphan)
 		}
-		s.file(l)
+		s.enlist(q)
 	}
-	if j.action == Handle {
-		s.watchOutage(j, in.Outcomes)
-	}
-	if j.action == Handle && s.policy.Shared {
-		s.resize(j.stream, in.Outcomes)
-	}
-}
 
-// settle takes in the outcomes of the events that one line had in the job.
-func (s *Scheduler) settle(j *job, l *line, outcomes []Outcome, blamed int) {
-	items, kept, unload := *l.taken, 0, false
-	for i, o := range outcomes {
-		it := &items[i]
-		place := it.read().place
-		switch {
-		case j.action == SaveTries && o.Kind == Done:
-			unload = unload || place == Parked
-			if s.noted(it); place == Dead {
-				s.forget(it)
-				continue
-			}
-		case o.Kind.Finishes():
-			s.finish(j, l, it, o.Kind)
-			continue
-		case o.Kind == Waits:
-			l.waits, unload = true, unload || place == Parked
-			it.edit().next = Handle
-		case o.Kind == Free:
-			l.waits = false
-		case j.action != Handle:
-			s.putOff(it, o.Kind)
-		case o.Kind.blames() && (blamed > 1 || kept > 0):
-			// Any of them may be at fault, or an older event of the key has to run again first.
-			it.edit().most = max(blamed/2, 1)
-		case o.Kind.blames():
-			s.blame(l, it.edit(), o)
-		}
-		if j.action == Handle && it.past != nil {
-			it.past.tries.Running = "" // it has come back, so it killed nothing
-		}
-		items[kept] = *it
-		kept++
-	}
-	gone := len(outcomes) - kept
-	copy(items[gone:], items[:kept])
-	clear(items[:gone])
-	*l.taken = items[gone:]
-	l.taken, l.out = nil, 0
-	if unload {
-		s.drop(l, func(it *item) bool { return it.read().place == Parked })
-	}
-}
-
-func (s *Scheduler) finish(j *job, l *line, it *item, kind Kind) {
-	parking := &l.stream.parking
-	switch p := it.read(); p.place {
-	case InStream:
-		if !it.source.lost {
-			s.acks = append(s.acks, Ack{it.source.id, it.entry})
-		}
-		if j.action == Park && kind == Done {
-			l.waits = true
-			parking.add(1, it.fields.Size())
-			parking.loadAt(p.tries.Due)
-		}
-	case Parked:
-		parking.add(-1, -it.fields.Size())
-		if it == &l.stored[len(l.stored)-1] {
-			parking.loadSoon(s.now, false)
-		}
-	case Dead:
-		parking.loadSoon(s.now, true) // it may have held its key
-	}
-	s.forget(it)
-}
-
-// blame deals with what a key's oldest event has done by itself.
-func (s *Scheduler) blame(l *line, p *past, o Outcome) {
-	switch {
-	case o.Kind == Busy:
-		p.notBefore = s.now.Add(afterBusy)
-	case o.Kind == Conflict && p.conflicts < maxConflicts:
-		p.conflicts++
-		// The waits differ, or rivals would meet again.
-		jitter := time.Duration(s.lastJob%8) * time.Millisecond
-		p.notBefore = s.now.Add(afterConflict + jitter)
-	case o.Kind == Disconnected && p.disconnects < maxDisconnects:
-		p.disconnects++
-		p.notBefore = s.now.Add(afterLostConn)
-	case o.Kind == Unavailable:
-		s.strike(l, p, o)
-	default:
-		s.fail(p, o)
-	}
-}
-
-func (s *Scheduler) fail(p *past, o Outcome) {
-	tries := wire.Tries{Failures: p.tries.Failures + 1, Error: o.Error, Due: s.now}
-	p.conflicts = 0
-	p.disconnects = 0
-	p.notBefore = time.Time{}
-	if o.Kind == Permanent || tries.Failures >= s.policy.MaxAttempts || p.place == Dead {
-		p.giveUp(tries)
+	if job.action != Handle {
 		return
 	}
-	if !o.Asked {
-		o.Delay = s.policy.Backoff(tries.Failures)
-	}
-	if p.troubled.IsZero() {
-		p.troubled = s.now
-	}
-	tries.Due = s.now.Add(o.Delay)
-	p.next, p.noting, p.last = SaveTries, tries, false
-}
-
-// giveUp makes the attempt the last. That of an entry is noted first, like any other: so none
-// counts while Redis is out, which may be why the handler failed, nor one by a deposed owner.
-func (p *past) giveUp(tries wire.Tries) {
-	if p.next, p.noting, p.last = SaveTries, tries, true; p.place == Parked {
-		p.next = Bury
+	s.throttleAfterBatch(job.stream, in.Outcomes)
+	s.updateBreaker(job, in.Outcomes)
+	if s.policy.Shared {
+		s.resizeTransactions(job.stream, in.Outcomes)
 	}
 }
 
-func (s *Scheduler) noted(it *item) {
-	p := it.past
-	if p.tries, p.next = p.noting, Handle; p.last {
-		p.next = Bury
+// endJob forgets a running job, and frees what it occupied.
+func (s *Scheduler) endJob(id int) *runningJob {
+	job := s.jobs[id]
+	delete(s.jobs, id)
+	if job.action == Handle {
+		s.handlerJobs--
+		s.runningAlone = false
+	} else {
+		s.writeJobs--
 	}
-	if p.place == Parked {
-		it.source.stream.parking.loadAt(p.tries.Due)
+	if job.action == Park {
+		job.stream.parking.inFlight = false
+	}
+	return job
+}
+
+// applyOutcomes takes in the outcomes of the events that one queue had in a job, and takes the queue out of the job.
+// atFault is how many events of the whole job have an outcome that may be their own fault.
+func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome, atFault int) {
+	items := *q.jobItems
+	// unfinished counts the events that stay in the queue. The loop moves them to the start of items.
+	unfinished := 0
+	// unloadParked means that Postgres now has the key waiting, so its parked events are loaded again when it is due.
+	unloadParked := false
+
+	for i, o := range outcomes {
+		it := &items[i]
+		place := it.readHistory().place
+		leavesMemory := false
+
+		switch {
+		case action == SaveTries && o.Kind == Done:
+			it.history.markSaved()
+			if place == Parked {
+				unloadParked = true
+				q.stream.parking.loadBy(it.history.tries.Due)
+			}
+			// A retried letter is a plain dead letter again, and needs no burial.
+			leavesMemory = place == Dead
+		case o.Kind.Finishes():
+			s.finish(action, q, it, o.Kind)
+			leavesMemory = true
+		case o.Kind == Waits:
+			q.waitsInPostgres = true
+			it.editHistory().awaitHandler()
+			if place == Parked {
+				unloadParked = true
+			}
+		case o.Kind == Free:
+			q.waitsInPostgres = false
+		case action != Handle:
+			s.retryWrite(it, o.Kind)
+		case !o.Kind.mayBeEventsFault():
+			// The event did not run, or met an outage. It stays as it was.
+		case atFault > 1 || unfinished > 0:
+			// Any of several events may be at fault, or an older event of this key has to run again first.
+			// None is blamed yet: they run again in jobs of half the size.
+			it.editHistory().maxJobSize = max(atFault/2, 1)
+		default:
+			s.blame(q, it.editHistory(), o)
+		}
+
+		if leavesMemory {
+			it.removeFromTotals()
+			continue
+		}
+		if action == Handle && it.history != nil {
+			it.history.tries.Running = "" // The job has ended, so the event did not kill the process.
+		}
+		items[unfinished] = *it
+		unfinished++
+	}
+
+	q.leaveJob(unfinished)
+	if unloadParked {
+		q.evict(isParked)
 	}
 }
 
-// putOff deals with an event that could not be noted, parked or buried.
-func (s *Scheduler) putOff(it *item, kind Kind) {
-	switch p := it.edit(); {
-	case p.next == SaveTries && kind == Outage:
-		p.next = Handle // the attempt does not count
-	case kind.blames():
-		p.notBefore = s.now.Add(afterBusy)
-	case it.source.closing:
-		p.notBefore = s.now // it has had its chance
+func isParked(it *item) bool {
+	return it.readHistory().place == Parked
+}
+
+// finish does what follows when nothing is left to do for an event in its present place.
+func (s *Scheduler) finish(action Action, q *keyQueue, it *item, kind Kind) {
+	parking := &q.stream.parking
+	h := it.readHistory()
+	switch h.place {
+	case InStream:
+		if !it.shard.lost {
+			s.acks = append(s.acks, Ack{Ownership: it.shard.ownership, Entry: it.entry})
+		}
+		if action == Park && kind == Done {
+			q.waitsInPostgres = true
+			parking.countIn(it)
+			parking.loadBy(h.tries.Due)
+		}
+	case Parked:
+		parking.countOut(it)
+		wasLastLoaded := it == &q.loaded[len(q.loaded)-1]
+		if wasLastLoaded {
+			parking.loadBy(s.now) // The key may have more events in Postgres.
+		}
+	case Dead:
+		// The key's parked events may have waited for this letter, and have been due for a long time.
+		parking.loadThoroughlyBy(s.now)
 	}
+}
+
+// retryWrite deals with an event that could not be saved, parked or buried. Unless it says otherwise, the event
+// keeps its state, and so the same write is planned again.
+func (s *Scheduler) retryWrite(it *item, kind Kind) {
+	h := it.editHistory()
+	switch {
+	case h.state.action() == SaveTries && kind == Outage:
+		// The outage may be why the handler failed, so the attempt does not count.
+		h.awaitHandler()
+	case kind.mayBeEventsFault():
+		h.excuses.notBefore = s.now.Add(waitAfterBusy)
+	case it.shard.closing:
+		// A closing shard tries each write once. Having been put off, the event is left to the next owner.
+		h.excuses.notBefore = s.now
+	}
+}
+
+// hasKind reports whether any of the outcomes is of this kind.
+func hasKind(outcomes []Outcome, kind Kind) bool {
+	return slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Kind == kind })
 }

@@ -3,127 +3,191 @@ package schedule
 import "time"
 
 const (
-	// What one job parks, and one load brings back.
-	setEvents, setBytes = 1000, 2 << 20
-	loadKeys            = 64
-	// loadPeriod is how soon an operator's retry is noticed.
+	// transferEvents and transferBytes are roughly the most that one job parks, and that one load brings back.
+	transferEvents = 1000
+	transferBytes  = 2 << 20
+	// minLoadKeys is how many keys a load asks for, unless there are workers for more.
+	minLoadKeys = 64
+	// loadPeriod is the longest time between two loads, and so how soon an operator's retry is noticed.
 	loadPeriod = time.Second
-	// recheck is how often a key that cannot be parked asks whether it still has to wait.
-	recheck = 2 * time.Second
 )
 
-// parking is one stream's traffic to Postgres and back.
+// parking is the state of one stream's transfers: Park jobs move entries to Postgres, and loads bring events back.
 type parking struct {
-	// events and bytes are the group's at the last count, with this replica's changes since.
-	events, bytes int64
-	// loaded has the lines with stored events.
-	loaded map[*line]bool
+	// events and bytes are what the group had parked at the last count, with this replica's changes since.
+	events int64
+	bytes  int64
+	// loadedQueues has the queues that have parked events or dead letters in memory.
+	loadedQueues map[*keyQueue]bool
 
-	// moving means that a Park or a Load is under way. They take turns, so that a load sees all that
-	// its key has parked, and a busy key gets back to the stream.
-	moving, parksNext bool
-	nextLoad          time.Time
-	thorough          bool
+	// inFlight means that a Park job or a load is under way. Only one runs at a time, so that a load sees all that its
+	// key has parked, and a busy key can catch up and get back to the stream.
+	inFlight bool
+	// parkGoesNext makes them take turns when both are due.
+	parkGoesNext bool
+
+	nextLoadAt         time.Time
+	nextLoadIsThorough bool
 }
 
-func (p *parking) add(events, bytes int) {
-	p.events, p.bytes = p.events+int64(events), p.bytes+int64(bytes)
+// countIn counts an event that has been parked.
+func (p *parking) countIn(it *item) {
+	p.events++
+	p.bytes += int64(it.fields.Size())
 }
 
-func (p *parking) loadAt(t time.Time) {
-	if !t.IsZero() && t.Before(p.nextLoad) {
-		p.nextLoad = t
+// countOut counts a parked event that has been finished.
+func (p *parking) countOut(it *item) {
+	p.events--
+	p.bytes -= int64(it.fields.Size())
+}
+
+// loadBy makes the next load due no later than t. It ignores the zero time.
+func (p *parking) loadBy(t time.Time) {
+	if !t.IsZero() && t.Before(p.nextLoadAt) {
+		p.nextLoadAt = t
 	}
 }
 
-func (p *parking) loadSoon(now time.Time, thorough bool) {
-	p.loadAt(now)
-	p.thorough = p.thorough || thorough
+// loadThoroughlyBy is like loadBy, and has that load look for keys that fell due long ago.
+func (p *parking) loadThoroughlyBy(t time.Time) {
+	p.loadBy(t)
+	p.nextLoadIsThorough = true
 }
 
 func (s *Scheduler) parkingFull(st *stream) bool {
 	return st.parking.events >= s.policy.ParkedEvents || st.parking.bytes >= s.policy.ParkedBytes
 }
 
-func (s *Scheduler) mayPark(st *stream) bool { return s.policy.CanPark && !s.parkingFull(st) }
+func (s *Scheduler) mayPark(st *stream) bool {
+	return s.policy.CanPark && !s.parkingFull(st)
+}
 
-// waitsTooLong reports whether an event would pin its stream. In an outage the whole stream waits anyway.
-func (s *Scheduler) waitsTooLong(st *stream, p *past) bool {
-	from := p.troubled
+// waitsTooLong reports whether an event's next try comes too long after its first trouble. An entry that waits is not
+// acknowledged, and so keeps its stream from being trimmed.
+func (s *Scheduler) waitsTooLong(st *stream, h *history) bool {
+	if h.tries.Due.IsZero() {
+		return false
+	}
+	if h.tries.Strikes > 0 && st.breaker.isOpen() {
+		return false // The whole stream waits for the service, so parking this event would free nothing.
+	}
+	from := h.firstTrouble
 	if from.IsZero() {
 		from = s.now
 	}
-	return !p.tries.Due.IsZero() && p.tries.Due.Sub(from) > s.policy.ParkAfter && (p.tries.Strikes == 0 || !st.outage.open())
+	return h.tries.Due.Sub(from) > s.policy.ParkAfter
 }
 
 func (in Counted) apply(s *Scheduler) {
 	st := s.streams[in.Stream]
 	couldPark := s.mayPark(st)
-	st.parking.events, st.parking.bytes = in.Events, in.Bytes
+	st.parking.events = in.Events
+	st.parking.bytes = in.Bytes
 	if s.mayPark(st) != couldPark {
-		s.refile(st, func(*line) {})
+		s.relistAll(st, nil)
 	}
 }
 
 func (in Loaded) apply(s *Scheduler) {
 	p := &s.streams[in.Stream].parking
-	if p.moving = false; len(in.Events) > 0 {
-		p.loadAt(s.now)
+	p.inFlight = false
+	if len(in.Events) > 0 {
+		p.loadBy(s.now) // There may be more.
 	}
 	Arrived(in.Events).apply(s)
 }
 
+// planParking plans a Park job or a load for the stream, if either is due and neither is under way.
 func (s *Scheduler) planParking(plan *Plan, st *stream) {
 	p := &st.parking
-	if p.moving {
+	if p.inFlight {
 		return
 	}
-	if st.toPark.first() != nil && !s.mayPark(st) {
-		s.refile(st, func(*line) {}) // it has filled up
+	if !st.toPark.isEmpty() && !s.mayPark(st) {
+		// Parking has filled up since these queues were enlisted. They must wait in memory instead.
+		s.relistAll(st, nil)
 	}
-	keys := max(loadKeys, 2*s.policy.Workers)
-	hasRoom := len(p.loaded) <= keys/2 && !s.overBudget(st) || len(p.loaded) <= 4*keys && s.starved(st)
-	mayLoad := st.open > 0 && !st.paused && hasRoom
-	loadDue := mayLoad && !s.now.Before(p.nextLoad)
+
+	mayLoad := st.openShards > 0 && !st.paused && s.hasRoomToLoad(st)
+	loadIsDue := mayLoad && !s.now.Before(p.nextLoadAt)
+	parkIsDue := !st.toPark.isEmpty()
 	switch {
-	case st.toPark.first() != nil && (p.parksNext || !loadDue):
-		p.moving, p.parksNext = true, false
-		plan.Jobs = append(plan.Jobs, s.park(st))
-	case loadDue:
-		plan.Loads = append(plan.Loads, s.load(st, keys))
-		p.moving, p.parksNext, p.thorough, p.nextLoad = true, true, false, s.now.Add(loadPeriod)
+	case parkIsDue && (p.parkGoesNext || !loadIsDue):
+		plan.Jobs = append(plan.Jobs, s.beginParkJob(st))
+	case loadIsDue:
+		plan.Loads = append(plan.Loads, s.beginLoad(st))
 	case mayLoad:
-		plan.wakeAt(p.nextLoad)
+		plan.wakeBy(p.nextLoadAt)
 	}
 }
 
-func (s *Scheduler) park(st *stream) Job {
-	j, next := s.begin(Park, st)
+func (s *Scheduler) keysPerLoad() int {
+	return max(minLoadKeys, 2*s.policy.Workers)
+}
+
+// hasRoomToLoad reports whether the keys that were loaded before have mostly been finished. If they are stuck and a
+// worker is idle, there is room for a few loads more.
+func (s *Scheduler) hasRoomToLoad(st *stream) bool {
+	loadedKeys := len(st.parking.loadedQueues)
+	if loadedKeys <= s.keysPerLoad()/2 && !s.overBudget(st) {
+		return true
+	}
+	return loadedKeys <= 4*s.keysPerLoad() && s.starved(st)
+}
+
+// beginParkJob makes a job of as many of the entries that are to be parked as fit.
+func (s *Scheduler) beginParkJob(st *stream) Job {
+	st.parking.inFlight = true
+	st.parking.parkGoesNext = false
+
+	running, job := s.beginJob(Park, st)
 	bytes := 0
-	room := func() bool { return len(next.Events) < setEvents && bytes < setBytes }
-	for l := st.toPark.first(); l != nil && room(); l = st.toPark.first() {
-		starts := s.waitsTooLong(st, l.head().read())
-		for l.out < len(l.live) && room() {
-			e := s.take(j, &next, l)
-			if bytes += e.Fields.Size(); l.out > 1 || !starts {
-				e.Tries.Due = time.Time{}
+	hasRoom := func() bool { return len(job.Events) < transferEvents && bytes < transferBytes }
+	for !st.toPark.isEmpty() && hasRoom() {
+		q := st.toPark.first()
+		headStartsWait := s.waitsTooLong(st, q.head().readHistory())
+		for i := 0; i < len(q.entries) && hasRoom(); i++ {
+			event := s.takeEvent(running, q)
+			// A due time starts the key's wait. An entry without one is parked only if its key waits already.
+			startsWait := i == 0 && headStartsWait
+			if !startsWait {
+				event.Tries.Due = time.Time{}
 			}
+			job.Events = append(job.Events, event)
+			bytes += event.Fields.Size()
 		}
 	}
-	return next
+	return job
 }
 
-func (s *Scheduler) load(st *stream, keys int) Load {
-	load := Load{Stream: st.index, Keys: keys, Events: max(setEvents, 2*s.policy.Batch), Bytes: setBytes, Thorough: st.parking.thorough}
-	for l := range st.parking.loaded {
-		last := ""
-		for _, it := range l.stored {
-			if row := it.past.row; it.past.place == Dead {
+// beginLoad makes a request for the parked events and dead letters that are due and not in memory.
+func (s *Scheduler) beginLoad(st *stream) Load {
+	p := &st.parking
+	load := Load{
+		Stream:   st.index,
+		Keys:     s.keysPerLoad(),
+		Events:   max(transferEvents, 2*s.policy.Batch),
+		Bytes:    transferBytes,
+		Thorough: p.nextLoadIsThorough,
+	}
+	for q := range p.loadedQueues {
+		previousKeyID := ""
+		for _, it := range q.loaded {
+			row := it.history.row
+			switch {
+			case it.history.place == Dead:
 				load.SkipLetters = append(load.SkipLetters, row.ID)
-			} else if row.KeyID != last {
-				load.SkipKeys, last = append(load.SkipKeys, row.KeyID), row.KeyID
+			case row.KeyID != previousKeyID:
+				load.SkipKeys = append(load.SkipKeys, row.KeyID)
+				previousKeyID = row.KeyID
 			}
 		}
 	}
+
+	p.inFlight = true
+	p.parkGoesNext = true
+	p.nextLoadAt = s.now.Add(loadPeriod)
+	p.nextLoadIsThorough = false
 	return load
 }

@@ -1,175 +1,209 @@
 package schedule
 
 import (
-	"slices"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A job remembers which lines its events came from, in the same order.
-type job struct {
+// A runningJob is what the scheduler remembers of a Job until it has ended.
+type runningJob struct {
 	action Action
 	stream *stream
-	lines  []*line
-	probe  bool
-	// generation is that of the servers' outage when it began.
-	generation int
+	// queues has the key queues that the job's events came from, in the order of the events.
+	queues []*keyQueue
+	// isProbe means that it began while its stream's breaker was open.
+	isProbe bool
+	// outageRound is the round of the outage backoff in which it began.
+	outageRound int
 }
 
-// Plan says what to do now. Each job, load and request for permits must be answered by an Input.
-func (s *Scheduler) Plan(now time.Time) (plan Plan) {
+// Plan says what to do now. The caller must answer each job, load and request for permits with an Input.
+func (s *Scheduler) Plan(now time.Time) Plan {
 	s.now = now
-	if s.purge {
-		s.purge = false
-		for _, st := range s.streams {
-			if slices.ContainsFunc(s.closing, func(src *source) bool { return src.stream == st && src.events > 0 }) {
-				s.refile(st, func(l *line) { s.drop(l, orphaned) })
-			}
-		}
+	if s.mustEvictOrphans {
+		s.evictOrphans()
 	}
-	for len(s.sleepers) > 0 && !s.sleepers[0].wake.After(now) {
-		l := s.sleepers[0]
-		s.sleepers.remove(l)
-		s.file(l)
-	}
+	s.wakeSleepers()
 
-	if now.Before(s.servers.retryAt) {
-		plan.wakeAt(s.servers.retryAt)
+	var plan Plan
+	if now.Before(s.outage.retryAt) {
+		plan.wakeBy(s.outage.retryAt)
 	} else {
-		s.planChores(&plan)
+		s.planWrites(&plan)
 		for _, st := range s.streams {
 			s.planParking(&plan, st)
 		}
 		s.planHandlers(&plan)
 	}
 	if len(s.sleepers) > 0 {
-		plan.wakeAt(s.sleepers[0].wake)
+		plan.wakeBy(s.sleepers[0].wake)
 	}
 
-	s.closing = slices.DeleteFunc(s.closing, func(src *source) bool {
-		if src.events == 0 {
-			plan.Drained = append(plan.Drained, src.id)
-			delete(s.sources, src.id)
-		}
-		return src.events == 0
-	})
-	plan.Acks, s.acks = s.acks, nil
+	s.planDrained(&plan)
+	plan.Acks = s.acks
+	s.acks = nil
 	return plan
 }
 
-func (p *Plan) wakeAt(t time.Time) {
+// wakeBy makes the plan's Wake no later than t.
+func (p *Plan) wakeBy(t time.Time) {
 	if p.Wake.IsZero() || t.Before(p.Wake) {
 		p.Wake = t
 	}
 }
 
-func (s *Scheduler) begin(action Action, st *stream) (*job, Job) {
-	if s.lastJob++; action == Handle {
-		s.handling++
+// beginJob registers a job that has no events yet. It returns the scheduler's record of it, and the caller's.
+func (s *Scheduler) beginJob(action Action, st *stream) (*runningJob, Job) {
+	if action == Handle {
+		s.handlerJobs++
 	} else {
-		s.storing++
+		s.writeJobs++
 	}
-	j := &job{action: action, stream: st, generation: s.servers.generation}
-	s.jobs[s.lastJob] = j
-	return j, Job{ID: s.lastJob, Action: action, Stream: st.index}
+	s.lastJobID++
+	running := &runningJob{action: action, stream: st, outageRound: s.outage.round}
+	s.jobs[s.lastJobID] = running
+	return running, Job{ID: s.lastJobID, Action: action, Stream: st.index}
 }
 
-// take moves the line's next item into the job.
-func (s *Scheduler) take(j *job, into *Job, l *line) *Event {
-	if l.out == 0 {
-		s.unfile(l)
-		l.taken, j.lines = l.front(), append(j.lines, l)
+// takeEvent returns the queue's oldest event that is not yet in the job, and records that it now is.
+func (s *Scheduler) takeEvent(running *runningJob, q *keyQueue) Event {
+	if !q.isInJob() {
+		s.delist(q)
+		q.jobItems = q.front()
+		running.queues = append(running.queues, q)
 	}
-	it := &(*l.taken)[l.out]
-	l.out++
-	p := it.read()
-	into.Events = append(into.Events, Event{
-		Ownership: it.source.id, Place: p.place, Key: l.key, Entry: it.entry, Row: p.row, Fields: it.fields, Tries: p.tries,
-	})
-	e := &into.Events[len(into.Events)-1]
-	e.Tries.Running = ""
-	return e
+	it := &(*q.jobItems)[q.inJob]
+	q.inJob++
+
+	h := it.readHistory()
+	event := Event{
+		Ownership: it.shard.ownership,
+		Place:     h.place,
+		Key:       q.key,
+		Entry:     it.entry,
+		Row:       h.row,
+		Fields:    it.fields,
+		Tries:     h.tries,
+	}
+	event.Tries.Running = "" // In a job this field asks for a new mark, so the old one is left out.
+	return event
 }
 
-func (s *Scheduler) planChores(plan *Plan) {
-	for l := s.chores.first(); l != nil && s.storing < s.policy.Workers; l = s.chores.first() {
-		p := l.head().read()
-		j, next := s.begin(p.next, l.stream)
-		s.take(j, &next, l).Tries, next.Last = p.noting, p.last
-		plan.Jobs = append(plan.Jobs, next)
+// planWrites plans a SaveTries or Bury job for each event that needs one, up to as many at once as there are workers.
+func (s *Scheduler) planWrites(plan *Plan) {
+	for !s.toWrite.isEmpty() && s.writeJobs < s.policy.Workers {
+		q := s.toWrite.first()
+		head := q.head().readHistory()
+
+		running, job := s.beginJob(head.state.action(), q.stream)
+		event := s.takeEvent(running, q)
+		event.Tries = head.unsaved
+		job.Events = []Event{event}
+		job.Last = head.state != savingTries
+		plan.Jobs = append(plan.Jobs, job)
 	}
 }
 
-// planHandlers gives each free worker a job, from each stream in turn.
+// planHandlers gives each free worker a job, from each stream in turn, until no stream has anything to run.
 func (s *Scheduler) planHandlers(plan *Plan) {
-	for passed := 0; passed < len(s.streams) && s.handling < s.policy.Workers && !s.alone; {
-		st := s.streams[s.turn]
-		l, limit := s.nextLine(plan, st)
-		if l == nil {
-			s.turn, passed = (s.turn+1)%len(s.streams), passed+1
+	idleStreams := 0
+	for idleStreams < len(s.streams) && s.handlerJobs < s.policy.Workers && !s.runningAlone {
+		st := s.streams[s.nextStream]
+		q, maxEvents := s.chooseQueue(plan, st)
+		if q == nil {
+			idleStreams++
+			s.passTurn()
 			continue
 		}
-		alone := l.head().read().tries.Running != ""
-		if limit = min(limit, s.permitted(plan)); limit == 0 || alone && s.handling > 0 {
+
+		// At both of these returns the stream keeps its turn, so that other streams cannot starve it.
+		permitted := s.planPermits(plan)
+		if permitted == 0 {
 			return
 		}
-		s.alone = alone
-		plan.Jobs = append(plan.Jobs, s.fill(st, l, limit))
-		s.turn, passed = (s.turn+1)%len(s.streams), 0
+		mustRunAlone := q.head().readHistory().isMarked()
+		if mustRunAlone && s.handlerJobs > 0 {
+			return
+		}
+
+		s.runningAlone = mustRunAlone
+		job := s.beginHandlerJob(q, min(maxEvents, permitted))
+		plan.Jobs = append(plan.Jobs, job)
+		idleStreams = 0
+		s.passTurn()
 	}
 }
 
-// nextLine returns the line that the stream would run, and the most events that its job may have.
-func (s *Scheduler) nextLine(plan *Plan, st *stream) (*line, int) {
+func (s *Scheduler) passTurn() {
+	s.nextStream = (s.nextStream + 1) % len(s.streams)
+}
+
+// chooseQueue returns the queue that the stream would run next, and the most events that its job may have.
+// It returns nil if the stream can run nothing now. If only time stands in the way, it sets the plan to wake then.
+func (s *Scheduler) chooseQueue(plan *Plan, st *stream) (q *keyQueue, maxEvents int) {
 	switch {
 	case st.paused:
 		return nil, 0
-	case s.now.Before(st.wait.end()):
-		plan.wakeAt(st.wait.end())
+	case s.now.Before(st.throttle.end()):
+		plan.wakeBy(st.throttle.end())
 		return nil, 0
-	case st.outage.open():
-		return s.nextProbe(plan, st), 1
-	case st.struck.first() != nil && (st.outage.struckTurn || st.ready.first() == nil):
+	case st.breaker.isOpen():
+		return s.chooseProbe(plan, st), 1
+	case st.isTurnOfStruck():
 		return st.struck.first(), 1
+	default:
+		return st.ready.first(), s.maxJobSize(st)
 	}
-	return st.ready.first(), s.jobSize(st)
 }
 
-// fill makes a job of the line's oldest events, and of as many other ready lines' as fit.
-func (s *Scheduler) fill(st *stream, l *line, limit int) Job {
-	j, next := s.begin(Handle, st)
-	place := l.head().read().place
-	next.Events = make([]Event, 0, min(limit, st.ready.events+1))
-	st.outage.started(j, l)
-	for ; l != nil && len(next.Events) < limit; l = st.ready.first() {
-		for items := *l.front(); l.out < len(items) && len(next.Events) < limit; {
-			p := items[l.out].read()
-			if len(next.Events) > 0 && (p.place != place || p.limit(limit) <= len(next.Events)) {
+// beginHandlerJob makes a job of the first queue's oldest events, and of as many events of the stream's ready queues
+// as fit. Each event that joins may lower the job's size.
+func (s *Scheduler) beginHandlerJob(first *keyQueue, maxEvents int) Job {
+	st := first.stream
+	head := first.head().readHistory()
+	running, job := s.beginJob(Handle, st)
+	job.Events = make([]Event, 0, min(maxEvents, st.ready.events+1))
+
+	st.breaker.struckGoesNext = head.state != struck
+	if st.breaker.isOpen() {
+		running.isProbe = true
+		st.breaker.probing = true
+	}
+
+	// Taking a queue's first event takes the queue off the worklist, so ready.first is another queue each time.
+	for q := first; q != nil && len(job.Events) < maxEvents; q = st.ready.first() {
+		items := *q.front()
+		for i := range items {
+			h := items[i].readHistory()
+			allowed := h.limitJobSize(maxEvents)
+			if h.place != head.place || len(job.Events) >= allowed {
 				break
 			}
-			limit = p.limit(limit)
-			if e := s.take(j, &next, l); s.alone {
-				e.Tries.Running = wire.Alone
-			} else if p.suspect {
-				e.Tries.Running = wire.WithOthers
-			}
+			maxEvents = allowed
+
+			event := s.takeEvent(running, q)
+			event.Tries.Running = s.markFor(h)
+			job.Events = append(job.Events, event)
 		}
-		if l.out == 0 {
-			break
+		if !q.isInJob() {
+			break // Not even its oldest event fits. It stays first for the next job.
 		}
 	}
-	s.permits.left -= min(len(next.Events), s.permits.left)
-	return next
+
+	s.permits.use(len(job.Events))
+	return job
 }
 
-// limit lowers a job's limit to what the event allows. One with a history runs by itself.
-func (p *past) limit(limit int) int {
+// markFor returns the mark to save while a handler has the event, or "" if it needs none. If the process dies
+// meanwhile, the mark tells the next owner how far the event is to blame.
+func (s *Scheduler) markFor(h *history) wire.RunMode {
 	switch {
-	case p.tries != wire.Tries{} || p.place == Dead || p.next != Handle:
-		return 1
-	case p.most > 0:
-		return min(limit, p.most)
+	case s.runningAlone:
+		return wire.Alone
+	case h.suspect:
+		return wire.WithOthers
+	default:
+		return ""
 	}
-	return limit
 }

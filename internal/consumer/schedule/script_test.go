@@ -1,198 +1,260 @@
 package schedule
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/datadriven"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-var update = flag.Bool("update", false, "rewrite the scenarios' answers")
-
-// A scenario is a file of inputs. The indented lines after each are the plan that it leads to.
-// An event is written as its key, a letter, and its number: a1.
-func TestScenarios(t *testing.T) {
+// TestScripts runs the scripts in testdata. Each command is an input to a scheduler with one stream and one shard, and
+// its output is the plan that follows. `go test -rewrite` writes the outputs afresh.
+//
+//	start [SETTING...]    begins again. The settings are workers=N, batch=N, shared=N, attempts=N, rate=N,
+//	                      backoff=DURATION and parking. Without parking, loads are answered with nothing, unseen.
+//	arrive EVENT...       entries have been read
+//	parked [EVENT...]     a load has returned these parked events
+//	letter EVENT...       a load has returned these dead letters
+//	end JOB OUTCOME...    a job has ended. An outcome such as failed:5s asks for a wait.
+//	after DURATION        time passes
+//	pause, resume         an operator pauses or resumes the group
+//	close, lose           the shard is given up or taken away
+//	told DURATION         another replica was asked to wait
+//	permit N DURATION     N events may start after that time
+//
+// An event is written as its key, which is one letter, and its number: a1. The key _ stands for no key. The event a1!
+// has a strike, a1? is a suspect, and a1?alone and a1?with-others are suspects that arrive marked.
+func TestScripts(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
-			text, err := os.ReadFile(path)
-			require.NoError(t, err)
-			p := player{T: t}
-			for line := range strings.Lines(string(text)) {
-				if !strings.HasPrefix(line, " ") {
-					p.out.WriteString(line)
-					p.play(strings.Fields(line))
-				}
-			}
-			if *update {
-				require.NoError(t, os.WriteFile(path, []byte(p.out.String()), 0o600))
-				return
-			}
-			require.Equal(t, string(text), p.out.String())
+			var player scriptPlayer
+			datadriven.RunTest(t, path, player.play)
 		})
 	}
 }
 
-var (
-	epoch     = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	kindNames = strings.Fields("not-run done duplicate skipped failed permanent conflict disconnected busy unavailable waits free outage")
-)
+// epoch is when every test's clock starts.
+var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
-type player struct {
-	*testing.T
-	s     *Scheduler
-	now   time.Time
+const scriptOwnership Ownership = 1
+
+var scriptKinds = map[string]Kind{
+	"not-run":      NotRun,
+	"done":         Done,
+	"duplicate":    Duplicate,
+	"skipped":      Skipped,
+	"failed":       Failed,
+	"permanent":    Permanent,
+	"conflict":     Conflict,
+	"disconnected": Disconnected,
+	"busy":         Busy,
+	"unavailable":  Unavailable,
+	"waits":        Waits,
+	"free":         Free,
+	"outage":       Outage,
+}
+
+var scriptActions = map[Action]string{Handle: "handle", SaveTries: "save", Park: "park", Bury: "bury"}
+
+type scriptPlayer struct {
+	t         *testing.T
+	scheduler *Scheduler
+	now       time.Time
+	// names has each event's name by its number.
 	names map[uint64]string
-	// loads answers them with nothing, unless the scenario wants to.
-	loads bool
-	out   strings.Builder
+	// answersLoads means that the script answers loads itself.
+	answersLoads bool
 }
 
-func (p *player) number(text string) int {
-	n, err := strconv.Atoi(text)
-	require.NoError(p, err)
-	return n
-}
-
-func (p *player) duration(text string) time.Duration {
-	d, err := time.ParseDuration(text)
-	require.NoError(p, err)
-	return d
-}
-
-func (p *player) play(words []string) {
-	if len(words) == 0 || words[0] == "#" {
-		return
+func (p *scriptPlayer) play(t *testing.T, command *datadriven.TestData) string {
+	p.t = t
+	var args []string
+	for _, arg := range command.CmdArgs {
+		args = append(args, arg.Key)
 	}
-	switch args := words[1:]; words[0] {
+
+	switch command.Cmd {
 	case "start":
-		p.start(args)
+		p.start(command.CmdArgs)
 	case "arrive":
-		p.s.Step(p.now, Arrived(p.events(InStream, args)))
-	case "parked", "letter":
-		p.s.Step(p.now, Loaded{Events: p.events(map[string]Place{"parked": Parked, "letter": Dead}[words[0]], args)})
+		p.step(Arrived(p.parseEvents(InStream, args)))
+	case "parked":
+		p.step(Loaded{Events: p.parseEvents(Parked, args)})
+	case "letter":
+		p.step(Loaded{Events: p.parseEvents(Dead, args)})
 	case "end":
-		p.s.Step(p.now, Ended{p.number(args[0]), p.outcomes(args[1:])})
+		p.step(Ended{Job: p.parseNumber(args[0]), Outcomes: p.parseOutcomes(args[1:])})
 	case "after":
-		p.now = p.now.Add(p.duration(args[0]))
-	case "pause", "resume":
-		p.s.Step(p.now, Paused{Paused: words[0] == "pause"})
-	case "close", "lose":
-		p.s.Step(p.now, Closing{Ownership: 1, Lost: words[0] == "lose"})
+		p.now = p.now.Add(p.parseDuration(args[0]))
+	case "pause":
+		p.step(Paused{Paused: true})
+	case "resume":
+		p.step(Paused{Paused: false})
+	case "close":
+		p.step(Closing{Ownership: scriptOwnership})
+	case "lose":
+		p.step(Closing{Ownership: scriptOwnership, Lost: true})
 	case "told":
-		p.s.Step(p.now, Told{Until: p.now.Add(p.duration(args[0]))})
+		p.step(Told{Until: p.now.Add(p.parseDuration(args[0]))})
 	case "permit":
-		p.s.Step(p.now, Permitted{p.number(args[0]), p.now.Add(p.duration(args[1]))})
+		p.step(Permitted{Events: p.parseNumber(args[0]), From: p.now.Add(p.parseDuration(args[1]))})
 	default:
-		p.Fatalf("unknown input %q", words[0])
+		command.Fatalf(t, "unknown command %q", command.Cmd)
 	}
-	p.plan()
+
+	plan := p.scheduler.Plan(p.now)
+	require.NoError(t, p.scheduler.check(), command.Pos)
+	if len(plan.Loads) > 0 && !p.answersLoads {
+		p.step(Loaded{})
+	}
+	return p.describePlan(plan)
 }
 
-func (p *player) start(settings []string) {
-	policy := Policy{Timings: wire.DefaultTimings(), Streams: 1, Workers: 2, Batch: 1, MaxAttempts: 3, Events: 1000, Bytes: 1000}
-	wait := time.Second
-	p.now, p.names, p.loads = epoch, map[uint64]string{}, slices.Contains(settings, "parking")
+func (p *scriptPlayer) step(input Input) {
+	p.scheduler.Step(p.now, input)
+}
+
+func (p *scriptPlayer) start(settings []datadriven.CmdArg) {
+	backoff := time.Second
+	policy := Policy{
+		Timings:     wire.DefaultTimings(),
+		Streams:     1,
+		Workers:     2,
+		Batch:       1,
+		MaxAttempts: 3,
+		Backoff:     func(int) time.Duration { return backoff },
+		Events:      1000,
+		Bytes:       1000,
+	}
 	for _, setting := range settings {
-		switch name, value, _ := strings.Cut(setting, "="); name {
+		switch setting.Key {
 		case "workers":
-			policy.Workers = p.number(value)
-		case "batch", "shared":
-			policy.Batch, policy.Shared = p.number(value), name == "shared"
+			setting.Scan(p.t, 0, &policy.Workers)
+		case "batch":
+			setting.Scan(p.t, 0, &policy.Batch)
+		case "shared":
+			setting.Scan(p.t, 0, &policy.Batch)
+			policy.Shared = true
 		case "attempts":
-			policy.MaxAttempts = p.number(value)
+			setting.Scan(p.t, 0, &policy.MaxAttempts)
 		case "rate":
-			policy.Rate = float64(p.number(value))
+			setting.Scan(p.t, 0, &policy.Rate)
 		case "backoff":
-			wait = p.duration(value)
+			backoff = p.parseDuration(setting.SingleVal(p.t))
+		case "parking":
+			policy.CanPark = true
+		default:
+			p.t.Fatalf("unknown setting %q", setting.Key)
 		}
 	}
-	policy.Backoff = func(int) time.Duration { return wait }
-	policy.CanPark = p.loads
-	p.s = New(policy)
-	p.s.Step(p.now, Opened{Ownership: 1})
+
+	p.scheduler = New(policy)
+	p.now = epoch
+	p.names = map[uint64]string{}
+	p.answersLoads = policy.CanPark
+	p.step(Opened{Ownership: scriptOwnership})
 }
 
-// events reads a1, a1! for one with a strike, a1? for a suspect, and a1?alone for one that was found marked.
-func (p *player) events(place Place, words []string) (events []Event) {
+func (p *scriptPlayer) parseNumber(text string) int {
+	number, err := strconv.Atoi(text)
+	require.NoError(p.t, err)
+	return number
+}
+
+func (p *scriptPlayer) parseDuration(text string) time.Duration {
+	duration, err := time.ParseDuration(text)
+	require.NoError(p.t, err)
+	return duration
+}
+
+func (p *scriptPlayer) parseEvents(place Place, words []string) []Event {
+	var events []Event
 	for _, word := range words {
-		name, mark, suspect := strings.Cut(word, "?")
-		name, struck := strings.CutSuffix(name, "!")
-		seq := uint64(p.number(name[1:]))
-		p.names[seq] = name
-		events = append(events, Event{
-			Ownership: 1, Place: place, Key: name[:1], Entry: wire.EntryID{Seq: seq}, Row: Row{ID: name, KeyID: name[:1]}, Fields: wire.Fields{name},
-			Suspect: suspect, Tries: wire.Tries{Running: wire.RunMode(strings.ReplaceAll(mark, "-", " "))},
-		})
-		if struck {
-			events[len(events)-1].Tries.Strikes = 1
+		name, mark, isSuspect := strings.Cut(word, "?")
+		name, hasStrike := strings.CutSuffix(name, "!")
+		entry := wire.EntryID{Seq: uint64(p.parseNumber(name[1:]))}
+		p.names[entry.Seq] = name
+
+		event := Event{
+			Ownership: scriptOwnership,
+			Place:     place,
+			Key:       name[:1],
+			Entry:     entry,
+			Row:       Row{ID: name, EntryName: entry.String() + "@1", KeyID: name[:1]},
+			Fields:    wire.Fields{name},
+			Tries:     wire.Tries{Running: wire.RunMode(strings.ReplaceAll(mark, "-", " "))},
+			Suspect:   isSuspect,
 		}
+		if event.Key == "_" {
+			event.Key = ""
+			event.Row.KeyID = name
+		}
+		if hasStrike {
+			event.Tries.Strikes = 1
+		}
+		events = append(events, event)
 	}
 	return events
 }
 
-// outcomes reads failed, and failed:5s for one that asks for a wait.
-func (p *player) outcomes(words []string) (outcomes []Outcome) {
+func (p *scriptPlayer) parseOutcomes(words []string) []Outcome {
+	var outcomes []Outcome
 	for _, word := range words {
-		name, wait, asked := strings.Cut(word, ":")
-		require.Contains(p, kindNames, name)
-		o := Outcome{Kind: Kind(slices.Index(kindNames, name)), Asked: asked}
+		name, delay, asked := strings.Cut(word, ":")
+		require.Contains(p.t, scriptKinds, name)
+		outcome := Outcome{Kind: scriptKinds[name], Asked: asked}
 		if asked {
-			o.Delay = p.duration(wait)
+			outcome.Delay = p.parseDuration(delay)
 		}
-		outcomes = append(outcomes, o)
+		outcomes = append(outcomes, outcome)
 	}
 	return outcomes
 }
 
-func (p *player) plan() {
-	say := func(format string, args ...any) { fmt.Fprintf(&p.out, "    "+format+"\n", args...) }
-	plan := p.s.Plan(p.now)
-	require.NoError(p, p.s.check())
+func (p *scriptPlayer) describePlan(plan Plan) string {
+	var out strings.Builder
 	for _, ack := range plan.Acks {
-		say("ack %s", p.names[ack.Entry.Seq])
+		fmt.Fprintf(&out, "ack %s\n", p.names[ack.Entry.Seq])
 	}
 	for _, job := range plan.Jobs {
 		var events []string
-		for _, e := range job.Events {
-			events = append(events, p.describe(job, e))
+		for _, event := range job.Events {
+			events = append(events, p.describeEvent(job.Action, event))
 		}
-		say("job %d: %s %s", job.ID, []string{"handle", "note", "park", "bury"}[job.Action], strings.Join(events, ", "))
+		fmt.Fprintf(&out, "job %d: %s %s\n", job.ID, scriptActions[job.Action], strings.Join(events, ", "))
 	}
-	if len(plan.Loads) > 0 && p.loads {
-		say("load")
-	} else if len(plan.Loads) > 0 {
-		p.s.Step(p.now, Loaded{})
+	if len(plan.Loads) > 0 && p.answersLoads {
+		out.WriteString("load\n")
 	}
 	if plan.Permits > 0 {
-		say("ask for %d permits", plan.Permits)
+		fmt.Fprintf(&out, "ask for %d permits\n", plan.Permits)
 	}
 	if len(plan.Drained) > 0 {
-		say("drained")
+		out.WriteString("drained\n")
 	}
+	return out.String()
 }
 
-func (p *player) describe(job Job, e Event) string {
-	text := p.names[e.Entry.Seq]
-	if e.Tries.Failures > 0 {
-		text += fmt.Sprintf(" (failed %d)", e.Tries.Failures)
+func (p *scriptPlayer) describeEvent(action Action, event Event) string {
+	text := p.names[event.Entry.Seq]
+	if event.Tries.Failures > 0 {
+		text += fmt.Sprintf(" (failed %d)", event.Tries.Failures)
 	}
-	if e.Tries.Running != "" {
-		text += " marked " + string(e.Tries.Running)
+	if event.Tries.Running != "" {
+		text += " marked " + string(event.Tries.Running)
 	}
-	if job.Action != Handle && e.Tries.Due.After(p.now) {
-		text += " due in " + e.Tries.Due.Sub(p.now).String()
+	if action != Handle && event.Tries.Due.After(p.now) {
+		text += " due in " + event.Tries.Due.Sub(p.now).String()
 	}
 	return text
 }

@@ -1,13 +1,3 @@
-// Package schedule decides what a consumer does next: which events run, which wait and where, and
-// how much is read. It has no I/O, clock or goroutine. Its caller tells it what has happened, with
-// Step, and asks what to do, with Plan.
-//
-// It keeps these invariants, which its tests check after every step:
-//   - a key is in at most one job, and its events finish in the order in which they arrived;
-//   - only a key's oldest unfinished event fails, is buried or starts its parking;
-//   - an entry is acknowledged only when it is finished;
-//   - what it holds is bounded;
-//   - whatever it holds is in a job, can start one, or has a time at which it will.
 package schedule
 
 import (
@@ -19,94 +9,108 @@ import (
 // A Policy is a consumer's configuration.
 type Policy struct {
 	wire.Timings
-	// Streams is how many there are. They are known by their index.
+	// Streams is how many streams the consumer reads. Each is known by its index.
 	Streams int
-	// Workers is how many jobs may be in a handler, and Batch how many events each may have.
-	Workers, Batch int
-	// Shared means that a job is one call of the handler for each event, not one for all.
-	Shared      bool
+	// Workers is how many jobs may be in a handler at once.
+	Workers int
+	// Batch is the most events that one such job may have.
+	Batch int
+	// Shared means that a job calls the handler once for each of its events, in one shared transaction.
+	// Otherwise it calls the handler once for them all.
+	Shared bool
+	// MaxAttempts is how many failures make an event a dead letter.
 	MaxAttempts int
-	Backoff     func(attempt int) time.Duration
+	// Backoff returns the wait after a failed attempt, counting from 1.
+	Backoff func(attempt int) time.Duration
 	// CanPark is false for a consumer that has no database.
 	CanPark bool
-	// Competing means that what is read is withheld from other replicas.
+	// Competing means that replicas read the same shards, so that what one reads is withheld from the others.
 	Competing bool
-	// Rate, unless zero, is the most events that the group starts in a second.
+	// Rate is the most events that the group starts in a second. Zero means no limit.
 	Rate float64
-	// Events and Bytes bound what is held, over all streams. Beyond the bytes, only ids are.
-	Events, Bytes int
+	// Events bounds the number of events in memory, over all streams.
+	Events int
+	// Bytes bounds the size of their fields. Beyond it, an entry that waits behind another keeps only its id.
+	Bytes int
 }
 
-// A Ownership is one tenure of one shard. No number is used twice.
+// An Ownership identifies one period in which this replica owns one shard. No number is used twice.
 type Ownership int
 
-// Place is where an event is kept until it is finished.
+// Place is where an event is kept durably until it is finished.
 type Place uint8
 
-// The places.
 const (
+	// InStream is the place of an entry of a Redis stream.
 	InStream Place = iota
+	// Parked is the place of an event that waits in the consumer's database.
 	Parked
-	// Dead is the place of a dead letter whose retry has been asked for.
+	// Dead is the place of a dead letter whose retry an operator has asked for.
 	Dead
 )
 
-// A Row identifies an event that is not InStream.
+// A Row identifies a parked event or a dead letter.
 type Row struct {
-	ID, EntryName string
-	// KeyID and N are a parked event's waiting key, and its number there.
+	// ID is the event's id.
+	ID string
+	// EntryName names the entry that the event came from.
+	EntryName string
+	// KeyID identifies the key under which a parked event waits.
 	KeyID string
-	N     int64
+	// N is a parked event's number among the events of that key.
+	N int64
 }
 
-// An Event is one that has yet to be finished.
+// An Event is an event that has yet to be finished.
 type Event struct {
 	Ownership Ownership
 	Place     Place
-	// Key is the unit of order. An event without one waits for no other.
-	Key   string
+	// Key is the unit of order. An event without a key waits for no other event.
+	Key string
+	// Entry identifies an event that is InStream, and Row any other.
 	Entry wire.EntryID
 	Row   Row
-	// Fields is nil if they were let go to save memory.
+	// Fields is nil in a job if the scheduler let them go to save memory. The job must then read them again.
 	Fields wire.Fields
 	Tries  wire.Tries
-	// Suspect means that it was unfinished when a process stopped, and may be why it did.
+	// Suspect means that the event was unfinished when a process stopped, and may be why it stopped.
 	Suspect bool
-	// Found is what a look at an arrival has shown already: Waits, or a kind that finishes it.
+	// Found is the outcome that a job would have, if the reader of an entry knows it already: Duplicate, Skipped or
+	// Waits. It spares the entry that job. The zero value means that nothing is known.
 	Found Kind
 }
 
 // Action is what a job does with its events.
 type Action uint8
 
-// The actions.
 const (
-	// Handle calls the handler. Events whose Tries say Running are marked so meanwhile.
+	// Handle calls the handler. If an event's Tries.Running is set, that mark is saved for the time of the call.
 	Handle Action = iota
-	// SaveTries records one event's Tries. An attempt counts only once this has succeeded.
+	// SaveTries saves one event's Tries. A failure counts as an attempt only once this has succeeded.
 	SaveTries
-	// Park moves events to Postgres. An event with a due time starts its key's wait.
+	// Park moves entries to Postgres. An entry with a due time starts its key's wait; the others join a wait.
 	Park
 	// Bury makes one event a dead letter.
 	Bury
 )
 
-// A Job has events of one stream and one place. Those of one key are in order.
+// A Job has events of one stream and one place. The events of one key are next to each other, oldest first.
+// The caller answers each job with Ended.
 type Job struct {
 	ID     int
 	Action Action
 	Stream int
 	Events []Event
-	// Last means that the attempt which is noted is not followed by another.
+	// Last means that no attempt follows the one that is being saved.
 	Last bool
 }
 
 // Kind says what became of an event in a job.
 type Kind uint8
 
-// The kinds of outcome.
 const (
-	// NotRun is nobody's fault: its transaction was rolled back for another, or the job was stopped.
+	// NotRun means that nothing happened to the event, through no fault of its own: its transaction was rolled back
+	// for another event, or the job was stopped.
 	NotRun Kind = iota
 	// Done means that the job's action has been carried out, durably.
 	Done
@@ -114,25 +118,42 @@ const (
 	Duplicate
 	// Skipped means that the event is not for this group, or has been trimmed.
 	Skipped
+	// Failed means that the action failed. For a handler, that uses an attempt.
 	Failed
-	// Permanent is a failure that no retry can cure.
+	// Permanent is a failure that no retry can fix.
 	Permanent
-	// Conflict is a deadlock or a serialization failure, and Disconnected a lost connection to a
-	// database that is up. Either may be the event's doing, so each is excused only so often.
+	// Conflict is a deadlock or a serialization failure. It may be the event's doing, so it is excused only so often.
 	Conflict
+	// Disconnected is a lost connection to a database that is up. It too is excused only so often.
 	Disconnected
-	// Busy means that another transaction has the event or its key.
+	// Busy means that another transaction has locked the event or its key.
 	Busy
-	// Unavailable is the handler's word that something it needs is down.
+	// Unavailable means that the handler says that a service it needs is down.
 	Unavailable
-	// Waits means that the event's key waits in Postgres, and Free that it no longer does.
+	// Waits means that the event did not run, because its key waits in Postgres.
 	Waits
+	// Free means that the event was not parked, because its key no longer waits in Postgres.
 	Free
-	// Outage means that the kit's own database or Redis is out.
+	// Outage means that the consumer's own Postgres or Redis is out of reach.
 	Outage
 )
 
-// An Outcome is one event's.
+// Finishes reports whether nothing is left to do for the event.
+func (k Kind) Finishes() bool {
+	return k == Done || k == Duplicate || k == Skipped
+}
+
+// mayBeEventsFault reports whether the outcome may have been caused by one of the job's events.
+func (k Kind) mayBeEventsFault() bool {
+	switch k {
+	case Failed, Permanent, Conflict, Disconnected, Busy, Unavailable:
+		return true
+	default:
+		return false
+	}
+}
+
+// An Outcome says what became of one event in a job.
 type Outcome struct {
 	Kind  Kind
 	Error string
@@ -141,31 +162,32 @@ type Outcome struct {
 	Delay time.Duration
 }
 
-// An Input is something that has happened.
+// An Input is something that has happened. The caller passes it to Step.
 type Input interface{ apply(*Scheduler) }
 
-// Opened says that a shard has been taken.
+// Opened says that this replica has become the owner of a shard.
 type Opened struct {
 	Ownership Ownership
 	Stream    int
 }
 
-// Closing says that a shard is being given up or, if Lost, has been taken away.
+// Closing says that a shard is being given up. A later Plan lists it as Drained.
 type Closing struct {
 	Ownership Ownership
-	Lost      bool
+	// Lost means that the shard has been taken away already, so nothing more can be saved or acknowledged.
+	Lost bool
 }
 
-// Arrived has entries that were read, in the order of their streams.
+// Arrived has entries that were read. Those of one shard are in the shard's order.
 type Arrived []Event
 
-// Loaded answers a Load.
+// Loaded answers a Load, even if that failed or found nothing.
 type Loaded struct {
 	Stream int
 	Events []Event
 }
 
-// Ended has an outcome for each event of a job.
+// Ended answers a Job, with an outcome for each of its events, in the same order.
 type Ended struct {
 	Job      int
 	Outcomes []Outcome
@@ -177,29 +199,36 @@ type Paused struct {
 	Paused bool
 }
 
-// Counted says what a stream's group has parked, over all its replicas.
+// Counted says how much a stream's group has parked, over all its replicas.
 type Counted struct {
-	Stream        int
-	Events, Bytes int64
+	Stream int
+	Events int64
+	Bytes  int64
 }
 
-// Permitted answers a Plan's Permits: so many events may start from then on.
+// Permitted answers a Plan's Permits: this many events may start, from the given time on.
 type Permitted struct {
 	Events int
 	From   time.Time
 }
 
-// A Plan is what is to be done now.
+// Told says that the stream's service has asked another replica not to call it until the given time.
+type Told struct {
+	Stream int
+	Until  time.Time
+}
+
+// A Plan is what the caller is to do now.
 type Plan struct {
 	Jobs  []Job
 	Loads []Load
-	// Acks are entries that are finished.
+	// Acks are the entries that have been finished since the last plan.
 	Acks []Ack
-	// Drained are closing sources that have nothing left in a job. No more is heard of them.
+	// Drained are the closing shards that have no event left in memory. The scheduler has forgotten them.
 	Drained []Ownership
-	// Permits is how many starts to reserve of the group's rate.
+	// Permits is how many starts to reserve from the group's rate.
 	Permits int
-	// Wake, unless zero, is when to ask again if nothing happens.
+	// Wake is when to ask for a plan again, if nothing happens before. Zero means that there is no such time.
 	Wake time.Time
 }
 
@@ -209,24 +238,27 @@ type Ack struct {
 	Entry     wire.EntryID
 }
 
-// A Load asks for parked events that are due, and for dead letters that are to be retried.
+// A Load asks for the parked events that are due, and for the dead letters that are to be retried.
 type Load struct {
 	Stream int
-	// Keys, Events and Bytes are about the most to return.
+	// Keys, Events and Bytes are roughly the most to return.
 	Keys, Events, Bytes int
-	// SkipKeys and SkipLetters are the ids of those that are held already.
-	SkipKeys, SkipLetters []string
-	// Thorough asks for keys however long ago they fell due.
+	// SkipKeys has the Row.KeyID of each parked key that is in memory already.
+	SkipKeys []string
+	// SkipLetters has the Row.ID of each dead letter that is in memory already.
+	SkipLetters []string
+	// Thorough asks for all due keys, however long ago they fell due.
 	Thorough bool
 }
 
-// A Condition is what keeps a stream from flowing, if anything does.
+// A Condition says what keeps a stream from flowing, if anything does.
 type Condition struct {
-	// Unavailable, unless zero, is when the handlers' outage began. Error is the last that they gave.
+	// Unavailable is when the handler's service became unavailable, or zero if it is available.
 	Unavailable time.Time
-	Error       string
-	// WaitUntil is the end of the last wait that a service asked of this replica.
+	// Error is the handler's last error about that service.
+	Error string
+	// WaitUntil is the end of the last wait that the service asked of this replica.
 	WaitUntil time.Time
-	// ParkingFull means that the group has parked all that it may, and reads no more.
+	// ParkingFull means that the group has parked all that it may, and so reads no more.
 	ParkingFull bool
 }

@@ -1,0 +1,61 @@
+// Package schedule decides what a consumer does next: which events run, which wait and where, and how much is read.
+// It has no I/O, clock or goroutine. The caller tells a [Scheduler] what has happened, with [Scheduler.Step], and
+// asks it what to do, with [Scheduler.Plan].
+//
+// # Keys
+//
+// The scheduler keeps each key's unfinished events in a queue, oldest first. An event without a key has a queue of
+// its own. The oldest event, the head, decides what happens to the whole queue. At any moment a queue is in exactly
+// one of these:
+//   - a job;
+//   - a worklist, where it waits for its turn to be handled, parked or written;
+//   - the sleepers, where it waits for a time.
+//
+// # The states of an event
+//
+// Each event has one state, which says what it needs once it is the head of its queue. In the three states at the
+// top, it needs the handler.
+//
+//	               Unavailable            Unavailable
+//	     untried ---------------> struck <----------- retrying <-----+
+//	        |                       |                    |           |
+//	        +-----------------------+--------------------+           |
+//	                                | the handler runs               | saved
+//	    +---------------------------+--------------------+           |
+//	    | Done                      | Permanent, or the  | Failed    |
+//	    |                           | last attempt fails |           |
+//	    v                           v                    v           |
+//	(finished)               savingLastTries        savingTries -----+
+//	    ^                           | saved
+//	    | Done                      v
+//	    +----------------------- burying
+//
+// An event arrives in the state that its saved tries imply. The diagram leaves out these cases:
+//   - If a save meets an [Outage], the attempt does not count, and the event needs the handler as it did before.
+//   - An event that is excused ([Busy], [Conflict], [Disconnected]) keeps its state, and steps aside for a moment.
+//   - An entry that has long to wait is parked, with the later entries of its key. That finishes it as an entry. It
+//     arrives again, as a parked event, when it is due.
+//   - A parked event saves its strikes too, and leaves memory after each save. If its last attempt fails, it goes
+//     straight to burying.
+//   - A retried dead letter has one attempt. It leaves memory after savingLastTries, since it is a letter already.
+//
+// # Invariants
+//
+// The tests check these after every step:
+//   - A key is in at most one job, and its events finish in the order in which they arrived.
+//   - Only a key's oldest unfinished event fails, is buried or starts its key's parking.
+//   - An entry is acknowledged only when it is finished.
+//   - The number of entries in memory is bounded.
+//   - Every event in memory is in a job, can start one, or has a time at which it will.
+//
+// # Words
+//
+//   - An entry is an event that is still in its Redis stream.
+//   - A failure is a handler's error that uses up an attempt.
+//   - A strike is a try that found the handler's service unavailable. It uses no attempt.
+//   - A stream's breaker opens when several keys get strikes. While it is open, only single events run, as probes.
+//   - A throttle is a wait that the service has asked for, as with Retry-After. Nothing of the stream runs in it.
+//   - An outage is of the consumer's own Postgres or Redis, and never of the handler's service.
+//   - To park an event is to move it to Postgres until its key is due. To load it is to bring it back into memory.
+//   - To bury an event is to make it a dead letter.
+package schedule
