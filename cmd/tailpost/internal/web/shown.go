@@ -33,6 +33,7 @@ type shown struct {
 
 func (s shown) allows(member action.Member) bool { return s.all || s.digests[digestOf(member)] }
 
+// formatShown returns the value of a form's hidden field.
 func formatShown[T action.Member](members []T) string {
 	packed := make([]byte, 0, digestSize*len(members))
 	for _, member := range members {

@@ -22,13 +22,15 @@ import (
 // A Site is what one process serves.
 type Site struct {
 	// Admin is nil for a process that has no dashboard.
-	Admin   *action.Admin
+	Admin *action.Admin
+	// Ready returns nil if the process is ready, for /readyz.
 	Ready   func() error
 	Metrics prometheus.Gatherer
 	Log     *slog.Logger
 	// Password, unless empty, guards every page, and lets the dashboard change things.
 	// Without one, there is a dashboard only on loopback.
-	Password     string
+	Password string
+	// ShowPayloads lets viewers read payloads, and the errors that may quote them.
 	ShowPayloads bool
 }
 
@@ -78,17 +80,18 @@ var errNotReady = errors.New("not ready: the log says why")
 func (s Site) probesAndMetrics() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, nil) })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeOK(w) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if s.Ready() != nil {
-			verdict(w, errNotReady)
+			writeUnavailable(w, errNotReady)
 			return
 		}
-		verdict(w, nil)
+		writeOK(w)
 	})
 	return mux
 }
 
+// guard asks for the password if there is one, and keeps other web sites from using a viewer's browser.
 func (s Site) guard(next http.Handler) http.Handler {
 	next = http.NewCrossOriginProtection().Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -100,7 +103,7 @@ func (s Site) guard(next http.Handler) http.Handler {
 			w.Header().Set("WWW-Authenticate", `Basic realm="Tailpost", charset="UTF-8"`)
 			http.Error(w, "give the relay's --dashboard-password, with any user name", http.StatusUnauthorized)
 		// A web page can point a name of its own at 127.0.0.1, and would then be allowed to read this.
-		case s.Password == "" && !local(r.Host):
+		case s.Password == "" && !isLocalhostOrIP(r.Host):
 			http.Error(w, "open this relay as localhost, or give it a --dashboard-password", http.StatusForbidden)
 		default:
 			next.ServeHTTP(w, r)
@@ -116,7 +119,8 @@ func (s Site) signedIn(r *http.Request) bool {
 	return subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
 }
 
-func local(hostPort string) bool {
+// isLocalhostOrIP reports whether a Host header has no name that a stranger's DNS server could answer for.
+func isLocalhostOrIP(hostPort string) bool {
 	host, _, err := net.SplitHostPort(hostPort)
 	if err != nil {
 		host = hostPort
@@ -124,19 +128,15 @@ func local(hostPort string) bool {
 	return host == "localhost" || net.ParseIP(strings.Trim(host, "[]")) != nil
 }
 
-func verdict(w http.ResponseWriter, err error) {
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	_, _ = w.Write([]byte("ok\n"))
+func writeOK(w http.ResponseWriter) {
+	_, _ = w.Write([]byte("ok\n")) // It fails only if the caller has gone.
 }
 
-func reply[T any](w http.ResponseWriter, result T, err error) {
-	if err != nil {
-		verdict(w, err)
-		return
-	}
+func writeUnavailable(w http.ResponseWriter, err error) {
+	http.Error(w, err.Error(), http.StatusServiceUnavailable)
+}
+
+func writeJSON[T any](w http.ResponseWriter, value T) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(result) //nolint:errchkjson // the viewer has gone
+	_ = json.NewEncoder(w).Encode(value) //nolint:errchkjson // It fails only if the viewer has gone.
 }

@@ -1,84 +1,159 @@
+// The server renders every page whole. This script only fetches the page again, and says when it is stale.
+
 import { draw } from "./chart.js";
 
 const main = document.querySelector("main");
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-// A page that was opened with a password in its address may not fetch a relative one.
-const get = (path, ms) => fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(ms) });
 
-// Each says why what is shown may be out of date, or is empty.
-const doubts = { pulse: "", page: "" };
-let currentAt = new Date();
+function sleep(ms) {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
 
-function doubt(source, why) {
-  doubts[source] = why;
-  const reason = doubts.pulse || doubts.page;
+function get(path, timeoutMs) {
+  // A page that was opened with a password in its address may not fetch a relative one.
+  const address = new URL(path, location.origin + location.pathname);
+  return fetch(address, { signal: AbortSignal.timeout(timeoutMs) });
+}
+
+// Each of these says why what is shown may be out of date, or is empty.
+const staleReasons = { pulse: "", page: "" };
+let lastCurrentAt = new Date();
+
+function staleReason() {
+  return staleReasons.pulse || staleReasons.page;
+}
+
+function setStaleReason(source, why) {
+  staleReasons[source] = why;
+  const reason = staleReason();
+  let text = "";
+  if (reason) {
+    text = `Stale since ${lastCurrentAt.toLocaleTimeString()}. ${reason}`;
+  } else {
+    lastCurrentAt = new Date();
+  }
+
   const banner = document.getElementById("stale");
-  if (!reason) currentAt = new Date();
-  const text = reason && `Stale since ${currentAt.toLocaleTimeString()}. ${reason}`;
-  if (banner.textContent !== text) banner.textContent = text;
+  // A screen reader announces the banner each time that its text is set.
+  if (banner.textContent !== text) {
+    banner.textContent = text;
+  }
   banner.hidden = !reason;
   document.body.classList.toggle("stale", Boolean(reason));
 }
 
-async function feelPulse() {
-  for (;; await sleep(1000)) {
-    let pulse = { trouble: "The relay that serves this page does not answer." };
-    try {
-      pulse = await (await get("dashboard/pulse", 3000)).json();
-    } catch { /* that is the trouble */ }
-    document.getElementById("relay").textContent = pulse.relay ? `${pulse.relay} is relaying.` : "";
-    doubt("pulse", pulse.trouble);
+async function fetchPulse() {
+  try {
+    const response = await get("dashboard/pulse", 3000);
+    return await response.json();
+  } catch {
+    return { trouble: "The relay that serves this page does not answer." };
   }
+}
+
+async function watchPulse() {
+  while (true) {
+    const pulse = await fetchPulse();
+    document.getElementById("relay").textContent = pulse.relay ? `${pulse.relay} is relaying.` : "";
+    setStaleReason("pulse", pulse.trouble);
+    await sleep(1000);
+  }
+}
+
+// localize shows a time in the viewer's zone, with its date unless that is today.
+function localize(time) {
+  const at = new Date(time.dateTime);
+  const format = { hour: "2-digit", minute: "2-digit", second: "2-digit", hour12: false };
+  if (at.toDateString() !== new Date().toDateString()) {
+    Object.assign(format, { year: "numeric", month: "short", day: "numeric" });
+  }
+  if (time.closest(".timeline")) {
+    format.fractionalSecondDigits = 3;
+  }
+  time.title = time.dateTime;
+  time.textContent = at.toLocaleString([], format);
 }
 
 function decorate() {
   document.title = `${main.querySelector("h1").textContent} · Tailpost`;
   for (const time of main.querySelectorAll("time")) {
-    const at = new Date(time.dateTime);
-    const precise = time.closest(".timeline") ? { fractionalSecondDigits: 3 } : {};
-    const day = at.toDateString() === new Date().toDateString() ? {} : { year: "numeric", month: "short", day: "numeric" };
-    time.title = time.dateTime;
-    time.textContent = at.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hour12: false, ...precise });
+    localize(time);
   }
 }
 
-const drawCharts = () => main.querySelectorAll("[data-chart]").forEach((figure) => draw(figure, !doubts.pulse && !doubts.page));
+function drawCharts() {
+  const isCurrent = !staleReason();
+  for (const figure of main.querySelectorAll("[data-chart]")) {
+    draw(figure, isCurrent);
+  }
+}
 
-// Only the blocks that have changed are replaced, so that a selection, a half-typed filter and the focus stay.
-let shown = [...main.children].map((block) => block.outerHTML);
-function update(next) {
-  const blocks = [...next.children];
-  const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
+// The HTML of each block of the page as the server sent it, before this script decorated it.
+let shownHTML = [...main.children].map((block) => block.outerHTML);
+
+function isBeingTypedIn(block) {
+  return document.activeElement.matches("input") && block.contains(document.activeElement);
+}
+
+// update replaces only the blocks that have changed, so that a selection, a half-typed filter and the focus stay.
+function update(newMain) {
+  const focusedLink = main.contains(document.activeElement) ? document.activeElement.getAttribute("href") : null;
+  const blocks = [...newMain.children];
   const html = blocks.map((block) => block.outerHTML);
-  blocks.forEach((block, i) => {
+
+  for (const [i, block] of blocks.entries()) {
     const old = main.children[i];
-    if (!old) main.append(block);
-    else if (html[i] !== shown[i] && !(document.activeElement.matches("input") && old.contains(document.activeElement))) old.replaceWith(block);
-  });
-  while (main.children.length > blocks.length) main.lastElementChild.remove();
-  shown = html;
-  if (focused && document.activeElement === document.body) [...main.querySelectorAll("a")].find((a) => a.getAttribute("href") === focused)?.focus();
+    if (!old) {
+      main.append(block);
+    } else if (html[i] !== shownHTML[i] && !isBeingTypedIn(old)) {
+      old.replaceWith(block);
+    }
+  }
+  while (main.children.length > blocks.length) {
+    main.lastElementChild.remove();
+  }
+  shownHTML = html;
+
+  const lostFocus = focusedLink && document.activeElement === document.body;
+  if (lostFocus) {
+    const links = [...main.querySelectorAll("a")];
+    links.find((link) => link.getAttribute("href") === focusedLink)?.focus();
+  }
   decorate();
+}
+
+// reload fetches the page again, and returns whether that worked. If not, what is shown stays, and is marked as stale.
+async function reload() {
+  const slowTimer = setTimeout(() => setStaleReason("page", "The page is slow to load."), 4000);
+  try {
+    const response = await get(main.dataset.live, 35000);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const newMain = page.querySelector("main");
+    if (response.status >= 500) {
+      setStaleReason("page", newMain.querySelector("#error").textContent);
+      return false;
+    }
+    update(newMain);
+    setStaleReason("page", "");
+    return true;
+  } catch {
+    setStaleReason("page", "The page cannot be loaded.");
+    return false;
+  } finally {
+    clearTimeout(slowTimer);
+  }
 }
 
 // A page that is costly to make is fetched less often.
 async function keepCurrent() {
-  for (let took = 0; ; drawCharts()) {
-    await sleep(Math.min(Math.max(1000, 3 * took), 10000));
-    if (document.hidden) continue;
-    const began = Date.now();
-    const slow = setTimeout(() => doubt("page", "The page is slow to load."), 4000);
-    try {
-      const response = await get(main.dataset.live, 35000);
-      const next = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-      const failed = response.status >= 500;
-      if (!failed) update(next);
-      doubt("page", failed ? next.querySelector("#error").textContent : "");
-      took = failed ? 0 : Date.now() - began;
-    } catch {
-      doubt("page", "The page cannot be loaded.");
+  let tookMs = 0;
+  while (true) {
+    await sleep(Math.min(Math.max(1000, 3 * tookMs), 10000));
+    if (!document.hidden) {
+      const began = Date.now();
+      const worked = await reload();
+      tookMs = worked ? Date.now() - began : 0;
     }
-    clearTimeout(slow);
+    drawCharts();
   }
 }
 
@@ -90,5 +165,7 @@ addEventListener("keydown", (event) => {
 });
 decorate();
 drawCharts();
-feelPulse();
-if (main.dataset.live) keepCurrent();
+watchPulse();
+if (main.dataset.live) {
+  keepCurrent();
+}

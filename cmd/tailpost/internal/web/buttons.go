@@ -1,0 +1,133 @@
+package web
+
+import (
+	"context"
+
+	"github.com/tailpost/tailpost/internal/ops/action"
+)
+
+// A button does what one of the commands does, to whatever a filter picks.
+type button struct {
+	Label       string
+	Consequence string
+	// Destroys means that it cannot be undone.
+	Destroys bool
+
+	// noun is what it changes. The formats question and done each have a place for a count of those.
+	noun     string
+	question string
+	done     string
+	plan     func(ctx context.Context, picked selection, limit shown) (change, error)
+}
+
+// buttons is by the name that an address gives as its "action".
+var buttons = map[string]button{
+	"retry": {
+		Label:       "Retry",
+		Consequence: "A running consumer gives each one more attempt. One that fails again stays a dead letter.",
+		noun:        "dead letter",
+		question:    "Retry %s?",
+		done:        "%s will be retried.",
+		plan:        planRetry,
+	},
+	"discard": {
+		Label:       "Discard",
+		Consequence: "Each is deleted for good, and never applied. A key that it holds goes on without it.",
+		Destroys:    true,
+		noun:        "dead letter",
+		question:    "Discard %s?",
+		done:        "%s discarded.",
+		plan:        planDiscard,
+	},
+	"hurry": {
+		Label:       "Try now",
+		Consequence: "A failure uses an attempt, as ever.",
+		noun:        "parked event",
+		question:    "Try %s now?",
+		done:        "%s will be tried now.",
+		plan:        planHurry,
+	},
+	"pause": {
+		Label:       "Pause",
+		Consequence: "Its events wait in the stream. A stream that fills up holds its other groups too.",
+		noun:        "group",
+		question:    "Pause %s?",
+		done:        "%s paused.",
+		plan:        planPause,
+	},
+	"resume": {
+		Label:       "Resume",
+		Consequence: "It goes on where it stopped.",
+		noun:        "group",
+		question:    "Resume %s?",
+		done:        "%s resumed.",
+		plan:        planResume,
+	},
+}
+
+// A change is what a button would do now.
+type change struct {
+	// size counts what it would change.
+	size int64
+	// overtaken counts the letters that it may apply after newer events of their keys.
+	overtaken int64
+	// members is what its form posts back, as parseShown reads it.
+	members string
+	// apply returns how many it has changed.
+	apply func(context.Context) (int64, error)
+}
+
+func changeOf[T action.Member](plan action.Plan[T], limit shown) change {
+	plan = plan.Only(func(member T) bool { return limit.allows(member) })
+	return change{size: plan.Size(), members: formatShown(plan.Members()), apply: plan.Apply}
+}
+
+func planRetry(ctx context.Context, picked selection, limit shown) (change, error) {
+	plan, err := picked.admin.PlanRetry(ctx, picked.filter)
+	if err != nil {
+		return change{}, err
+	}
+	planned := changeOf(plan, limit)
+	planned.overtaken = action.CountOvertaken(plan)
+	return planned, nil
+}
+
+func planDiscard(ctx context.Context, picked selection, limit shown) (change, error) {
+	plan, err := picked.admin.PlanDiscard(ctx, picked.filter)
+	if err != nil {
+		return change{}, err
+	}
+	return changeOf(plan, limit), nil
+}
+
+func planHurry(ctx context.Context, picked selection, limit shown) (change, error) {
+	plan, err := picked.admin.PlanHurry(ctx, picked.filter)
+	if err != nil {
+		return change{}, err
+	}
+	return changeOf(plan, limit), nil
+}
+
+func planPause(ctx context.Context, picked selection, _ shown) (change, error) {
+	return planSetPaused(ctx, picked, true)
+}
+
+func planResume(ctx context.Context, picked selection, _ shown) (change, error) {
+	return planSetPaused(ctx, picked, false)
+}
+
+// planSetPaused returns an empty change if there is no such group.
+func planSetPaused(ctx context.Context, picked selection, paused bool) (change, error) {
+	current, err := picked.admin.Status(ctx)
+	if err != nil {
+		return change{}, err
+	}
+	stream := current.Stream(picked.filter.Stream)
+	if stream == nil || stream.Group(picked.filter.Group) == nil {
+		return change{}, nil
+	}
+	apply := func(ctx context.Context) (int64, error) {
+		return 1, picked.admin.Pause(ctx, picked.filter.Stream, picked.filter.Group, paused)
+	}
+	return change{size: 1, apply: apply}, nil
+}
