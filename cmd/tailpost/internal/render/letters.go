@@ -4,80 +4,100 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 )
 
-// Causes sums dead letters up.
+const (
+	overtaken = "may have been overtaken"
+	// errorWidth is how much of an error's first line a list shows.
+	errorWidth = 80
+)
+
+// Causes sums dead letters up. It prints ifNone in place of an empty table.
 func Causes(w io.Writer, causes []deadletter.Cause, ifNone string) {
 	if len(causes) == 0 {
 		fmt.Fprintln(w, ifNone)
 		return
 	}
-	rows := [][]string{{"ID", "LETTERS", "STREAM", "GROUP", "NEWEST", "ORDER", "CAUSE"}}
+	t := newTable("ID", "LETTERS", "STREAM", "GROUP", "NEWEST", "ORDER", "CAUSE")
 	for _, c := range causes {
 		order := ""
 		if c.MayBeOvertaken > 0 {
-			order = count(c.MayBeOvertaken) + " may have been overtaken"
+			order = count(c.MayBeOvertaken) + " " + overtaken
 		}
-		rows = append(rows, []string{c.ID, count(c.Letters), c.Stream, c.Group, moment(c.Last), order, c.Cause})
+		t.add(c.ID, count(c.Letters), c.Stream, c.Group, moment(c.Last), order, c.Cause)
 	}
-	table(w, rows)
+	t.print(w)
 }
 
-// Letters lists dead letters.
+// Letters lists dead letters. It prints ifNone in place of an empty table.
 func Letters(w io.Writer, letters []deadletter.Letter, ifNone string) {
 	if len(letters) == 0 {
 		fmt.Fprintln(w, ifNone)
 		return
 	}
-	rows := [][]string{{"EVENT ID", "STREAM", "GROUP", "KEY", "TYPE", "ATTEMPTS", "FIRST DIED", "ORDER", "ERROR"}}
-	for _, l := range letters {
-		cause, _, _ := strings.Cut(l.Error, "\n")
-		if l.Retry {
+	t := newTable("EVENT ID", "STREAM", "GROUP", "KEY", "TYPE", "ATTEMPTS", "FIRST DIED", "ORDER", "ERROR")
+	for _, letter := range letters {
+		cause := firstLine(letter.Error)
+		if letter.Retry {
 			cause = "(to be retried) " + cause
 		}
-		rows = append(rows, []string{
-			l.EventID, l.Stream, l.Group, shorten(l.Key, 40), l.Type, count(l.Attempts), moment(l.DiedAt), orderOf(l),
-			shorten(cause, 80),
-		})
+		t.add(
+			letter.EventID,
+			letter.Stream,
+			letter.Group,
+			shortKey(letter.Key),
+			letter.Type,
+			count(letter.Attempts),
+			moment(letter.DiedAt),
+			orderOf(letter),
+			shorten(cause, errorWidth))
 	}
-	table(w, rows)
+	t.print(w)
 }
 
-const overtaken = "may have been overtaken"
-
 // orderOf says where a letter stands among its key's events. It is empty if they have no order.
-func orderOf(l deadletter.Letter) string {
+func orderOf(letter deadletter.Letter) string {
 	switch {
-	case l.MayBeOvertaken:
+	case letter.MayBeOvertaken:
 		return overtaken
-	case l.HoldsKey:
-		return fmt.Sprintf("holds its key, %d behind it", l.Behind)
+	case letter.HoldsKey:
+		return fmt.Sprintf("holds its key, %d behind it", letter.Behind)
 	}
 	return ""
 }
 
-// Waiters lists the events for which keys wait.
+// Waiters lists the events for which keys wait. It prints ifNone in place of an empty table.
 func Waiters(w io.Writer, waiters []store.Waiter, ifNone string) {
 	if len(waiters) == 0 {
 		fmt.Fprintln(w, ifNone)
 		return
 	}
-	rows := [][]string{{"EVENT ID", "STREAM", "GROUP", "KEY", "ATTEMPTS", "NEXT TRY", "BEHIND IT", "ERROR"}}
-	for _, e := range waiters {
-		next := "none: a dead letter"
-		if e.Due() {
-			next = "due now"
-		} else if e.NextTry != nil {
-			next = moment(*e.NextTry)
-		}
-		cause, _, _ := strings.Cut(e.Error, "\n")
-		rows = append(rows, []string{e.EventID, e.Stream, e.Group, shorten(e.Key, 40), count(e.Attempts), next, count(e.Behind), shorten(cause, 80)})
+	t := newTable("EVENT ID", "STREAM", "GROUP", "KEY", "ATTEMPTS", "NEXT TRY", "BEHIND IT", "ERROR")
+	for _, waiter := range waiters {
+		t.add(
+			waiter.EventID,
+			waiter.Stream,
+			waiter.Group,
+			shortKey(waiter.Key),
+			count(waiter.Attempts),
+			nextTry(waiter),
+			count(waiter.Behind),
+			shorten(firstLine(waiter.Error), errorWidth))
 	}
-	table(w, rows)
+	t.print(w)
+}
+
+func nextTry(waiter store.Waiter) string {
+	switch {
+	case waiter.Due():
+		return "due now"
+	case waiter.NextTry != nil:
+		return moment(*waiter.NextTry)
+	}
+	return "none: a dead letter"
 }
 
 // A Letter is a dead letter with its entry.
@@ -88,15 +108,18 @@ type Letter struct {
 
 // WholeLetters prints dead letters with nothing left out.
 func WholeLetters(w io.Writer, letters []Letter) {
-	for _, l := range letters {
-		rows := [][]string{{"Stream", l.Stream}, {"Group", l.Group}, {"Entry id", l.EntryID}, {"Attempts", count(l.Attempts)}, {"First died", moment(l.DiedAt)}}
-		if order := orderOf(l.Letter); order != "" {
-			rows = append(rows, []string{"Order", order})
+	for _, letter := range letters {
+		var t table
+		t.add("Stream", letter.Stream)
+		t.add("Group", letter.Group)
+		t.add("Entry id", letter.EntryID)
+		t.add("Attempts", count(letter.Attempts))
+		t.add("First died", moment(letter.DiedAt))
+		t.addIfSet("Order", orderOf(letter.Letter))
+		for nameAndValue := range slices.Chunk(letter.Entry.inOrder, 2) {
+			t.add(nameAndValue...)
 		}
-		for pair := range slices.Chunk(l.Entry.all, 2) {
-			rows = append(rows, slices.Clone(pair))
-		}
-		table(w, rows)
-		fmt.Fprintf(w, "Error:\n  %s\n\n", Lines(l.Error))
+		t.print(w)
+		fmt.Fprintf(w, "Error:\n  %s\n\n", Lines(letter.Error))
 	}
 }

@@ -15,12 +15,17 @@ func TestNothingReachesTheTerminalAsACommand(t *testing.T) {
 	require.Equal(t, "one\n  two\\a", Lines("one\ntwo\a\n"))
 
 	var printed strings.Builder
-	table(&printed, [][]string{{"NAME", "N"}, {"a\tb\nc", ""}})
+	names := newTable("NAME", "N")
+	names.add("a\tb\nc", "")
+	names.print(&printed)
 	require.Equal(t, "NAME     N\na\\tb\\nc  -\n", printed.String())
 }
 
 func TestAges(t *testing.T) {
-	for seconds, want := range map[float64]string{0: "", 0.25: "250ms", 10: "10s", 600: "10m", 630: "10m30s", 3600: "1h", 5400: "1h30m", 604800: "7d"} {
+	wanted := map[float64]string{
+		0: "", 0.25: "250ms", 10: "10s", 600: "10m", 630: "10m30s", 3600: "1h", 5400: "1h30m", 604800: "7d",
+	}
+	for seconds, want := range wanted {
 		require.Equal(t, want, age(seconds))
 	}
 }
