@@ -15,9 +15,11 @@ import (
 // Controls returns the controls that Redis has for the groups. They may come from any source of a stream.
 func Controls(ctx context.Context, r *redisrun.Runner, groups []Group) (map[group.Name]wire.Control, error) {
 	controls := map[group.Name]wire.Control{}
-	for some := range slices.Chunk(groups, 1000) {
+	const groupsAtOnce = 1000
+	for some := range slices.Chunk(groups, groupsAtOnce) {
 		calls := make([]redisrun.Call, len(some))
 		for i, g := range some {
+			// Each shard has a copy, so the first one serves.
 			calls[i] = redisrun.Command("get", wire.ControlKey(g.Keys[0], g.Group))
 		}
 		for i, reply := range r.Run(ctx, calls) {

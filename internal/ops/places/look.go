@@ -21,7 +21,7 @@ type Sighting struct {
 	Err error
 }
 
-// A Group is what Redis has of one.
+// A Group is what Redis has of one consumer group.
 type Group struct {
 	group.Name
 	// Keys are those of its stream.
@@ -32,21 +32,29 @@ type Group struct {
 	wasRead bool
 }
 
-// groupsScript returns a row for each group: its name, and whether it has been read.
+// groupsScript returns a row for each group of a key: its name, and "read" if any client has used it. A source's
+// marker is such a group too.
 var groupsScript = redisrun.NewScript(redisrun.Helpers + `
-	if redis.call('TYPE', KEYS[1]).ok ~= 'stream' then return {} end
+	local key = KEYS[1]
+	if redis.call('TYPE', key).ok ~= 'stream' then
+	  return {}
+	end
 	local rows = {}
-	for _, flat in ipairs(redis.call('XINFO', 'GROUPS', KEYS[1])) do
-	  local group = record(flat)
-	  local was_read = group.consumers > 0 or group['last-delivered-id'] ~= '0-0'
-	  table.insert(rows, {group.name, was_read and 'read' or ''})
+	for _, names_and_values in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+	  local group = record(names_and_values)
+	  local use = ''
+	  if group.consumers > 0 or group['last-delivered-id'] ~= '0-0' then
+	    use = 'read'
+	  end
+	  table.insert(rows, {group.name, use})
 	end
 	return rows`)
 
 // Look finds the streams' sources by their markers, and their groups' databases by the consumers' reports.
 func Look(ctx context.Context, r *redisrun.Runner, streams []Stream) Sighting {
 	var s Sighting
-	for some := range slices.Chunk(streams, 200) {
+	const streamsAtOnce = 200
+	for some := range slices.Chunk(streams, streamsAtOnce) {
 		s.addStreams(ctx, r, some)
 		if s.Err != nil && redisrun.Unreachable(s.Err) {
 			return s
@@ -56,6 +64,7 @@ func Look(ctx context.Context, r *redisrun.Runner, streams []Stream) Sighting {
 	return s
 }
 
+// fail keeps the first error.
 func (s *Sighting) fail(stream string, err error) {
 	if s.Err == nil {
 		s.Err = fmt.Errorf("stream %q: %w", stream, err)
@@ -93,6 +102,7 @@ func (s *Sighting) addStreams(ctx context.Context, r *redisrun.Runner, streams [
 	}
 }
 
+// addStream takes the rows of groupsScript.
 func (s *Sighting) addStream(stream Stream, keys []string, rows [][]string) {
 	groups := slices.Clone(stream.Groups)
 	wasRead := map[string]bool{}
@@ -103,12 +113,16 @@ func (s *Sighting) addStream(stream Stream, keys []string, rows [][]string) {
 			s.add(Place{Stream: stream.Name, Database: source})
 		} else if wire.CheckGroup(name) == nil {
 			groups = append(groups, name)
-			wasRead[name] = row[1] != ""
+			wasRead[name] = row[1] == "read"
 		}
 	}
 	slices.Sort(groups)
 	for _, name := range slices.Compact(groups) {
-		s.Groups = append(s.Groups, Group{Name: group.Name{Stream: stream.Name, Group: name}, Keys: keys, wasRead: wasRead[name]})
+		s.Groups = append(s.Groups, Group{
+			Name:    group.Name{Stream: stream.Name, Group: name},
+			Keys:    keys,
+			wasRead: wasRead[name],
+		})
 	}
 }
 
@@ -130,7 +144,8 @@ func (s *Sighting) addReports(ctx context.Context, r *redisrun.Runner) {
 	}
 }
 
-// databasesOf returns several while a group moves from one to another, and none if there is no telling.
+// databasesOf returns the identities of a group's databases. There are several while it moves from one to another, and
+// none if there is no telling. An empty identity means that the group is known to have no database.
 func databasesOf(reports group.Reports, wasRead bool) []string {
 	var databases []string
 	if reports.Census != nil {

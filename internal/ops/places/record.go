@@ -36,7 +36,8 @@ type Stream struct {
 
 // A Record is what one source has in Postgres about some streams.
 type Record struct {
-	Source   string
+	Source string
+	// Revision goes up whenever an operator has a place forgotten.
 	Revision int64
 	// Streams has those of them that the source knows.
 	Streams []Stream
@@ -44,40 +45,53 @@ type Record struct {
 }
 
 const (
-	sourceSQL  = `SELECT source, places_revision FROM tailpost.relay`
-	streamsSQL = `
-		SELECT stream, coalesce(array_agg(DISTINCT name) FILTER (WHERE name <> ''), '{}')
-		FROM (SELECT stream, unnest(groups || ''::text) FROM tailpost.lanes
-		      UNION ALL SELECT stream, name FROM tailpost.declared_groups
-		      UNION ALL SELECT stream, group_name FROM tailpost.places
-		      UNION ALL SELECT stream, '' FROM tailpost.settings) known (stream, name)`
+	sourceSQL = `SELECT source, places_revision FROM tailpost.relay`
 	placesSQL = `SELECT stream, group_name, database FROM tailpost.places`
+
+	// streamsSQL needs a GROUP BY stream after any condition. An empty name keeps a stream that has no group.
+	streamsSQL = `
+		WITH known (stream, name) AS (
+		    SELECT stream, unnest(groups || ''::text) FROM tailpost.lanes
+		    UNION ALL
+		    SELECT stream, name FROM tailpost.declared_groups
+		    UNION ALL
+		    SELECT stream, group_name FROM tailpost.places
+		    UNION ALL
+		    SELECT stream, '' FROM tailpost.settings
+		)
+		SELECT stream, coalesce(array_agg(DISTINCT name) FILTER (WHERE name <> ''), '{}')
+		FROM known`
+
+	// A page is the first $2 streams whose names come after $1.
+	pageStreamsSQL = `
+		SELECT stream, groups
+		FROM tailpost.lanes
+		WHERE stream > $1 AND shard = 0
+		ORDER BY stream
+		LIMIT $2`
+	pagePlacesSQL = placesSQL + `
+		WHERE stream > $1 AND stream <= (SELECT max(stream) FROM (` + pageStreamsSQL + `) page)`
 )
 
 // Load reads the record of the named streams or, if that is nil, of all.
 func Load(ctx context.Context, db *pgxpool.Pool, streams []string) (Record, error) {
 	named := catalog.WhereNamed(streams)
-	var record Record
-	err := pg.Run(ctx, db, func(b *pgx.Batch) {
-		b.Queue(sourceSQL).QueryRow(record.scanSource)
-		pg.Collect(b.Queue(streamsSQL+named+` GROUP BY stream`, streams), pgx.RowToStructByPos[Stream], &record.Streams)
-		pg.Collect(b.Queue(placesSQL+named, streams), pgx.RowToStructByPos[Place], &record.Places)
-	})
-	if err != nil {
-		return Record{}, fmt.Errorf("read the streams' places: %w", err)
-	}
-	return record, nil
+	return load(ctx, db, streamsSQL+named+` GROUP BY stream`, placesSQL+named, streams)
 }
 
-// LoadPage reads the record of the next streams that a relay has seen, by name. Its cost does not grow with the others.
+// LoadPage reads the record of up to limit streams that a relay has seen, the first by name after the given one. Its
+// cost does not grow with the other streams.
 func LoadPage(ctx context.Context, db *pgxpool.Pool, after string, limit int) (Record, error) {
-	const page = `SELECT stream, groups FROM tailpost.lanes WHERE stream > $1 AND shard = 0 ORDER BY stream LIMIT $2`
-	const theirPlaces = placesSQL + ` WHERE stream > $1 AND stream <= (SELECT max(stream) FROM (` + page + `) page)`
+	return load(ctx, db, pageStreamsSQL, pagePlacesSQL, after, limit)
+}
+
+// load gives both queries the same arguments.
+func load(ctx context.Context, db *pgxpool.Pool, streamsQuery, placesQuery string, args ...any) (Record, error) {
 	var record Record
 	err := pg.Run(ctx, db, func(b *pgx.Batch) {
-		b.Queue(sourceSQL).QueryRow(record.scanSource)
-		pg.Collect(b.Queue(page, after, limit), pgx.RowToStructByPos[Stream], &record.Streams)
-		pg.Collect(b.Queue(theirPlaces, after, limit), pgx.RowToStructByPos[Place], &record.Places)
+		b.Queue(sourceSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&record.Source, &record.Revision) })
+		pg.Collect(b.Queue(streamsQuery, args...), pgx.RowToStructByPos[Stream], &record.Streams)
+		pg.Collect(b.Queue(placesQuery, args...), pgx.RowToStructByPos[Place], &record.Places)
 	})
 	if err != nil {
 		return Record{}, fmt.Errorf("read the streams' places: %w", err)
@@ -85,10 +99,10 @@ func LoadPage(ctx context.Context, db *pgxpool.Pool, after string, limit int) (R
 	return record, nil
 }
 
-func (r *Record) scanSource(row pgx.Row) error { return row.Scan(&r.Source, &r.Revision) }
-
-// Save adds the places that the record lacks of its streams. They must have been seen after the record was loaded: if
-// an operator has had any place forgotten since, it adds none.
+// Save adds to Postgres those of the seen places that belong to the record's streams, and that it lacks.
+//
+// They must have been seen after the record was loaded. If an operator has had any place forgotten since then, Save
+// adds none, because it might bring that place back.
 func Save(ctx context.Context, db *pgxpool.Pool, record Record, seen []Place) error {
 	recorded := map[Place]bool{}
 	for _, place := range record.Places {
@@ -128,8 +142,8 @@ func AddGroup(ctx context.Context, amending pgx.Tx, stream, group string) error 
 	return err
 }
 
-// ForgetStreams removes every place of the streams. As with the other two, their traces in Redis must be gone
-// before the transaction commits, or they are recorded again.
+// ForgetStreams removes every place of the streams. Their traces in Redis must be gone before the transaction
+// commits, or a relay records them again. The same goes for ForgetGroup and ForgetDatabase.
 func ForgetStreams(ctx context.Context, amending pgx.Tx, streams []string) error {
 	return forget(ctx, amending, `stream IN (SELECT unnest($1::text[]))`, streams)
 }
@@ -151,6 +165,7 @@ func ForgetDatabase(ctx context.Context, amending pgx.Tx, database string) error
 	return forget(ctx, amending, `database = $1`, database)
 }
 
+// forget raises the revision, so that a Save of what was seen earlier does nothing.
 func forget(ctx context.Context, amending pgx.Tx, condition string, args ...any) error {
 	if _, err := amending.Exec(ctx, `UPDATE tailpost.relay SET places_revision = places_revision + 1`); err != nil {
 		return err
