@@ -44,10 +44,11 @@ func likelyMistakes(s Status) []Finding {
 		isUnread := len(stream.Groups) == 0 && stream.Length > 0
 		if isUnread && stream.State == Flowing && stream.Settings.OnFull == "hold" {
 			found = append(found, Finding{
-				Check:  "unread_streams",
-				Level:  Warning,
-				Text:   fmt.Sprintf("no group reads the stream %q, so its entries stay until it is full", stream.Name),
-				Cure:   "Start its consumers, or check that name against theirs. If its readers have no group, set --on-full trim",
+				Check: "unread_streams",
+				Level: Warning,
+				Text:  fmt.Sprintf("no group reads the stream %q, so its entries stay until it is full", stream.Name),
+				Cure: "Start its consumers, or check that name against theirs. " +
+					"If its readers have no group, set --on-full trim",
 				Stream: stream.Name,
 			})
 		}
@@ -84,8 +85,10 @@ func abandonedGroups(s Status) []Finding {
 		found = append(found, Finding{
 			Check: "abandoned_groups",
 			Level: level,
-			Text:  fmt.Sprintf("%s has no consumer, and has kept %d entries waiting for %s", describeGroup(name), work, waited),
-			Cure:  fmt.Sprintf("Start its consumers, or run `%s`", shell.Line("tailpost group drop", name.Stream, name.Group)),
+			Text: fmt.Sprintf("%s has no consumer, and has kept %d entries waiting for %s",
+				describeGroup(name), work, waited),
+			Cure: fmt.Sprintf("Start its consumers, or run `%s`",
+				shell.Line("tailpost group drop", name.Stream, name.Group)),
 		}.about(name))
 	}
 	return found

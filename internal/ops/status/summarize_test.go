@@ -164,7 +164,10 @@ func TestFindings(t *testing.T) {
 		name: "a pause that a running consumer ignores",
 		change: func(f *facts) {
 			f.pauseBilling()
-			f.billingOn(0).Consumers = []window.Consumer{{Name: "crashed", Idle: time.Minute}, {Name: "old", Idle: time.Minute}}
+			f.billingOn(0).Consumers = []window.Consumer{
+				{Name: "crashed", Idle: time.Minute},
+				{Name: "old", Idle: time.Minute},
+			}
 			f.billingOn(1).Consumers = []window.Consumer{{Name: "old", Idle: time.Second}}
 		},
 		problems: []string{"problem controls orders billing"},
