@@ -154,7 +154,8 @@ func TestCheckWritesAControlUnlessRedisHasALaterOne(t *testing.T) {
 				s.run("set", key, test.stored)
 			}
 
-			s.checkWith(wire.Check{Groups: []string{"billing", "mail"}, Controls: map[string]wire.Control{"billing": pause}})
+			controls := map[string]wire.Control{"billing": pause}
+			s.checkWith(wire.Check{Groups: []string{"billing", "mail"}, Controls: controls})
 			s.Equal(test.want.Encode(), server.Get(s.ctx, key).Val())
 		})
 	}

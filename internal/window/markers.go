@@ -61,9 +61,10 @@ func (w Window) Fence(ctx context.Context, eras map[string]wire.Era, end wire.Po
 	var streamOfCall []string
 	for stream, era := range eras {
 		nextEra := wire.Era{Shards: era.Shards, Replays: era.Replays + 1}
+		oldEraMarker := string(end.Marker(era))
+		target := string(end.Marker(nextEra))
 		for _, key := range wire.ShardKeys(stream, era.Shards) {
-			call := rewindScript.Call([]string{key}, w.group, string(end.Marker(era)), string(end.Marker(nextEra)), noNewGroup)
-			calls = append(calls, call)
+			calls = append(calls, rewindScript.Call([]string{key}, w.group, oldEraMarker, target, noNewGroup))
 			streamOfCall = append(streamOfCall, stream)
 		}
 	}
