@@ -9,8 +9,8 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/relay"
 )
 
@@ -26,7 +26,7 @@ func TestCleanUpKeepsWhatAGroupStillNeeds(t *testing.T) {
 	stop := e.load("orders", "held")
 	e.untilSent("held", 100)
 	stop()
-	e.untilHeld("held", catalog.Full)
+	e.untilHeld("held", wire.HoldFull)
 	e.wantApplied("orders")
 
 	held := e.sent.ids("held")

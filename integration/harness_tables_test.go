@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg/schema"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // This file has the tests' SQL on Tailpost's private tables, which are all but the outbox.
@@ -205,7 +205,7 @@ func (e *env) backdateBatches(age time.Duration) {
 // Lanes, settings and places.
 
 // untilHeld returns the cause.
-func (e *env) untilHeld(stream string, kind catalog.HoldKind) (cause string) {
+func (e *env) untilHeld(stream string, kind wire.HoldKind) (cause string) {
 	e.Helper()
 	e.until(fmt.Sprintf("%q is held as %s", stream, kind), func() bool {
 		causes := column[string](e, `SELECT cause FROM tailpost.lanes WHERE stream = $1 AND hold = $2`, stream, kind)

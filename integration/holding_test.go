@@ -9,7 +9,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -19,7 +19,7 @@ func TestBadKeyHoldsOnlyItsStream(t *testing.T) {
 	e.do("set", "orders", "a string")
 	r := e.startRelay()
 	e.write(outbox.Event{Stream: "good"}, outbox.Event{Stream: "orders"}, outbox.Event{Stream: "good"})
-	e.Contains(e.untilHeld("orders", catalog.BadKey), `"orders" holds something other than a stream`)
+	e.Contains(e.untilHeld("orders", wire.HoldBadKey), `"orders" holds something other than a stream`)
 	e.emit("orders", 5)
 	e.wantStream("good")
 	e.until("the relay is ready", func() bool { return r.Ready() == nil })
@@ -42,7 +42,7 @@ func TestAbandonedGroupHoldsItsStreamAndLosesNothing(t *testing.T) {
 	e.Len(e.read("orders", "abandoned", 4), 4) // pending, and the rest unread
 
 	e.untilSwept()
-	e.Contains(e.untilHeld("orders", catalog.Full), `group "abandoned" has entries to acknowledge`)
+	e.Contains(e.untilHeld("orders", wire.HoldFull), `group "abandoned" has entries to acknowledge`)
 	e.Equal(ids[:10], eventIDs(e.entries("orders")))
 
 	e.tailpost("group", "drop", "orders", "abandoned", "--yes")
@@ -54,7 +54,7 @@ func TestStreamWithoutAGroupIsHeldUntilToldToTrim(t *testing.T) {
 	e.startRelay()
 	e.tailpost("stream", "set", "orders", "--max-len", "10", "--keep", "0s")
 	e.emit("orders", 25)
-	e.Contains(e.untilHeld("orders", catalog.Full), "no group reads it")
+	e.Contains(e.untilHeld("orders", wire.HoldFull), "no group reads it")
 	e.Equal(e.sent.ids("orders")[:10], eventIDs(e.entries("orders")))
 
 	e.tailpost("stream", "set", "orders", "--max-len", "12")
@@ -82,7 +82,7 @@ func TestAcknowledgedEntriesStayForKeep(t *testing.T) {
 func (e *env) fillRedis() {
 	e.do("config", "set", "maxmemory", e.info("used_memory:")+8<<20)
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 64<<10)}}, 400)...)
-	e.untilHeld("orders", catalog.NoMemory)
+	e.untilHeld("orders", wire.HoldNoMemory)
 }
 
 func TestFullRedisRecoversAsAConsumerCatchesUp(t *testing.T) {
@@ -114,7 +114,7 @@ func TestScaleTenThousandStreamsFlowPastOneThatIsHeld(t *testing.T) {
 		e.exec(`INSERT INTO tailpost.outbox (stream, payload) SELECT 's' || n % $1::int, '' FROM generate_series(1, 2 * $1::int) n`, streams)
 		wantEach(2 * (round + 1))
 	}
-	e.untilHeld("s0", catalog.BadKey)
+	e.untilHeld("s0", wire.HoldBadKey)
 	e.Len(ask[status.Status](e, "status").Streams, streams)
 
 	e.do("flushall")

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -30,13 +31,13 @@ func TestModeOfEventsWrittenWhileAChangeIsUncommitted(t *testing.T) {
 	for name, c := range map[string]struct {
 		from   string
 		script []string
-		want   []catalog.Mode
+		want   []wire.Mode
 	}{
-		"another session's":   {"stream", []string{"other", "pubsub", "other"}, []catalog.Mode{"stream", "stream", "pubsub"}},
-		"the other way round": {"pubsub", []string{"stream", "other"}, []catalog.Mode{"pubsub", "stream"}},
-		"its own":             {"stream", []string{"own", "pubsub", "own"}, []catalog.Mode{"stream", "pubsub", "pubsub"}},
-		"both kinds":          {"pubsub", []string{"stream", "own", "other"}, []catalog.Mode{"both", "both", "stream"}},
-		"two changes":         {"stream", []string{"pubsub", "other", "both", "other"}, []catalog.Mode{"stream", "stream", "both"}},
+		"another session's":   {"stream", []string{"other", "pubsub", "other"}, []wire.Mode{"stream", "stream", "pubsub"}},
+		"the other way round": {"pubsub", []string{"stream", "other"}, []wire.Mode{"pubsub", "stream"}},
+		"its own":             {"stream", []string{"own", "pubsub", "own"}, []wire.Mode{"stream", "pubsub", "pubsub"}},
+		"both kinds":          {"pubsub", []string{"stream", "own", "other"}, []wire.Mode{"both", "both", "stream"}},
+		"two changes":         {"stream", []string{"pubsub", "other", "both", "other"}, []wire.Mode{"stream", "stream", "both"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := bareEnv(t).withNewDatabase()
@@ -59,7 +60,7 @@ func TestModeOfEventsWrittenWhileAChangeIsUncommitted(t *testing.T) {
 
 			state, err := catalog.Load(e.ctx, e.db)
 			e.NoError(err)
-			var got []catalog.Mode
+			var got []wire.Mode
 			for _, id := range column[int64](e, `SELECT id FROM tailpost.outbox ORDER BY id`) {
 				got = append(got, state.Settings.Of("orders").ModeOf(id))
 			}

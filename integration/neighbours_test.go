@@ -13,7 +13,6 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
@@ -205,7 +204,7 @@ func TestRemovalsThatGoOnHoldTheStreamAndNameTheCause(t *testing.T) {
 		return nil
 	})
 	e.emit("orders", 20)
-	e.Contains(e.untilHeld("orders", catalog.Removed), "Stop its XTRIM, XDEL or XADD MAXLEN")
+	e.Contains(e.untilHeld("orders", wire.HoldRemoved), "Stop its XTRIM, XDEL or XADD MAXLEN")
 	e.Equal(3, e.metric(r.metrics, "tailpost_removals_total"))
 	stop()
 

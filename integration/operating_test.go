@@ -17,7 +17,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -65,7 +65,7 @@ func TestStatusNamesABadKey(t *testing.T) {
 	e.do("set", "orders", "a string")
 	e.startRelay()
 	e.emit("orders", 7)
-	e.untilHeld("orders", catalog.BadKey)
+	e.untilHeld("orders", wire.HoldBadKey)
 	e.Regexp(`held \(bad key\) +1 +\S+ +7 `, e.trouble(`key "orders" holds something other than a stream`, "Rename or delete that key"))
 	e.Contains(ask[status.Trace](e, "trace", "e1").Stuck, "other than a stream")
 
@@ -83,7 +83,7 @@ func TestDoctorNamesAnAbandonedGroup(t *testing.T) {
 	e.consume(consumerkit.Config{}, apply)
 	e.emit("orders", 12)
 	e.untilEffects(5)
-	e.until("the hold names the group", func() bool { return strings.Contains(e.untilHeld("orders", catalog.Full), group) })
+	e.until("the hold names the group", func() bool { return strings.Contains(e.untilHeld("orders", wire.HoldFull), group) })
 	e.Regexp(`held \(full\) +1 +\S+ +7 `, e.trouble(group))
 
 	abandoned := e.finding("abandoned_groups", status.Problem)

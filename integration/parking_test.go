@@ -17,7 +17,6 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
@@ -272,6 +271,6 @@ func TestStatusNamesTheEntryThatHoldsAStream(t *testing.T) {
 	e.account("k", "culprit")
 	e.untilOutcome("retried")
 	e.emit("orders", 30)
-	e.untilHeld("orders", catalog.Full)
+	e.untilHeld("orders", wire.HoldFull)
 	e.trouble(`event "culprit", which has failed 1 time(s) with "no such address"`, "tailpost trace culprit")
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -112,7 +112,7 @@ func TestHeldStreamDeliversItsBacklogBeforeItOnlyPublishes(t *testing.T) {
 	e.startRelay()
 	e.createGroup("orders", "billing")
 	e.emit("orders", 35)
-	e.untilHeld("orders", catalog.Full)
+	e.untilHeld("orders", wire.HoldFull)
 
 	e.set("orders", relay.StreamSettings{Mode: relay.ModePubSub})
 	e.untilSwept()

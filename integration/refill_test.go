@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -170,7 +170,7 @@ func TestScaleBacklogLargerThanARedisThatEvictsGetsThrough(t *testing.T) {
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 64<<10)}}, 500)...)
 
 	// Valkey frees an evicted key in the background and refuses writes meanwhile, so a hold for maxmemory comes first.
-	e.until("the hold blames eviction", func() bool { return strings.Contains(e.untilHeld("orders", catalog.NoMemory), "keeps evicting") })
+	e.until("the hold blames eviction", func() bool { return strings.Contains(e.untilHeld("orders", wire.HoldNoMemory), "keeps evicting") })
 	e.consume(consumerkit.Config{}, apply)
 	e.wantApplied("orders")
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -110,11 +110,11 @@ func TestRedisThatRefusesWritesDelaysButLosesNothing(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]struct {
 		begin, end []any
-		hold       catalog.HoldKind
+		hold       wire.HoldKind
 	}{
-		"OOM":      {[]any{"config", "set", "maxmemory", 1}, []any{"config", "set", "maxmemory", 0}, catalog.NoMemory},
-		"READONLY": {[]any{"replicaof", "127.0.0.1", "PORT"}, []any{"replicaof", "no", "one"}, catalog.Refused},
-		"NOPERM":   {[]any{"acl", "setuser", "default", "-xadd"}, []any{"acl", "setuser", "default", "+xadd"}, catalog.Refused},
+		"OOM":      {[]any{"config", "set", "maxmemory", 1}, []any{"config", "set", "maxmemory", 0}, wire.HoldNoMemory},
+		"READONLY": {[]any{"replicaof", "127.0.0.1", "PORT"}, []any{"replicaof", "no", "one"}, wire.HoldRefused},
+		"NOPERM":   {[]any{"acl", "setuser", "default", "-xadd"}, []any{"acl", "setuser", "default", "+xadd"}, wire.HoldRefused},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t).tuned(asInProduction)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -109,7 +109,7 @@ func TestClonedDatabaseIsHaltedUntilItIsRenewed(t *testing.T) {
 		return !slices.ContainsFunc(e.sent.ids("orders"), func(id string) bool { return !slices.Contains(arrived, id) })
 	})
 	for _, db := range []*env{e, clone} {
-		db.untilRows(lanesHeldAs, 0, catalog.Cloned)
+		db.untilRows(lanesHeldAs, 0, wire.HoldCloned)
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/localstack"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
@@ -49,7 +48,7 @@ func TestShardsAreRoutedRefilledAndHeldEachByItself(t *testing.T) {
 	e.do("set", "orders:1", "a string")
 	e.do("del", "orders:2")
 	e.emit("orders", 60)
-	e.Contains(e.untilHeld("orders", catalog.BadKey), `"orders:1"`)
+	e.Contains(e.untilHeld("orders", wire.HoldBadKey), `"orders:1"`)
 	wantShards(0, 2)
 	e.Equal(untouched, e.entries("orders:0")[:len(untouched)])
 
@@ -64,7 +63,7 @@ func TestFullShardsAreTrimmedAsTheyAreRead(t *testing.T) {
 	e.set("orders", relay.StreamSettings{Shards: 4, MaxLen: 10})
 	e.startRelay()
 	e.emit("orders", 200)
-	e.untilHeld("orders", catalog.Full)
+	e.untilHeld("orders", wire.HoldFull)
 	e.consume(consumerkit.Config{}, apply)
 	e.wantApplied("orders")
 	for _, key := range wire.ShardKeys("orders", 4) {
@@ -186,12 +185,12 @@ func TestTwoDatabasesMustAgreeOnTheShardCount(t *testing.T) {
 
 	other.startRelay()
 	other.emit("orders", 20)
-	e.Contains(other.untilHeld("orders", catalog.Disagreed), "this database asks for 1 shard(s)")
+	e.Contains(other.untilHeld("orders", wire.HoldDisagreed), "this database asks for 1 shard(s)")
 	other.set("orders", relay.StreamSettings{Shards: 2})
 	e.wantApplied("orders")
 
 	e.set("orders", relay.StreamSettings{Shards: 4})
-	e.untilHeld("orders", catalog.Disagreed)
+	e.untilHeld("orders", wire.HoldDisagreed)
 	e.emit("orders", 20)
 	other.set("orders", relay.StreamSettings{Shards: 4})
 	e.wantApplied("orders")

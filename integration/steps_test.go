@@ -14,7 +14,7 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/source/batchlog"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
 )
@@ -215,7 +215,7 @@ func TestCatchUpReadThatFailsHoldsOnlyItsStream(t *testing.T) {
 	e.wantStream("orders")
 	e.exec(`INSERT INTO stuck DEFAULT VALUES`)
 	e.do("del", "slow")
-	e.untilHeld("slow", catalog.Unread)
+	e.untilHeld("slow", wire.HoldUnread)
 	e.wantStream("orders")
 	e.exec(`DELETE FROM stuck`)
 	e.wantStream("slow")

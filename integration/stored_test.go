@@ -16,8 +16,8 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/localstack"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -64,7 +64,7 @@ func (d dumping) writeEvents() {
 	for _, event := range slices.Concat(dumpedOrders, dumpedHeld) {
 		d.write(event)
 	}
-	d.untilHeld("held", catalog.Full)
+	d.untilHeld("held", wire.HoldFull)
 }
 
 // finish kills the programs, so that their leases stay behind, and returns the folder of the dump.

@@ -17,7 +17,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -40,7 +40,7 @@ func (e *env) allMetrics() (all []string) {
 	e.emit("held", 1)
 	e.emit("orders", 1)
 	e.untilEffects(1)
-	e.untilHeld("held", catalog.BadKey)
+	e.untilHeld("held", wire.HoldBadKey)
 	families, err := prometheus.Gatherers{r.metrics, kit}.Gather()
 	e.NoError(err)
 	for _, family := range families {

@@ -9,6 +9,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/localstack"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/relay"
 )
 
@@ -105,7 +106,7 @@ func TestLocalClusterLosesANodeAndMovesASlot(t *testing.T) {
 	e.untilLength("b", e.length("b")+10)
 
 	c.servers[1].Crash()
-	e.untilHeld("c", catalog.Refused)
+	e.untilHeld("c", wire.HoldRefused)
 	e.untilLength("a", e.length("a")+10)
 	e.until("the relay is ready", func() bool { return r.Ready() == nil })
 	e.NoError(c.servers[1].Start(e.ctx)) // empty

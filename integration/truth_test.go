@@ -12,7 +12,6 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/relay"
@@ -61,7 +60,7 @@ func TestBacklogOfASkewedShardIsCounted(t *testing.T) {
 	e.set("orders", relay.StreamSettings{Shards: 8, MaxLen: 10})
 	e.startRelay()
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Key: "one"}}, 400)...)
-	e.untilHeld("orders", catalog.Full)
+	e.untilHeld("orders", wire.HoldFull)
 	e.untilCommand("the backlog is exact", func() bool { s := e.stream("orders"); return s.Backlog == 390 && s.BacklogExact })
 
 	e.bulk(30_000, `'one'`, `''`)
@@ -164,7 +163,7 @@ func TestEveryCureCanBePasted(t *testing.T) {
 		e.set(name, relay.StreamSettings{MaxLen: 1})
 		e.createGroup(name, "help")
 		e.emit(name, 2)
-		e.untilHeld(name, catalog.Full)
+		e.untilHeld(name, wire.HoldFull)
 		e.paste(e.trouble("is held"), "group drop", "--yes")
 		e.paste(e.trouble("no group reads it"), "stream set", "")
 		e.wantEntries(name, e.sent.ids(name)[1])

@@ -51,7 +51,7 @@ func (t *term) call(ctx context.Context, call lane.Call) lane.Reply {
 	case lane.Publish:
 		return t.publish(ctx, call)
 	case lane.CheckAndTrim:
-		return lane.Checked{Outcomes: t.window.Tend(ctx, call.Checks)}
+		return lane.Checked{Outcomes: t.window.CheckAndTrim(ctx, call.Checks)}
 	case lane.ResetMarkers:
 		return lane.MarkersReset{Errs: t.window.Reset(ctx, call.Resets)}
 	case lane.FindMarkers:
