@@ -217,13 +217,10 @@ func earliestOutage(members []group.Report) Outage {
 	return earliest
 }
 
-// A consumer that runs is heard from every second. One that has crashed is still listed for a while.
-const runningWithin = 3 * time.Second
-
 // whoIgnoresControl describes a running consumer that sends no reports. It returns "" if there is none.
 func whoIgnoresControl(idleByConsumer map[string]time.Duration, members []group.Report) string {
 	for _, name := range slices.Sorted(maps.Keys(idleByConsumer)) {
-		isRunning := idleByConsumer[name] < runningWithin
+		isRunning := group.IsReading(idleByConsumer[name])
 		reports := slices.ContainsFunc(members, func(member group.Report) bool { return member.Name == name })
 		if isRunning && !reports {
 			return fmt.Sprintf("consumer %q sends no reports, so unless it has only just started or stopped, "+
