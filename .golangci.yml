@@ -39,6 +39,38 @@ linters:
             - {pkg: github.com/tailpost/tailpost/relay, desc: internal packages import no public one}
             - {pkg: github.com/tailpost/tailpost/consumerkit, desc: internal packages import no public one}
             - {pkg: github.com/tailpost/tailpost/migrations, desc: internal packages import no public one}
+        wire-imports-nothing-of-ours:
+          files: ["${config-path}/internal/wire/**"]
+          deny:
+            - {pkg: github.com/tailpost/tailpost, desc: every other package imports wire}
+        source-stands-alone:
+          files: ["${config-path}/internal/source/**"]
+          deny:
+            - {pkg: github.com/tailpost/tailpost/internal/consumer, desc: the two sides share only wire and window}
+            - {pkg: github.com/tailpost/tailpost/internal/ops, desc: ops builds on the two sides}
+        consumer-stands-alone:
+          files: ["${config-path}/internal/consumer/**"]
+          deny:
+            - {pkg: github.com/tailpost/tailpost/internal/source, desc: the two sides share only wire and window}
+            - {pkg: github.com/tailpost/tailpost/internal/ops, desc: ops builds on the two sides}
+        cores-are-pure:
+          files: ["${config-path}/internal/source/lane/*.go", "${config-path}/internal/consumer/schedule/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/tailpost/tailpost/internal/wire, github.com/google/uuid]
+          deny:
+            - {pkg: math/rand, desc: the same inputs must give the same plan}
+            - {pkg: crypto/rand, desc: the same inputs must give the same plan}
+        only-the-loop-knows-the-scheduler:
+          files:
+            - "${config-path}/internal/consumer/{store,handler,group}/**"
+            - "${config-path}/internal/ops/**"
+            - "${config-path}/relay/**"
+          deny:
+            - {pkg: github.com/tailpost/tailpost/internal/consumer/schedule, desc: package execute translates results into its outcomes}
+        status-changes-nothing:
+          files: ["${config-path}/internal/ops/status/**"]
+          deny:
+            - {pkg: github.com/tailpost/tailpost/internal/ops/action, desc: actions build on status}
         containers-stay-in-integration:
           files: ["!**/integration/**"]
           deny:

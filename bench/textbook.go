@@ -44,7 +44,9 @@ func runTextbook(ctx context.Context, databaseURL, redisURL string) {
 				"event_id", id, "type", eventType, "key", key, "created_at", createdAt.UTC().Format(time.RFC3339Nano), "payload", payload,
 			}}).Err()
 		}))
-		if wait = 0; len(must(pipe.Exec(ctx))) == 0 {
+		sent := must(pipe.Exec(ctx))
+		wait = 0
+		if len(sent) == 0 {
 			wait = 5 * time.Millisecond
 		}
 		committing.Wait()

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg"
@@ -69,8 +70,7 @@ func retryWhileBlocked(ctx context.Context, observer *pgx.Conn, migrate func() e
 }
 
 func isBlocked(err error) bool {
-	const lockNotAvailable = "55P03"
-	return pg.SQLState(err) == lockNotAvailable || pg.IsConflict(err)
+	return pg.SQLState(err) == pgerrcode.LockNotAvailable || pg.IsConflict(err)
 }
 
 // runAndWatch returns migrate's error, and the last transactions that it was seen to wait for.

@@ -57,37 +57,20 @@ type row struct {
 	DeliverAt time.Time         `json:"deliver_at,omitzero"`
 }
 
+// prepare checks the events, and returns the one statement that writes them all.
 func prepare(ctx context.Context, events []Event) (statement, error) {
-	rows := make([]row, len(events))
-	firstUse := make(map[string]int)
-	size := 0
-	for i, e := range events {
-		if err := e.Validate(); err != nil {
-			return statement{}, fmt.Errorf("event %d of %d: %w", i+1, len(events), err)
-		}
-		if e.ID == "" {
-			e.ID = NewID()
-		} else if first, ok := firstUse[e.ID]; ok {
-			return statement{}, fmt.Errorf("events %d and %d: %w %q", first+1, i+1, ErrDuplicate, e.ID)
-		} else {
-			firstUse[e.ID] = i
-		}
-		if size += 100 + len(e.ID) + len(e.Stream) + len(e.Key) + len(e.Type) + len(e.Payload) + headersSize(e.Headers); size > maxCall {
-			return statement{}, fmt.Errorf("%d events are over 256 MiB: write them in several calls", len(events))
-		}
-		if e.Payload == nil {
-			e.Payload = []byte{} // nil would be NULL
-		}
-		rows[i] = row{e.ID, e.Stream, e.Key, e.Type, e.Payload, withContext(ctx, e.Headers), e.DeliverAt.UTC()}
+	rows, err := toRows(ctx, events)
+	if err != nil {
+		return statement{}, err
 	}
-
+	// The usual call, with one event that is due now, needs no document.
 	if r := rows[0]; len(rows) == 1 && r.DeliverAt.IsZero() {
 		var headers []byte
 		if len(r.Headers) > 0 {
 			headers, _ = json.Marshal(r.Headers) //nolint:errchkjson // strings always encode
 		}
 		if isASCII(r.ID, r.Stream, r.Key, r.Type, string(headers)) {
-			return statement{insertOne, []any{r.ID, r.Stream, r.Key, r.Type, string(headers), r.Payload}}, nil
+			return statement{sql: insertOne, args: []any{r.ID, r.Stream, r.Key, r.Type, string(headers), r.Payload}}, nil
 		}
 	}
 	document, err := json.Marshal(rows)
@@ -95,9 +78,44 @@ func prepare(ctx context.Context, events []Event) (statement, error) {
 		return statement{}, err
 	}
 	if text := string(document); isASCII(text) {
-		return statement{emitMany, []any{text}}, nil
+		return statement{sql: emitMany, args: []any{text}}, nil
 	}
-	return statement{emitManyUTF8, []any{document}}, nil
+	return statement{sql: emitManyUTF8, args: []any{document}}, nil
+}
+
+// rowOverhead is about what a row's field names and punctuation add to the document.
+const rowOverhead = 100
+
+// toRows checks the events, and fills in their ids and the headers that come from ctx.
+func toRows(ctx context.Context, events []Event) ([]row, error) {
+	rows := make([]row, len(events))
+	indexByID := make(map[string]int)
+	size := 0
+	for i, e := range events {
+		if err := e.Validate(); err != nil {
+			return nil, fmt.Errorf("event %d of %d: %w", i+1, len(events), err)
+		}
+		if first, repeated := indexByID[e.ID]; repeated {
+			return nil, fmt.Errorf("events %d and %d: %w %q", first+1, i+1, ErrDuplicate, e.ID)
+		}
+		if e.ID == "" {
+			e.ID = NewID()
+		} else {
+			indexByID[e.ID] = i
+		}
+		size += rowOverhead + len(e.ID) + len(e.Stream) + len(e.Key) + len(e.Type) + len(e.Payload) + headersSize(e.Headers)
+		if size > maxCall {
+			return nil, fmt.Errorf("%d events are over 256 MiB: write them in several calls", len(events))
+		}
+		if e.Payload == nil {
+			e.Payload = []byte{} // nil would be NULL
+		}
+		rows[i] = row{
+			ID: e.ID, Stream: e.Stream, Key: e.Key, Type: e.Type, Payload: e.Payload,
+			Headers: withContext(ctx, e.Headers), DeliverAt: e.DeliverAt.UTC(),
+		}
+	}
+	return rows, nil
 }
 
 // isASCII reports whether the texts are the same in every encoding.
@@ -125,7 +143,8 @@ func withContext(ctx context.Context, headers map[string]string) map[string]stri
 		propagation.TraceContext{}.Inject(ctx, all)
 	}
 	if caused {
-		all[lineage.Causation], all[lineage.Correlation] = cause.ID, wire.MakeStorable(cause.Correlation, wire.MaxHeaders)
+		all[lineage.Causation] = cause.ID
+		all[lineage.Correlation] = wire.MakeStorable(cause.Correlation, wire.MaxHeaders)
 	}
 	maps.Copy(all, headers)
 	if headersSize(all) > wire.MaxHeaders {

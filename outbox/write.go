@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg/schema"
@@ -91,14 +92,14 @@ func explain(err error) error {
 	}
 	if e, ok := errors.AsType[serverError](err); ok {
 		switch e.SQLState() {
-		case "23505": // unique violation
+		case pgerrcode.UniqueViolation:
 			// The event's own id is not at fault, and a caller would take ErrDuplicate for "written before".
 			if strings.Contains(e.Error(), "outbox_pkey") {
 				return fmt.Errorf("outbox: %w: the database was copied without tailpost.outbox_id_seq; "+
 					"start a relay, which advances it, and write the event again", err)
 			}
 			return fmt.Errorf("outbox: %w: %w", ErrDuplicate, err)
-		case "3F000", "42P01", "42883": // no such schema, table, function
+		case pgerrcode.InvalidSchemaName, pgerrcode.UndefinedTable, pgerrcode.UndefinedFunction:
 			return fmt.Errorf("outbox: %w: %w", err, schema.ErrOutdated)
 		}
 	}

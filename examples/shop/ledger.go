@@ -24,7 +24,8 @@ func book(sign int32) func(context.Context, pgx.Tx, consumerkit.Message, Order) 
 		if o.Cents <= 0 {
 			return consumerkit.Permanent(fmt.Errorf("order %s is for %d cents", o.ID, o.Cents))
 		}
-		_, err := tx.Exec(ctx, `INSERT INTO ledger (customer, order_id, what, cents) VALUES ($1, $2, $3, $4)`, o.Customer, o.ID, m.Type, sign*o.Cents)
+		_, err := tx.Exec(ctx, `INSERT INTO ledger (customer, order_id, what, cents) VALUES ($1, $2, $3, $4)`,
+			o.Customer, o.ID, m.Type, sign*o.Cents)
 		return err
 	}
 }

@@ -15,9 +15,12 @@ import (
 
 // Schema makes no payment or ledger entry unique: the kit does that.
 const Schema = `
-	CREATE TABLE IF NOT EXISTS orders (id text PRIMARY KEY, customer text NOT NULL, cents int NOT NULL, status text NOT NULL DEFAULT 'placed');
+	CREATE TABLE IF NOT EXISTS orders (
+	    id text PRIMARY KEY, customer text NOT NULL, cents int NOT NULL, status text NOT NULL DEFAULT 'placed');
 	CREATE TABLE IF NOT EXISTS payments (order_id text NOT NULL, accepted boolean NOT NULL);
-	CREATE TABLE IF NOT EXISTS ledger (n bigint GENERATED ALWAYS AS IDENTITY, customer text NOT NULL, order_id text NOT NULL, what text NOT NULL, cents int NOT NULL)`
+	CREATE TABLE IF NOT EXISTS ledger (
+	    n bigint GENERATED ALWAYS AS IDENTITY,
+	    customer text NOT NULL, order_id text NOT NULL, what text NOT NULL, cents int NOT NULL)`
 
 // An Order is also the payload of every event.
 type Order struct {

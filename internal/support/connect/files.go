@@ -37,10 +37,13 @@ func (f Files) hooks(base *tls.Config, seed, user string) (dial dialer, login cr
 	}
 	if base == nil && f.CA+f.Cert+f.Key != "" {
 		return nil, nil, errors.New("certificate files were given, but the Redis URL has no TLS: start it with rediss")
-	} else if base == nil {
+	}
+	if base == nil {
 		return nil, login, nil
 	}
-	_, err = f.config(base)
+	if _, err := f.config(base); err != nil {
+		return nil, nil, err
+	}
 	seed, _, _ = net.SplitHostPort(seed)
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		// Some services announce their nodes by address, under one certificate for the name in the URL.
@@ -50,7 +53,7 @@ func (f Files) hooks(base *tls.Config, seed, user string) (dial dialer, login cr
 			return f.dial(ctx, base, seed, network, address)
 		}
 		return conn, err
-	}, login, err
+	}, login, nil
 }
 
 func (f Files) dial(ctx context.Context, base *tls.Config, name, network, address string) (net.Conn, error) {
@@ -69,7 +72,9 @@ func (f Files) config(base *tls.Config) (*tls.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		parsed := cfg.RootCAs.AppendCertsFromPEM(pem)
+		if !parsed {
 			return nil, fmt.Errorf("%s holds no certificate: give a PEM file", f.CA)
 		}
 	}

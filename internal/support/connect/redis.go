@@ -27,7 +27,8 @@ func Redis(address string, files Files) (redis.UniversalClient, error) {
 			return nil, refuse(address, err)
 		}
 		opts.ContextTimeoutEnabled = true
-		if opts.Dialer, opts.CredentialsProviderContext, err = files.hooks(opts.TLSConfig, opts.Addrs[0], opts.Username); err != nil {
+		opts.Dialer, opts.CredentialsProviderContext, err = files.hooks(opts.TLSConfig, opts.Addrs[0], opts.Username)
+		if err != nil {
 			return nil, err
 		}
 		return redis.NewClusterClient(opts), nil
@@ -40,7 +41,8 @@ func Redis(address string, files Files) (redis.UniversalClient, error) {
 			return nil, errors.New("a Sentinel URL needs the master's name: add ?master_name=NAME")
 		}
 		opts.ContextTimeoutEnabled = true
-		if opts.Dialer, opts.CredentialsProviderContext, err = files.hooks(opts.TLSConfig, opts.SentinelAddrs[0], opts.Username); err != nil {
+		opts.Dialer, opts.CredentialsProviderContext, err = files.hooks(opts.TLSConfig, opts.SentinelAddrs[0], opts.Username)
+		if err != nil {
 			return nil, err
 		}
 		return redis.NewFailoverClient(opts), nil
@@ -50,7 +52,8 @@ func Redis(address string, files Files) (redis.UniversalClient, error) {
 			return nil, refuse(address, err)
 		}
 		opts.ContextTimeoutEnabled = true
-		if opts.Dialer, opts.CredentialsProviderContext, err = files.hooks(opts.TLSConfig, opts.Addr, opts.Username); err != nil {
+		opts.Dialer, opts.CredentialsProviderContext, err = files.hooks(opts.TLSConfig, opts.Addr, opts.Username)
+		if err != nil {
 			return nil, err
 		}
 		return redis.NewClient(opts), nil
@@ -72,8 +75,7 @@ func normalize(address string) (normal, topology string, err error) {
 	start := strings.LastIndex(rest[:end], "@") + 1
 	hosts := strings.Split(rest[start:end], ",")
 	u, err := url.Parse(scheme + "://" + rest[:start] + hosts[0] + rest[end:])
-	// An @ further on means that an unescaped password has ended the host early.
-	if err != nil || strings.Contains(u.Path+u.Fragment, "@") || start == 0 && strings.Contains(u.RawQuery, "@") && !u.Query().Has("password") {
+	if err != nil || hasSpilledPassword(u) {
 		return "", "", errRedisURL
 	}
 	// In a password, a plus would become a space.
@@ -92,6 +94,14 @@ func normalize(address string) (normal, topology string, err error) {
 	}
 	u.RawQuery = query.Encode()
 	return u.String(), topology, nil
+}
+
+// hasSpilledPassword reports whether an unescaped password has ended the host early, which leaves its @ further on.
+func hasSpilledPassword(u *url.URL) bool {
+	if strings.Contains(u.Path+u.Fragment, "@") {
+		return true
+	}
+	return u.User == nil && strings.Contains(u.RawQuery, "@") && !u.Query().Has("password")
 }
 
 // refuse names no option that could be the end of a password.

@@ -21,7 +21,9 @@ func PostgresProgram(name string) (string, error) {
 		return exec.LookPath(filepath.Join(dir, name))
 	}
 	var found []string
-	for _, pattern := range []string{"/usr/local/opt/postgresql*", "/opt/homebrew/opt/postgresql*", "/usr/pgsql-1[4-9]", "/usr/lib/postgresql/1[4-9]"} {
+	for _, pattern := range []string{
+		"/usr/local/opt/postgresql*", "/opt/homebrew/opt/postgresql*", "/usr/pgsql-1[4-9]", "/usr/lib/postgresql/1[4-9]",
+	} {
 		some, _ := filepath.Glob(pattern + "/bin/initdb")
 		found = append(found, some...)
 	}
@@ -53,7 +55,8 @@ func StartPostgres(ctx context.Context, settings ...string) (Postgres, error) {
 
 // StartStandby starts a streaming standby of p.
 func (p Postgres) StartStandby(ctx context.Context, settings ...string) (Postgres, error) {
-	return startPostgres(ctx, settings, "pg_basebackup", "--dbname="+p.URL("postgres"), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	return startPostgres(ctx, settings, "pg_basebackup",
+		"--dbname="+p.URL("postgres"), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
 }
 
 func startPostgres(ctx context.Context, settings []string, filler string, fillArgs ...string) (p Postgres, err error) {
@@ -87,6 +90,18 @@ func startPostgres(ctx context.Context, settings []string, filler string, fillAr
 	return p, p.Start(ctx)
 }
 
+const pgBouncerConfig = `
+[databases]
+* = host=127.0.0.1 port=%d user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+%s
+`
+
 // StartPgBouncer starts a pooler in transaction mode in front of p, with the given name = value settings.
 func (p Postgres) StartPgBouncer(ctx context.Context, settings string) (pooler Postgres, err error) {
 	path, err := exec.LookPath("pgbouncer")
@@ -102,8 +117,7 @@ func (p Postgres) StartPgBouncer(ctx context.Context, settings string) (pooler P
 	if err != nil {
 		return pooler, err
 	}
-	config := fmt.Sprintf("[databases]\n* = host=127.0.0.1 port=%d user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = %d\n"+
-		"unix_socket_dir =\nauth_type = any\npool_mode = transaction\n%s\n", p.Port, pooler.Port, settings)
+	config := fmt.Sprintf(pgBouncerConfig, p.Port, pooler.Port, settings)
 	if err := os.WriteFile(filepath.Join(pooler.Dir, "pgbouncer.ini"), []byte(config), 0o644); err != nil { //nolint:gosec // another user reads it
 		return pooler, err
 	}

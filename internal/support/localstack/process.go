@@ -33,13 +33,15 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	}
 	cmd.SysProcAttr.Setpgid = true
 	dieWithParent(cmd.SysProcAttr)
-	p, started := &Process{cmd, make(chan struct{})}, make(chan error)
+	p := &Process{cmd: cmd, exited: make(chan struct{})}
+	started := make(chan error)
 	go func() {
 		// The parent, to Linux, is the thread. Keep it for as long as the child lives.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // State has the outcome
 			close(p.exited)
 		}
@@ -155,7 +157,8 @@ func FreePort() (int, error) {
 		if err != nil {
 			continue
 		}
-		if taken.Store(port, claim); free(port) && free(port+10_000) {
+		taken.Store(port, claim)
+		if free(port) && free(port+10_000) {
 			return port, nil
 		}
 	}

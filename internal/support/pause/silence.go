@@ -21,21 +21,29 @@ type Silence struct {
 	Busy func(context.Context) bool
 }
 
-// Watch returns a context that ends unless heard is called in time, and again for each part.
+// Watch returns a context that ends if the server is silent for too long. Call heard for each part of
+// the reply, and stop at its end.
 func (s Silence) Watch(parent context.Context) (ctx context.Context, heard, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
-	var news atomic.Bool
+	// Parts only set a flag, which is cheaper than resetting a timer for each.
+	var heardSinceCheck atomic.Bool
 	timer := time.AfterFunc(s.First, func() {
 		for ctx.Err() == nil {
+			wasHeard := heardSinceCheck.Swap(false)
 			switch {
-			case news.Swap(false):
+			case wasHeard:
 				For(ctx, s.Next)
 			case s.Busy != nil && s.Busy(ctx):
 				For(ctx, s.First)
-			case !news.Load():
+			case !heardSinceCheck.Load(): // a part may have come while Busy was asked
 				cancel(ErrSilent)
 			}
 		}
 	})
-	return ctx, func() { news.Store(true) }, func() { timer.Stop(); cancel(nil) }
+	heard = func() { heardSinceCheck.Store(true) }
+	stop = func() {
+		timer.Stop()
+		cancel(nil)
+	}
+	return ctx, heard, stop
 }
