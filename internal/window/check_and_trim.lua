@@ -5,11 +5,15 @@
 --   {marker, after, through}  The relay must first delete its entries in this stretch, which a refill will repeat.
 --   {marker, length, floor, slowest group, a group that had to go back, every group...}
 --
+-- A source is a database that feeds the stream. It keeps notes in the stream, each as the name of a consumer of its
+-- reserved group. Its marker is the position in its log up to which it has appended. A mark is where the marker stood
+-- when some entry was the last. Its floor is the position up to which nothing will ever be sent again.
+--
 -- It uses notes.lua, groups.lua, removals.lua, marks.lua and trim.lua.
 local key = KEYS[1]
 local source_group = ARGV[1] -- the source's reserved group, which has its notes
 local expected_marker = ARGV[2]
-local since = ARGV[3] -- the new value of the note `since`
+local since = ARGV[3] -- a time in seconds: no event that was sequenced earlier can be sent again
 local limit = {
   keep_ms = tonumber(ARGV[4]), -- how long acknowledged entries stay
   max_len = tonumber(ARGV[5]),
@@ -40,7 +44,8 @@ local function restore_controls()
   end
 end
 
--- Sends back each group whose pending entries were dropped. Returns the name of the last such group, or ''.
+-- Sets back each group whose pending entries someone has dropped, so that it reads them again. Its unfinished_key has
+-- what its consumers last knew to be pending. Returns the name of the last such group, or ''.
 local function recover_dropped_entries()
   local went_back = ''
   for _, group in ipairs(recorded_groups) do
@@ -150,12 +155,12 @@ end
 -- XACKDEL ACKED and its like delete only what every group has passed, the reserved group included. So they can
 -- never remove an entry that the next check looks for.
 local function place_source_group(last_delivered_id, snapshot)
-  local place = HIGHEST_ID
+  local place = HIGHEST_ID -- a stream that drops its oldest entries protects none
   if not limit.drops_oldest then
     place = predecessor(snapshot.needed)
   end
   if place ~= last_delivered_id then
-    allow_when_full(key)
+    allow_when_full(key) -- or Redis 6.2 would refuse the next command at its maxmemory
     redis.call('XGROUP', 'SETID', key, source_group, place)
   end
 end
@@ -205,7 +210,9 @@ local readers, sources = read_groups()
 restore_groups(notes, readers)
 
 -- 3. Look for needed entries that another program has removed.
+-- The note `check` has the last snapshot. It is 'none' after a refill began, and '' if this source keeps none.
 local previous = parse_snapshot(notes.check)
+-- This reads notes.removed afresh, which count_removed raises after a trim.
 local function snapshot_now()
   return take_snapshot(key, previous, appended, tonumber(notes.removed) + sources.removed_by_others)
 end
@@ -227,7 +234,7 @@ if length < snapshot.length then
 end
 
 -- 5. Save what the next check must still find. A stream that drops its oldest entries promises none.
-find_needed(key, snapshot, readers.needed_from or '0-0')
+find_needed(key, snapshot, readers.needed_from or '0-0') -- sets snapshot.needed
 if limit.drops_oldest then
   set_note(notes, 'check', '')
 else

@@ -3,9 +3,14 @@
 --
 -- Consumers are either ordered, with one owner to a shard, or competing, when all read the shard at once.
 --
--- It returns {} if the session is over, and {1} if it is over because the group had to go back. Otherwise it returns
--- {steps taken, entries, cursor, idle_after, control}. An entry is {id, fields}, or {id, fields, tries} if it was
--- delivered before. One that is too large for the reply has its size in place of its fields.
+-- It returns {} if the session is over. It returns {1} if it is over because someone dropped pending entries, and the
+-- group was set back to read them again. Otherwise it returns {steps, entries, cursor, wait_from, control}:
+--
+--   steps      How many steps the session has taken. If Redis later has fewer, it has lost writes.
+--   entries    Each is {id, fields}. One that was delivered before is {id, fields, tries}, where tries is its saved
+--              history, or ''. One that is too large for the reply has its size in place of its fields.
+--   wait_from  If nothing is left to read, the id after which to wait for new entries. Otherwise ''.
+--   control    What an operator has told the group, as "REVISION:PAUSED:START".
 local lease_ms = tonumber(ARGV[5])
 local claim_after_ms = tonumber(ARGV[6]) -- competitors take over an entry that has been idle so long; 0 if ordered
 local upkeep = ARGV[7] == '1' -- whether to clear away what dead consumers have left
@@ -14,7 +19,7 @@ local cursor = ARGV[9] -- if ordered, the last entry received; if competing, whe
 local max_entries = tonumber(ARGV[10])
 local bytes_left = tonumber(ARGV[11])
 local known_revision = tonumber(ARGV[12]) -- that of the latest control which the consumer knows
-local known_idle_after = ARGV[13] -- the idle_after of an earlier step, or '' if there may be news since
+local known_last_id = ARGV[13] -- the wait_from of an earlier step, or '' if entries may have come since
 local FIRST_ACK = 14 -- the remaining arguments are the ids of entries to acknowledge
 
 local ordered = claim_after_ms == 0
@@ -32,7 +37,7 @@ local function acknowledge()
   end
 end
 
--- A pause that is older than what the consumer knows has been lifted since, and Redis has gone back.
+-- A pause that is older than what the consumer knows has been lifted since: Redis has lost that write.
 local function is_paused(control)
   local revision = control:match('^(%d+):true:')
   return revision ~= nil and tonumber(revision) >= known_revision
@@ -79,7 +84,7 @@ local function delete_dead_consumers()
   end
 end
 
--- Competing consumers each have a lease of their own, which a crash leaves behind.
+-- Competing consumers each have a lease of their own, which a crash leaves behind. It is "TOKEN:STEPS@DEADLINE".
 local function delete_expired_leases()
   local leases = redis.call('HGETALL', owners_key)
   for i = 1, #leases, 2 do
@@ -140,7 +145,8 @@ local function claim_abandoned()
     local reply = redis.call('XAUTOCLAIM', key, group, consumer, claim_after_ms, cursor, 'COUNT', count, 'JUSTID')
     cursor = reply[1]
     local claimed_ids = reply[2]
-    local trimmed_ids = reply[3] or {} -- Redis 6.2 does not list these apart
+    -- Redis has just dropped these from the pending list, so this is the one chance to report them.
+    local trimmed_ids = reply[3] or {} -- Redis 6.2 does not list them apart
     for _, id in ipairs(claimed_ids) do
       add_pending_entry(id)
     end
@@ -208,8 +214,8 @@ local function id_to_wait_from(last_new_id)
   if last_new_id then
     return last_new_id
   end
-  if known_idle_after ~= '' then
-    return known_idle_after
+  if known_last_id ~= '' then
+    return known_last_id
   end
   return last_delivered(key, group) or ''
 end
@@ -250,15 +256,15 @@ if max_entries > 0 then
     claim_abandoned()
   end
 end
-local last_new_id, none_left = read_new()
+local last_new_id, none_left = read_new() -- it reads nothing while max_entries is 0
 if ordered and #entries > 0 then
   cursor = entries[#entries][1]
 end
 
 save_unfinished(last_new_id)
 
-local idle_after = ''
+local wait_from = ''
 if none_left then
-  idle_after = id_to_wait_from(last_new_id)
+  wait_from = id_to_wait_from(last_new_id)
 end
-return {steps, entries, cursor, idle_after, control}
+return {steps, entries, cursor, wait_from, control}

@@ -7,23 +7,23 @@ func (in Ended) apply(s *Scheduler) {
 	job := s.endJob(in.Job)
 	s.outage.observe(s.now, job, in.Outcomes)
 
-	atFault := 0
+	suspects := 0
 	for _, o := range in.Outcomes {
 		if o.Kind.mayBeEventsFault() {
-			atFault++
+			suspects++
 		}
 	}
 	remaining := in.Outcomes
 	for _, q := range job.queues {
 		count := q.inJob
-		s.applyOutcomes(job.action, q, remaining[:count], atFault)
+		s.applyOutcomes(job.action, q, remaining[:count], suspects)
 		remaining = remaining[count:]
 	}
 
 	// Go backwards, so that the queues which are put at the front of a worklist keep their order.
 	for _, q := range slices.Backward(job.queues) {
 		if len(s.closing) > 0 {
-			q.evict(isOrphan)
+			q.evict(isOrphan) // The events of a shard that is being given up are left to its next owner.
 		}
 		s.enlist(q)
 	}
@@ -44,7 +44,7 @@ func (s *Scheduler) endJob(id int) *runningJob {
 	delete(s.jobs, id)
 	if job.action == Handle {
 		s.handlerJobs--
-		s.runningAlone = false
+		s.runningAlone = false // A job that had to run alone can only have been this one.
 	} else {
 		s.writeJobs--
 	}
@@ -55,8 +55,8 @@ func (s *Scheduler) endJob(id int) *runningJob {
 }
 
 // applyOutcomes takes in the outcomes of the events that one queue had in a job, and takes the queue out of the job.
-// atFault is how many events of the whole job have an outcome that may be their own fault.
-func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome, atFault int) {
+// suspects is how many events of the whole job have an outcome that may be their own fault.
+func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome, suspects int) {
 	items := *q.jobItems
 	// unfinished counts the events that stay in the queue. The loop moves them to the start of items.
 	unfinished := 0
@@ -75,27 +75,29 @@ func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome
 				unloadParked = true
 				q.stream.parking.loadBy(it.history.tries.Due)
 			}
-			// A retried letter is a plain dead letter again, and needs no burial.
+			// A dead letter that was retried and has failed again is still stored as one, so nothing is left to do.
 			leavesMemory = place == Dead
 		case o.Kind.Finishes():
 			s.finish(action, q, it, o.Kind)
 			leavesMemory = true
 		case o.Kind == Waits:
+			// Postgres has older events of this key, or a dead letter that holds it.
 			q.waitsInPostgres = true
 			it.editHistory().awaitHandler()
 			if place == Parked {
 				unloadParked = true
 			}
 		case o.Kind == Free:
+			// The event was to be parked behind those, but they have gone meanwhile.
 			q.waitsInPostgres = false
 		case action != Handle:
 			s.retryWrite(it, o.Kind)
 		case !o.Kind.mayBeEventsFault():
 			// The event did not run, or met an outage. It stays as it was.
-		case atFault > 1 || unfinished > 0:
+		case suspects > 1 || unfinished > 0:
 			// Any of several events may be at fault, or an older event of this key has to run again first.
 			// None is blamed yet: they run again in jobs of half the size.
-			it.editHistory().maxJobSize = max(atFault/2, 1)
+			it.editHistory().maxJobSize = max(suspects/2, 1)
 		default:
 			s.blame(q, it.editHistory(), o)
 		}
@@ -137,12 +139,14 @@ func (s *Scheduler) finish(action Action, q *keyQueue, it *item, kind Kind) {
 		}
 	case Parked:
 		parking.countOut(it)
+		// A job works on the queue's own slice, so a parked item is an element of q.loaded.
 		wasLastLoaded := it == &q.loaded[len(q.loaded)-1]
 		if wasLastLoaded {
 			parking.loadBy(s.now) // The key may have more events in Postgres.
 		}
 	case Dead:
 		// The key's parked events may have waited for this letter, and have been due for a long time.
+		// A thorough load finds keys however long ago they fell due.
 		parking.loadThoroughlyBy(s.now)
 	}
 }
@@ -156,9 +160,11 @@ func (s *Scheduler) retryWrite(it *item, kind Kind) {
 		// The outage may be why the handler failed, so the attempt does not count.
 		h.awaitHandler()
 	case kind.mayBeEventsFault():
+		// Another transaction had the event or its key, and the write lost to it.
 		h.excuses.notBefore = s.now.Add(waitAfterBusy)
 	case it.shard.closing:
-		// A closing shard tries each write once. Having been put off, the event is left to the next owner.
+		// A closing shard tries each write once. Any notBefore marks the event as put off, and isOrphan then
+		// leaves it to the next owner.
 		h.excuses.notBefore = s.now
 	}
 }
