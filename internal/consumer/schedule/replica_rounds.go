@@ -24,8 +24,9 @@ type replicaRounds struct {
 	// steps is the round in flight, if any, and began is when it was planned.
 	steps []ShardStep
 	began time.Time
-	// examinations counts the PageExaminations in flight. Nothing is read meanwhile: a later page could
-	// overtake an earlier one, and the Scheduler cannot say how much it wants before it has seen them.
+	// examinations counts the PageExaminations in flight, which decode what was read and look up its ids.
+	// Nothing is read meanwhile: a later page could overtake an earlier one, and the Scheduler
+	// cannot say how much it wants before it has seen them.
 	examinations int
 
 	// nextToRead is the place in Replica.shards where the search for shards to read goes on, so that all get a turn.
@@ -34,6 +35,7 @@ type replicaRounds struct {
 	// ackAt is when to send the acknowledgements that have gathered. It is zero while there are none.
 	ackAt time.Time
 	// nextUpkeep is when every shard takes a step, even if it has nothing to read or acknowledge.
+	// Only a shard that waits to retry a failed step sits it out.
 	nextUpkeep time.Time
 	failures   failureStreak
 }
@@ -46,13 +48,13 @@ type ShardStep struct {
 	Acks      []wire.EntryID
 	// Read is the most entries to return.
 	Read int
-	// Revision is that of the latest control known. A pause that is older does not stop the read.
+	// Revision numbers the latest pause or resume that this replica knows of. An older pause in Redis is ignored.
 	Revision int64
 	// Upkeep also removes dead consumers and, where consumers compete, looks for entries that they abandoned.
 	Upkeep bool
 	// KeepAlive has the entries that competitors must not take over, in no particular order.
 	KeepAlive []wire.EntryID
-	// IdleAfter is that of the shard's last page, unless there has been news since.
+	// IdleAfter is the entry id at which the shard last had nothing more to read. It is empty if entries may have come.
 	IdleAfter string
 }
 
@@ -184,8 +186,8 @@ func (r *Replica) addStep(shard *leasedShard, readCount int, upkeep bool) {
 	}
 	if upkeep {
 		step.KeepAlive = shard.unackedIDs()
-		// A watch sees only new entries. It takes a read to find one that a competitor has abandoned, or to
-		// find that the group was set back.
+		// An idle shard is watched by a blocking XREAD, which sees only new entries. It takes a read to find
+		// one that a competitor has abandoned, or to find that the group was set back.
 		if shard.idleAfter != "" && r.mayRead(shard) {
 			step.Read = 1
 		}

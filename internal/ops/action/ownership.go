@@ -58,6 +58,7 @@ func (o ownership) ownerOf(place places.Place) owner {
 		return thisStream
 	}
 	where := streamInDatabase{stream: place.Stream, database: place.Database}
+	// Sources are known for a database, not for each of its groups. They settle the matter only if none is ours.
 	if o.readsOther[where] && !o.readsThis[where] {
 		return otherStream
 	}
@@ -66,6 +67,7 @@ func (o ownership) ownerOf(place places.Place) owner {
 	if o.isKnown[name] && !o.hasReported[name] {
 		return thisStream
 	}
+	// The database consumes both streams, and this group is not among ours that could be in it.
 	if o.readsOther[where] {
 		return otherStream
 	}
@@ -81,6 +83,7 @@ func (o ownership) whyLeftAlone(place places.Place) string {
 	if o.isKnown[nameOf(place)] {
 		return doubt + "the group has moved: remove what it left with `tailpost parked bury` and `tailpost dlq discard`"
 	}
+	// Creating the group makes it one of ours whose database was never recorded, which claims its rows.
 	create := shell.Line("tailpost group create", place.Stream, place.Group)
 	return doubt + fmt.Sprintf("run `%s` first, and drop that group afterwards", create)
 }
@@ -135,7 +138,8 @@ func (o ownership) addGroups(reach status.Reach) {
 	}
 }
 
-// addHorizons reads which sources the database's consumers have seen. They keep a horizon for each.
+// addHorizons reads which sources the database's consumers have seen. They keep a horizon for each source of a
+// stream, to know which ids they may forget. Here it only serves to show where their events came from.
 func (o ownership) addHorizons(ctx context.Context, database status.Database, sourceIDs []string) error {
 	type horizon struct {
 		Stream string
@@ -164,6 +168,7 @@ func sourceIDsOf(reach status.Reach) []string {
 		ids = append(ids, source.Identity)
 	}
 	for _, place := range reach.Places {
+		// A source's id is the identity of its database. Unlike a group's place, it is never guessed.
 		if place.IsSource() {
 			ids = append(ids, place.Database)
 		}

@@ -59,6 +59,7 @@ func (q *inquiry) countBacklogs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A stream that has no lane yet is counted from the checkpoint, and only by the first of these two calls.
 	recent, err := batchlog.After(ctx, db, recentStarts, q.catalog.Checkpoint.Batch)
 	if err != nil {
 		return err
@@ -112,6 +113,7 @@ func (f *facts) backlogStart(stream string) backlogStart {
 	for shard, lane := range f.lanes[stream] {
 		appended := lane.Head
 		// The marker in Redis is fresher than the catalog, and goes back when Redis loses entries.
+		// A lane without shards has no key in Redis. No event up to the floor will be sent again.
 		if lane.Shards > 0 && shard < len(surveys) && !Unanswered(surveys[shard]) {
 			marker := markerOf(surveys[shard], f.catalog.Source, lane)
 			appended = wire.Later(marker, lane.Floor)
@@ -121,6 +123,7 @@ func (f *facts) backlogStart(stream string) backlogStart {
 		}
 		start.level = wire.Later(start.level, appended)
 	}
+	// Lanes that are level are appended to together, a batch at a time, so the furthest stands for all.
 	start.level.ID = wire.EndOfBatch
 	return start
 }
@@ -132,8 +135,10 @@ func (q *inquiry) countLags(ctx context.Context) error {
 		oldestUnread := map[int]string{}
 		var roughCount int64
 		for shard, progress := range q.progress(name) {
+			// window.Floor is a lower bound. Redis's own estimate is too high once unread entries have been trimmed.
 			isRough := progress.Quality == window.Floor || (progress.Quality == window.Estimate && trims)
 			if isRough {
+				// One byte more than an id may have, so that a foreign id that was cut matches no event.
 				oldestUnread[shard] = wire.MakeStorable(progress.NextEvent, wire.MaxName+1)
 				roughCount += progress.Unread
 			}

@@ -70,9 +70,11 @@ func (r *resumption) judgeMarker(s surprise) {
 	batch, isLogged := r.logged[at.Batch]
 	// The head and the floor stay valid after their batches have been pruned from the log.
 	isOurs := at == l.Head || at == l.Floor || (isLogged && batch.Token == at.Token)
-	// Older markers do not. But they are no sign of a copy of the database, which would have written a recent one.
+	// An older marker whose batch has been pruned cannot be verified. But it is no sign of a copy of the database:
+	// a copy's marker may have a lower batch number, but its time would be recent.
 	wasPruned := !isLogged && at.Before(l.Floor) && !at.Time().After(l.Floor.Time())
 	if !isOurs && !wasPruned {
+		// One foreign marker may be left from before a restore. Another soon after means that someone else writes them.
 		suspectsCopy := l.losses.noteForeignMarker(s.marker, t.now)
 		if suspectsCopy {
 			t.haltAsCloned(l)
@@ -84,13 +86,14 @@ func (r *resumption) judgeMarker(s surprise) {
 	case !isOurs || at.Before(l.Floor):
 		r.lost = append(r.lost, s)
 	case t.furthestKnown().Before(at):
-		// Another relay got further. That is believed once the main path is there.
+		// Another relay got further. That is believed once this relay's own reading of the log has got there.
 		t.postpone(l)
 	default:
 		r.restart(l, at)
 	}
 }
 
+// confirmFloors saves the lanes in Postgres, even if nothing has changed. If that fails, the term ends.
 func (r *resumption) confirmFloors() {
 	if len(r.lost) > 0 {
 		r.table.confirm()
@@ -123,6 +126,7 @@ func (r *resumption) resetMarkers() {
 // restart notes that the lane's marker is at the position.
 func (r *resumption) restart(l *lane, from wire.Position) {
 	t := r.table
+	// markerAt is where this relay last left the marker, so going on from before it means that Redis lost entries.
 	if from.Before(l.markerAt) {
 		t.tell(News{Kind: Refilling, Key: l.key})
 		l.losses.noteLoss(t.now, t.memory.Evicting, l.length)
