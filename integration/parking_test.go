@@ -14,7 +14,6 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/integration/internal/proxy"
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -219,7 +218,7 @@ func TestKeyThatAFrozenOwnerParksLateIsNotOvertaken(t *testing.T) {
 	fields := wire.Fields{"event_id", "e1", "type", "", "key", "k", "created_at", "2026-01-01T00:00:00Z", "payload", ""}
 	parked := e.background(func(ctx context.Context) error {
 		_, err := former.Park(context.WithoutCancel(ctx), []store.Item{{
-			Event:   schedule.Event{Key: "k", Fields: fields, Tries: wire.Tries{Failures: 1, Due: time.Now().Add(time.Hour)}},
+			Event:   store.Event{Key: "k", Fields: fields, Tries: wire.Tries{Failures: 1, Due: time.Now().Add(time.Hour)}},
 			Decoded: wire.Event{ID: "e1", Key: "k"},
 		}})
 		return err

@@ -18,7 +18,6 @@ import (
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -167,12 +166,12 @@ func (c *call) result(tb testing.TB, called handler.Result) Result {
 		tb.Fatal("consumertest: " + called.Error)
 	}
 	result := Result{Outcome: Retry, Err: c.err, Delay: called.Delay}
-	switch called.Kind {
-	case schedule.Done:
+	switch called.Status {
+	case handler.Succeeded:
 		return Result{Outcome: Applied}
-	case schedule.Permanent:
+	case handler.FailedPermanently:
 		result.Outcome = Permanent
-	case schedule.Unavailable:
+	case handler.ServiceUnavailable:
 		result.Outcome = Unavailable
 	default:
 	}

@@ -1,7 +1,6 @@
 package execute
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -18,113 +17,93 @@ type Page struct {
 	Entries   []group.Entry
 }
 
-// Complete fetches the entries that were too large for their pages. Leases are renewed meanwhile.
+// Complete fetches the fields of the entries that were too large for their pages, and puts them there.
+// One reply holds only so much, so it asks until none is missing.
 func (x *Executor) Complete(ctx context.Context, pages []Page) error {
 	for {
 		var missing []group.Pending
-		var into []*wire.Fields
+		var targets []*wire.Fields
 		for _, page := range pages {
-			for i, entry := range page.Entries {
+			for i := range page.Entries {
+				entry := &page.Entries[i]
 				if entry.Fields == nil {
-					missing, into = append(missing, group.Pending{Session: page.Session, ID: entry.ID}), append(into, &page.Entries[i].Fields)
+					missing = append(missing, group.Pending{Session: page.Session, ID: entry.ID})
+					targets = append(targets, &entry.Fields)
 				}
 			}
 		}
 		if len(missing) == 0 {
 			return nil
 		}
-		found, err := group.Fetch(ctx, x.Redis, missing)
+		fetched, err := group.Fetch(ctx, x.Redis, missing)
 		if err != nil {
 			return err
 		}
-		for i, fields := range found {
-			*into[i] = fields
+		for i, fields := range fetched {
+			*targets[i] = fields
 		}
 	}
 }
 
-// Examine makes events of entries, and skips those that were written before start. With look, it
-// also finds those that are known or whose key waits: a shortcut, since each claim checks again.
+// Examine makes the scheduler's events of the entries. It marks as Skipped those that have been trimmed,
+// and those that were written before start.
+//
+// With look, it also asks the store which are duplicates, and which have a key that is parked.
+// That is only a shortcut, since each claim checks again.
 func (x *Executor) Examine(ctx context.Context, pages []Page, start time.Time, look bool) []schedule.Event {
 	var events []schedule.Event
-	var unknown []store.Item
-	var at []int
+	// toLookUp[i] is events[eventIndex[i]].
+	var toLookUp []store.Item
+	var eventIndex []int
 	for _, page := range pages {
 		for _, entry := range page.Entries {
-			e := schedule.Event{Ownership: page.Ownership, Entry: entry.ID, Fields: entry.Fields, Tries: entry.Tries, Suspect: entry.Inherited}
-			if len(entry.Fields) == 0 {
-				x.Telemetry.trimmed(page.Session.Key(), entry.ID)
-				e.Found = schedule.Skipped
-			} else {
-				decoded, _ := x.decode(ctx, page.Session.EntryName(entry.ID), entry.Fields) // its job deals with a failure
-				if e.Key = x.orderKey(decoded); decoded.CreatedAt.Before(start) {
-					x.Telemetry.count(skipped)
-					e.Found = schedule.Skipped
-				} else if look {
-					unknown, at = append(unknown, store.Item{Event: e, Decoded: decoded}), append(at, len(events))
-				}
+			event, decoded := x.examineEntry(ctx, page, entry, start)
+			if look && event.Found != schedule.Skipped {
+				toLookUp = append(toLookUp, store.Item{Event: toStoreEvent(event), Decoded: decoded})
+				eventIndex = append(eventIndex, len(events))
 			}
-			events = append(events, e)
+			events = append(events, event)
 		}
 	}
-	if len(unknown) > 0 {
-		found, _ := x.Store.Look(ctx, unknown)
-		for i, kind := range found {
-			if events[at[i]].Found = kind; kind == schedule.Duplicate {
-				x.Telemetry.count(duplicate)
-			}
+	if len(toLookUp) == 0 {
+		return events
+	}
+
+	verdicts, err := x.Store.Look(ctx, toLookUp)
+	if err != nil {
+		return events // if the trouble lasts, their jobs will report it
+	}
+	for i, verdict := range verdicts {
+		events[eventIndex[i]].Found = kindOfVerdict(verdict, schedule.NotRun)
+		if verdict == store.Known {
+			x.Telemetry.count(duplicate)
 		}
 	}
 	return events
 }
 
-// Load returns the parked events that are due, and the letters that are to be retried.
-func (x *Executor) Load(ctx context.Context, load schedule.Load, share store.Share) ([]schedule.Event, error) {
-	events, err := x.Store.Load(ctx, load, share)
-	for i, e := range events {
-		if e.Place == schedule.Dead {
-			decoded, _ := x.decode(ctx, e.Row.EntryName, e.Fields) // its job deals with a failure
-			events[i].Key = x.orderKey(decoded)
-		}
+func (x *Executor) examineEntry(
+	ctx context.Context, page Page, entry group.Entry, start time.Time,
+) (event schedule.Event, decoded wire.Event) {
+	event = schedule.Event{
+		Ownership: page.Ownership,
+		Entry:     entry.ID,
+		Fields:    entry.Fields,
+		Tries:     entry.Tries,
+		Suspect:   entry.Inherited,
 	}
-	return events, err
-}
+	if len(entry.Fields) == 0 {
+		x.Telemetry.reportTrimmed(page.Session.Key(), entry.ID)
+		event.Found = schedule.Skipped
+		return event, wire.Event{}
+	}
 
-func (x *Executor) orderKey(e wire.Event) string {
-	if x.Unordered {
-		return ""
+	// If this fails, it will fail again in the event's job, which reports it.
+	decoded, _ = x.decode(ctx, page.Session.EntryName(entry.ID), entry.Fields)
+	event.Key = x.orderKey(decoded)
+	if decoded.CreatedAt.Before(start) {
+		x.Telemetry.count(skipped)
+		event.Found = schedule.Skipped
 	}
-	return e.Key
-}
-
-// decode reads an entry. If it cannot, the event has the entry's name for an id, and no key.
-func (x *Executor) decode(ctx context.Context, name string, fields wire.Fields) (_ wire.Event, failure string) {
-	event, err := fields.Decode()
-	if err != nil && x.Foreign == nil {
-		failure = err.Error() + "; set Config.Decode to read such entries"
-	} else if err != nil {
-		event, failure = x.decodeForeign(ctx, fields)
-	}
-	if err := wire.CheckText("event id", event.ID, wire.MaxName); err != nil {
-		failure = err.Error()
-	}
-	if failure != "" {
-		event, failure = wire.Event{}, "decode: "+failure
-	}
-	if event.ID = cmp.Or(event.ID, name); event.CreatedAt.IsZero() {
-		event.CreatedAt = wire.ParseEntryID(name).Time().UTC()
-	}
-	return event, failure
-}
-
-func (x *Executor) decodeForeign(ctx context.Context, fields wire.Fields) (_ wire.Event, failure string) {
-	var event wire.Event
-	result := x.Guard.Call(ctx, x.Timeout, func(context.Context) (err error) {
-		event, err = x.Foreign(fields.Map())
-		return err
-	})
-	if result.Kind != schedule.Done {
-		return wire.Event{}, cmp.Or(result.Error, "failed")
-	}
-	return event, ""
+	return event, decoded
 }

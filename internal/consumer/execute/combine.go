@@ -10,11 +10,13 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/store"
 )
 
-// A combiner makes one statement of the same one for several jobs: those that came while the last was running.
+// A combiner lets concurrent jobs share a statement. While one statement runs, the items of other jobs
+// collect, and the next statement is for all of them. A job that is alone waits for no other.
 type combiner struct {
 	mu      sync.Mutex
 	waiting []request
-	running bool
+	// isServing means that a goroutine is in serve, and will see to whatever is waiting.
+	isServing bool
 }
 
 type request struct {
@@ -22,52 +24,66 @@ type request struct {
 	answer chan schedule.Outcome
 }
 
-// A statement has an outcome for each item.
+// A statement is a call of the store that returns an outcome for each item.
 type statement func(context.Context, []store.Item) []schedule.Outcome
 
-// do must always be given the same statement, and a limit on how long that may take.
-func (c *combiner) do(ctx context.Context, item store.Item, limit time.Duration, run statement) schedule.Outcome {
-	r := request{item, make(chan schedule.Outcome, 1)}
+// submit has the statement run for the item, and returns the item's outcome. That is NotRun if ctx ends first.
+// All calls on one combiner must pass the same statement, and the same limit on how long it may take.
+func (c *combiner) submit(ctx context.Context, item store.Item, limit time.Duration, run statement) schedule.Outcome {
+	answer := make(chan schedule.Outcome, 1)
 	c.mu.Lock()
-	if c.waiting = append(c.waiting, r); !c.running {
-		c.running = true
+	c.waiting = append(c.waiting, request{item: item, answer: answer})
+	if !c.isServing {
+		c.isServing = true
+		// It serves other jobs too, so it must not end with this one.
 		go c.serve(context.WithoutCancel(ctx), limit, run)
 	}
 	c.mu.Unlock()
+
 	select {
-	case outcome := <-r.answer:
+	case outcome := <-answer:
 		return outcome
 	case <-ctx.Done():
-		return schedule.Outcome{}
+		return schedule.Outcome{Kind: schedule.NotRun}
 	}
 }
 
+// serve runs statements until no request is waiting.
 func (c *combiner) serve(ctx context.Context, limit time.Duration, run statement) {
-	for requests := c.take(); len(requests) > 0; requests = c.take() {
-		items := make([]store.Item, len(requests))
-		for i, r := range requests {
-			items[i] = r.item
+	for {
+		requests := c.take()
+		if len(requests) == 0 {
+			return
 		}
-		bounded, cancel := context.WithTimeout(ctx, limit)
-		for i, outcome := range run(bounded, items) {
+		items := make([]store.Item, len(requests))
+		for i := range requests {
+			items[i] = requests[i].item
+		}
+		statementCtx, cancel := context.WithTimeout(ctx, limit)
+		outcomes := run(statementCtx, items)
+		cancel()
+		for i, outcome := range outcomes {
 			requests[i].answer <- outcome
 		}
-		cancel()
 	}
 }
 
-// take leaves an id that comes twice for the next statement.
-func (c *combiner) take() (taken []request) {
+// take removes the requests for the next statement. If it returns none, serve must end.
+// The store takes an id only once in a call, so a second request with the same id stays behind.
+func (c *combiner) take() []request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	seen := map[string]bool{}
+	var taken []request
+	idsTaken := map[string]bool{}
 	c.waiting = slices.DeleteFunc(c.waiting, func(r request) bool {
-		if seen[r.item.Decoded.ID] {
+		id := r.item.Decoded.ID
+		if idsTaken[id] {
 			return false
 		}
-		seen[r.item.Decoded.ID], taken = true, append(taken, r)
+		idsTaken[id] = true
+		taken = append(taken, r)
 		return true
 	})
-	c.running = len(taken) > 0
+	c.isServing = len(taken) > 0
 	return taken
 }

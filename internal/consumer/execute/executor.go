@@ -1,11 +1,12 @@
 // Package execute carries out the scheduler's jobs, and says what became of each event. It decides
 // nothing: whether an outcome costs an attempt, and what comes next, is the scheduler's to say.
+//
+// The store and the handler know nothing of the scheduler. translate.go turns their values into its own.
 package execute
 
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
@@ -27,10 +28,12 @@ type Executor struct {
 	Guard     *handler.Guard
 	Telemetry *Telemetry
 
+	// The jobs of a two-step handler have one event each. These let many of them share the statement
+	// that looks an id up before the call, and the one that records it afterwards.
 	looks, records combiner
 }
 
-// A Job has the session of each of its events.
+// A Job is one of the scheduler's. Sessions[i] is the session through which Events[i] was read.
 type Job struct {
 	schedule.Job
 	Sessions []*group.Session
@@ -43,119 +46,135 @@ type Result struct {
 	Lost *group.Session
 }
 
-// A run is one job under way.
+// A run is one job under way. Each event's outcome is NotRun until a step sets another.
 type run struct {
 	*Executor
 	job    Job
 	result Result
-	// items are the events that are fit to go on, and at has their indexes in the job.
-	items []store.Item
-	at    []int
+	// items are the job's events that are fit to go on, decoded. items[i] is job.Events[eventIndex[i]].
+	items      []store.Item
+	eventIndex []int
+	// lastCallAbandoned means that the latest call of the user's code did not return.
+	lastCallAbandoned bool
 }
 
-// Run returns in bounded time. A handler that fails because ctx has ended is not to blame.
+// outcome points to the outcome of items[i].
+func (r *run) outcome(i int) *schedule.Outcome { return &r.result.Outcomes[r.eventIndex[i]] }
+
+// Run carries out a job, and returns in bounded time. A handler that fails because ctx has ended is not to blame.
 func (x *Executor) Run(ctx context.Context, job Job) Result {
 	handler.GrowStack()
-	r := &run{Executor: x, job: job, result: Result{Outcomes: make([]schedule.Outcome, len(job.Events))}}
-	if err := r.fetch(ctx); err != nil {
-		r.result.Outcomes = slices.Repeat([]schedule.Outcome{r.interrupted(ctx, err)}, len(job.Events))
+	r := &run{Executor: x, job: job}
+	r.result.Outcomes = make([]schedule.Outcome, len(job.Events))
+
+	if err := r.fetchFields(ctx); err != nil {
+		interrupted := r.interrupt(ctx, err)
+		for i := range r.result.Outcomes {
+			r.result.Outcomes[i] = interrupted
+		}
 		return r.result
 	}
-	if r.prepare(ctx); len(r.items) == 0 {
+	r.prepareItems(ctx)
+	if len(r.items) == 0 {
 		return r.result
 	}
 
-	var outcomes []schedule.Outcome
-	var err error
-	switch job.Action {
-	case schedule.Handle:
-		outcomes, err = r.handle(ctx)
-	case schedule.SaveTries:
-		outcomes, err = r.noteAttempt(ctx)
-	case schedule.Park:
-		outcomes, err = r.park(ctx)
-	case schedule.Bury:
-		outcomes, err = r.bury(ctx)
+	if err := r.act(ctx); err != nil {
+		interrupted := r.interrupt(ctx, err)
+		for i := range r.items {
+			*r.outcome(i) = interrupted
+		}
 	}
-	if err != nil {
-		outcomes = slices.Repeat([]schedule.Outcome{r.interrupted(ctx, err)}, len(r.items))
-	}
-	for i, o := range outcomes {
-		r.result.Outcomes[r.at[i]] = o
-		x.Telemetry.settled(job.Action, &r.items[i], o)
+	for i := range r.items {
+		x.Telemetry.reportOutcome(job.Action, &r.items[i], *r.outcome(i))
 	}
 	return r.result
 }
 
-// interrupted is the outcome of an error of the kit's own.
-func (r *run) interrupted(ctx context.Context, err error) schedule.Outcome {
+// act carries out the job's action on the items. It sets their outcomes, or returns an error of the kit's own.
+func (r *run) act(ctx context.Context) error {
+	switch r.job.Action {
+	case schedule.Handle:
+		return r.handle(ctx)
+	case schedule.SaveTries:
+		return r.saveAttempt(ctx)
+	case schedule.Park:
+		return r.park(ctx)
+	case schedule.Bury:
+		return r.bury(ctx)
+	}
+	return nil
+}
+
+// interrupt returns the outcome of an error of the kit's own. If the error says that a session is over,
+// it also puts that in the result.
+func (r *run) interrupt(ctx context.Context, err error) schedule.Outcome {
 	if lost, ok := errors.AsType[group.Lost](err); ok {
 		r.result.Lost = lost.Session
 	}
 	if r.result.Lost != nil || ctx.Err() != nil {
-		return schedule.Outcome{}
+		return schedule.Outcome{Kind: schedule.NotRun}
 	}
-	return store.Interrupted(err)
+	return outcomeOfError(err)
 }
 
-// fetch reads the fields again that the scheduler has let go, as far as they fit in a page.
-func (r *run) fetch(ctx context.Context) error {
+// fetchFields reads again the entries whose fields the scheduler has let go to save memory.
+// Those that do not fit in one reply are left without fields.
+func (r *run) fetchFields(ctx context.Context) error {
 	var missing []group.Pending
-	var into []*wire.Fields
+	var targets []*wire.Fields
 	for i := range r.job.Events {
-		if e := &r.job.Events[i]; e.Fields == nil {
-			missing, into = append(missing, group.Pending{Session: r.job.Sessions[i], ID: e.Entry}), append(into, &e.Fields)
+		event := &r.job.Events[i]
+		if event.Fields == nil {
+			missing = append(missing, group.Pending{Session: r.job.Sessions[i], ID: event.Entry})
+			targets = append(targets, &event.Fields)
 		}
 	}
-	found, err := group.Fetch(ctx, r.Redis, missing)
-	for i, fields := range found {
-		*into[i] = fields
+	fetched, err := group.Fetch(ctx, r.Redis, missing)
+	for i, fields := range fetched {
+		*targets[i] = fields
 	}
 	return err
 }
 
-const errFickle = "decode: Config.Decode failed on this entry before, or gave another key or id: it must always give the same"
+// prepareItems decodes the job's events, and makes items of those that can go on.
+// An event that has to stay behind keeps the later events of its key behind too.
+func (r *run) prepareItems(ctx context.Context) {
+	r.items = make([]store.Item, 0, len(r.job.Events))
+	r.eventIndex = make([]int, 0, len(r.job.Events))
+	keysBehind := map[string]bool{}
+	idsTaken := map[string]bool{}
 
-// prepare decodes the events. One that has to stay behind keeps the later ones of its key there too.
-func (r *run) prepare(ctx context.Context) {
-	behind, seen := map[string]bool{}, map[string]bool{}
-	r.items, r.at = make([]store.Item, 0, len(r.job.Events)), make([]int, 0, len(r.job.Events))
-	for i, e := range r.job.Events {
-		if e.Fields == nil || e.Key != "" && behind[e.Key] {
-			behind[e.Key] = true
+	for i, event := range r.job.Events {
+		if event.Fields == nil || (event.Key != "" && keysBehind[event.Key]) {
+			keysBehind[event.Key] = true
 			continue
 		}
-		if e.Place == schedule.InStream {
-			if e.Row.EntryName = r.job.Sessions[i].EntryName(e.Entry); len(e.Fields) == 0 {
-				r.Telemetry.trimmed(r.job.Sessions[i].Key(), e.Entry)
-				r.result.Outcomes[i].Kind = schedule.Skipped
+		if event.Place == schedule.InStream {
+			session := r.job.Sessions[i]
+			if len(event.Fields) == 0 {
+				r.Telemetry.reportTrimmed(session.Key(), event.Entry)
+				r.result.Outcomes[i] = schedule.Outcome{Kind: schedule.Skipped}
 				continue
 			}
+			event.Row.EntryName = session.EntryName(event.Entry)
 		}
-		// Decoded afresh, because the last attempt may have changed its message.
-		decoded, failure := r.decode(ctx, e.Row.EntryName, e.Fields)
-		if failure == "" && (e.Place == schedule.Parked && decoded.ID != e.Row.ID || e.Place != schedule.Parked && r.orderKey(decoded) != e.Key) {
-			failure = errFickle // it has waited in the wrong queue, or been recorded under the wrong id
-		}
+
+		decoded, failure := r.decodeAgain(ctx, event)
 		switch {
 		case ctx.Err() != nil:
-			behind[e.Key] = true
+			keysBehind[event.Key] = true
 		case failure != "" && r.job.Action == schedule.Handle:
-			behind[e.Key], r.result.Outcomes[i] = true, schedule.Outcome{Kind: schedule.Permanent, Error: failure}
-		case seen[decoded.ID]:
-			behind[e.Key] = true
+			keysBehind[event.Key] = true
+			r.result.Outcomes[i] = schedule.Outcome{Kind: schedule.Permanent, Error: failure}
+		case idsTaken[decoded.ID]:
+			// The store takes an id only once in a call. The next job will find this one to be a duplicate.
+			keysBehind[event.Key] = true
 		default:
-			seen[decoded.ID] = true
-			r.items = append(r.items, store.Item{Event: e, Decoded: decoded, Unreadable: failure != ""})
-			r.at = append(r.at, i)
+			idsTaken[decoded.ID] = true
+			item := store.Item{Event: toStoreEvent(event), Decoded: decoded, Unreadable: failure != ""}
+			r.items = append(r.items, item)
+			r.eventIndex = append(r.eventIndex, i)
 		}
 	}
-}
-
-func outcomesOf(kinds ...schedule.Kind) []schedule.Outcome {
-	outcomes := make([]schedule.Outcome, len(kinds))
-	for i, kind := range kinds {
-		outcomes[i].Kind = kind
-	}
-	return outcomes
 }

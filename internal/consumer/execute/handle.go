@@ -21,133 +21,171 @@ type Delivery struct {
 	Fields  wire.Fields
 }
 
-// A Handler is the user's, in one of three shapes.
+// A Handler is the user's. Exactly one of its fields is set.
 type Handler struct {
 	// One and Batch run in the transaction that records the ids.
 	One   func(context.Context, handler.Tx, Delivery) error
 	Batch func(context.Context, handler.Tx, []Delivery) error
-	// First runs before that transaction, and may leave something to do in it.
+	// First runs before that transaction, and may return something to do in it.
 	First func(context.Context, Delivery) (Record, error)
 }
 
 // A Record is the second step of a Handler that has a First.
 type Record func(context.Context, handler.Tx) error
 
-func (r *run) handle(ctx context.Context) ([]schedule.Outcome, error) {
+// shutdownGrace is how long after a shutdown has begun the result of a call may still be saved.
+const shutdownGrace = time.Second
+
+// handle calls the handler for the items.
+//
+// The scheduler sets Tries.Running on an event that may have killed a process before. That mark is saved before
+// the call and cleared after it, so a successor that finds it knows that the process died in this very call.
+func (r *run) handle(ctx context.Context) error {
 	var marked []int
 	for i := range r.items {
 		if r.items[i].Tries.Running != "" {
 			marked = append(marked, i)
 		}
 	}
-	if err := r.note(ctx, marked); err != nil {
-		return nil, err
+	if err := r.saveTries(ctx, marked); err != nil {
+		return err
 	}
 
-	abandoned := false
-	call := func(batch []Delivery, f func(context.Context) error) handler.Result {
-		result := r.call(ctx, batch, f)
-		abandoned = result.Abandoned
-		return result
-	}
-	var outcomes []schedule.Outcome
 	if r.Handler.First != nil {
-		outcomes = r.twoSteps(ctx, call)
+		*r.outcome(0) = r.handleInTwoSteps(ctx)
 	} else {
-		outcomes = r.oneStep(ctx, call)
+		r.handleInTransaction(ctx)
 	}
-	for i, o := range outcomes {
-		if ctx.Err() != nil && !abandoned && !o.Kind.Finishes() {
-			outcomes[i] = schedule.Outcome{} // a shutdown is nobody's failure
+
+	// A failure during a shutdown is nobody's fault, unless the handler ignored the shutdown altogether.
+	if ctx.Err() != nil && !r.lastCallAbandoned {
+		for i := range r.items {
+			if !r.outcome(i).Kind.Finishes() {
+				*r.outcome(i) = schedule.Outcome{Kind: schedule.NotRun}
+			}
 		}
 	}
-
-	// Whatever has come back killed nothing. If that cannot be noted, it only runs alone next time.
-	marked = slices.DeleteFunc(marked, func(i int) bool {
-		r.items[i].Tries.Running = ""
-		return outcomes[i].Kind.Finishes()
-	})
-	if len(marked) > 0 {
-		parting, cancel := pause.Outlive(ctx, time.Second)
-		defer cancel()
-		_ = r.note(parting, marked)
-	}
-	return outcomes, nil
+	r.clearMarks(ctx, marked)
+	return nil
 }
 
-// A caller runs a piece of the user's code for these events.
-type caller func([]Delivery, func(context.Context) error) handler.Result
+// clearMarks saves that the items with these indexes did not kill the process. A finished item has nothing to save.
+func (r *run) clearMarks(ctx context.Context, marked []int) {
+	var unfinished []int
+	for _, i := range marked {
+		r.items[i].Tries.Running = ""
+		if !r.outcome(i).Kind.Finishes() {
+			unfinished = append(unfinished, i)
+		}
+	}
+	if len(unfinished) == 0 {
+		return
+	}
+	ctx, cancel := pause.Outlive(ctx, shutdownGrace)
+	defer cancel()
+	_ = r.saveTries(ctx, unfinished) // if a mark stays, the event only runs alone next time
+}
 
-func (r *run) oneStep(ctx context.Context, call caller) []schedule.Outcome {
-	return r.Store.Apply(ctx, r.items, store.Work{Each: r.Handler.One != nil, Call: func(tx handler.Tx, fresh []int) handler.Result {
-		batch := r.deliveries(fresh)
-		return call(batch, func(ctx context.Context) error {
+// handleInTransaction runs One or Batch in the transaction that claims the items.
+func (r *run) handleInTransaction(ctx context.Context) {
+	callHandler := func(tx handler.Tx, indexes []int) handler.Result {
+		batch := r.deliveries(indexes)
+		return r.call(ctx, batch, func(ctx context.Context) error {
 			if r.Handler.Batch != nil {
 				return r.Handler.Batch(ctx, tx, batch)
 			}
 			return r.Handler.One(ctx, tx, batch[0])
 		})
-	}})
+	}
+	results := r.Store.Apply(ctx, r.items, store.Work{Call: callHandler, OneAtATime: r.Handler.One != nil})
+	for i, result := range results {
+		*r.outcome(i) = outcomeOfApply(result)
+	}
 }
 
-func (r *run) twoSteps(ctx context.Context, call caller) []schedule.Outcome {
-	if found := r.together(ctx, &r.looks, r.look); found.Kind != schedule.NotRun || ctx.Err() != nil {
-		return []schedule.Outcome{found}
+// handleInTwoSteps looks the job's one item up, calls First with no transaction open, and then records the id.
+func (r *run) handleInTwoSteps(ctx context.Context) schedule.Outcome {
+	found := r.runCombined(ctx, &r.looks, r.lookUpIDs)
+	if found.Kind != schedule.NotRun || ctx.Err() != nil {
+		return found
 	}
+
 	batch := r.deliveries([]int{0})
-	var record Record
-	first := call(batch, func(ctx context.Context) (err error) {
-		record, err = r.Handler.First(ctx, batch[0])
+	var secondStep Record
+	firstResult := r.call(ctx, batch, func(ctx context.Context) error {
+		var err error
+		secondStep, err = r.Handler.First(ctx, batch[0])
 		return err
 	})
-	if first.Kind != schedule.Done {
-		return []schedule.Outcome{first.Outcome}
+	if firstResult.Status != handler.Succeeded {
+		return outcomeOfCall(firstResult)
 	}
+
 	// The call has had its effect, so it is recorded even during a shutdown.
-	recording, cancel := pause.Outlive(ctx, time.Second)
+	recordCtx, cancel := pause.Outlive(ctx, shutdownGrace)
 	defer cancel()
-	if record == nil {
-		return []schedule.Outcome{r.together(recording, &r.records, r.record)}
+	if secondStep == nil {
+		return r.runCombined(recordCtx, &r.records, r.recordIDs)
 	}
-	return r.Store.Apply(recording, r.items, store.Work{Call: func(tx handler.Tx, _ []int) handler.Result {
-		return call(batch, func(ctx context.Context) error { return record(ctx, tx) })
-	}})
+	callSecondStep := func(tx handler.Tx, _ []int) handler.Result {
+		return r.call(ctx, batch, func(ctx context.Context) error { return secondStep(ctx, tx) })
+	}
+	results := r.Store.Apply(recordCtx, r.items, store.Work{Call: callSecondStep})
+	return outcomeOfApply(results[0])
 }
 
-// together runs a statement for the job's one item, along with other jobs' if it is an entry.
-func (r *run) together(ctx context.Context, c *combiner, run statement) schedule.Outcome {
-	if r.items[0].Place != schedule.InStream {
+// runCombined runs a statement for the job's one item. An entry shares it with other jobs' entries.
+// A stored event does not, because the items of a statement must be in one place.
+func (r *run) runCombined(ctx context.Context, c *combiner, run statement) schedule.Outcome {
+	if r.items[0].Place != store.InStream {
 		return run(ctx, r.items)[0]
 	}
-	return c.do(ctx, r.items[0], r.Timeout+2*r.Statement, run)
+	return c.submit(ctx, r.items[0], r.Timeout+2*r.Statement, run)
 }
 
-func (x *Executor) look(ctx context.Context, items []store.Item) []schedule.Outcome {
-	found, err := x.Store.Look(ctx, items)
+// lookUpIDs is the statement before the first step. The outcome of an item that is new is NotRun.
+func (x *Executor) lookUpIDs(ctx context.Context, items []store.Item) []schedule.Outcome {
+	verdicts, err := x.Store.Look(ctx, items)
 	if err != nil {
-		return slices.Repeat([]schedule.Outcome{store.Interrupted(err)}, len(items))
+		return slices.Repeat([]schedule.Outcome{outcomeOfError(err)}, len(items))
 	}
-	return outcomesOf(found...)
+	outcomes := make([]schedule.Outcome, len(items))
+	for i, verdict := range verdicts {
+		outcomes[i].Kind = kindOfVerdict(verdict, schedule.NotRun)
+	}
+	return outcomes
 }
 
-func (x *Executor) record(ctx context.Context, items []store.Item) []schedule.Outcome {
-	done := handler.Result{Outcome: schedule.Outcome{Kind: schedule.Done}}
-	return x.Store.Apply(ctx, items, store.Work{Call: func(handler.Tx, []int) handler.Result { return done }})
+// recordIDs is the statement after a first step that has left nothing to do in the transaction.
+func (x *Executor) recordIDs(ctx context.Context, items []store.Item) []schedule.Outcome {
+	doNothing := func(handler.Tx, []int) handler.Result { return handler.Result{Status: handler.Succeeded} }
+	results := x.Store.Apply(ctx, items, store.Work{Call: doNothing})
+	outcomes := make([]schedule.Outcome, len(items))
+	for i, result := range results {
+		outcomes[i] = outcomeOfApply(result)
+	}
+	return outcomes
 }
 
+// deliveries returns the items with these indexes as a handler gets them.
 func (r *run) deliveries(indexes []int) []Delivery {
 	batch := make([]Delivery, len(indexes))
 	for n, i := range indexes {
-		it := &r.items[i]
-		batch[n] = Delivery{Event: it.Decoded, Stream: r.Stream, Attempt: it.Tries.Failures + 1, Fields: it.Fields}
+		item := &r.items[i]
+		batch[n] = Delivery{Event: item.Decoded, Stream: r.Stream, Attempt: item.Tries.Failures + 1, Fields: item.Fields}
 	}
 	return batch
 }
 
-func (x *Executor) call(ctx context.Context, batch []Delivery, f func(context.Context) error) handler.Result {
-	// A batch has no one cause, and must not seem to when it happens to be of one event.
-	if x.Handler.Batch == nil {
+// call runs a piece of the user's code for these events, under the guard and in a span.
+func (r *run) call(ctx context.Context, batch []Delivery, f func(context.Context) error) handler.Result {
+	// The events that a handler writes name their cause. A batch has no one cause, even if it happens to be of one event.
+	if r.Handler.Batch == nil {
 		ctx = lineage.With(ctx, batch[0].ID, batch[0].Headers)
 	}
-	return x.Telemetry.observe(ctx, batch, func(ctx context.Context) handler.Result { return x.Guard.Call(ctx, x.Timeout, f) })
+	result := r.Telemetry.observe(ctx, batch, func(ctx context.Context) handler.Result {
+		return r.Guard.Call(ctx, r.Timeout, f)
+	})
+	r.lastCallAbandoned = result.Abandoned
+	return result
 }

@@ -10,50 +10,81 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// note records the tries of the items with these indexes, beside their events. A failed entry stays
-// pending where it is: adding it to the stream again would reorder it, and show it to other groups.
-func (r *run) note(ctx context.Context, indexes []int) error {
+// This file has the actions that call no handler.
+
+// saveTries saves the Tries of the items with these indexes, wherever their events are: in Redis for an entry,
+// and otherwise in the store.
+//
+// A failed entry stays pending where it is. To add it to the stream again would reorder it, and show it to other groups.
+func (r *run) saveTries(ctx context.Context, indexes []int) error {
 	var entries []group.Pending
 	var stored []store.Item
 	for _, i := range indexes {
-		if it := r.items[i]; it.Place == schedule.InStream {
-			entries = append(entries, group.Pending{Session: r.job.Sessions[r.at[i]], ID: it.Entry, Tries: it.Tries})
-		} else {
-			stored = append(stored, it)
+		item := r.items[i]
+		if item.Place != store.InStream {
+			stored = append(stored, item)
+			continue
 		}
+		inJob := r.eventIndex[i]
+		entries = append(entries, group.Pending{
+			Session: r.job.Sessions[inJob],
+			ID:      r.job.Events[inJob].Entry,
+			Tries:   item.Tries,
+		})
 	}
+	// A job's events are all in one place, so at most one of the lists has any.
 	if len(stored) > 0 {
-		return r.Store.Note(ctx, stored, r.job.Last)
+		return r.Store.SaveTries(ctx, stored, r.job.Last)
 	}
 	return group.Note(ctx, r.Redis, entries)
 }
 
-func (r *run) noteAttempt(ctx context.Context) ([]schedule.Outcome, error) {
-	if err := r.note(ctx, []int{0}); err != nil {
-		return nil, err
+// saveAttempt saves the failed attempt of the job's one item. Only now does the attempt count, so only now is it reported.
+func (r *run) saveAttempt(ctx context.Context) error {
+	if err := r.saveTries(ctx, []int{0}); err != nil {
+		return err
 	}
-	switch it := r.items[0]; {
-	case r.job.Last && it.Place == schedule.Dead:
-		r.Telemetry.died(r.Letter(it))
-	case !r.job.Last && it.Tries.Strikes == 0:
-		r.Telemetry.retrying(it.Decoded.ID, it.Tries)
+	item := r.items[0]
+	switch {
+	case r.job.Last && item.Place == store.Dead:
+		// A letter's retry has failed. Any other event's last attempt is reported when it is buried.
+		r.Telemetry.reportDead(r.Letter(item))
+	case !r.job.Last && item.Tries.Strikes == 0:
+		// With strikes, the try found a service unavailable, and was reported as that.
+		r.Telemetry.reportRetry(item.Decoded.ID, item.Tries)
 	}
-	return outcomesOf(schedule.Done), nil
+	r.outcome(0).Kind = schedule.Done
+	return nil
 }
 
-func (r *run) park(ctx context.Context) ([]schedule.Outcome, error) {
-	kinds, err := r.Store.Park(ctx, r.items)
-	return outcomesOf(kinds...), err
+// park moves the items to Postgres.
+func (r *run) park(ctx context.Context) error {
+	verdicts, err := r.Store.Park(ctx, r.items)
+	if err != nil {
+		return err
+	}
+	for i, verdict := range verdicts {
+		r.outcome(i).Kind = kindOfVerdict(verdict, schedule.Done)
+	}
+	return nil
 }
 
-func (r *run) bury(ctx context.Context) ([]schedule.Outcome, error) {
-	kind, err := r.Store.Bury(ctx, r.items[0])
-	if err == nil && kind == schedule.Done {
-		letter := r.Letter(r.items[0])
-		r.Telemetry.died(letter)
-		if err := deadletter.Copy(ctx, r.Redis, letter); err != nil {
-			r.Telemetry.Log.Warn("dead letter stored, but not copied to "+wire.DeadStream(r.Stream), "event_id", letter.EventID, "error", err)
-		}
+// bury makes the job's one item a dead letter.
+func (r *run) bury(ctx context.Context) error {
+	verdict, err := r.Store.Bury(ctx, r.items[0])
+	if err != nil {
+		return err
 	}
-	return outcomesOf(kind), err
+	r.outcome(0).Kind = kindOfVerdict(verdict, schedule.Done)
+	if verdict != store.New {
+		return nil
+	}
+
+	letter := r.Letter(r.items[0])
+	r.Telemetry.reportDead(letter)
+	if err := deadletter.Copy(ctx, r.Redis, letter); err != nil {
+		message := "dead letter stored, but not copied to " + wire.DeadStream(r.Stream)
+		r.Telemetry.Log.Warn(message, "event_id", letter.EventID, "error", err)
+	}
+	return nil
 }

@@ -23,40 +23,54 @@ const (
 // Commit commits a transaction of the kit's own, and fails unless it is known to be durable.
 func Commit(ctx context.Context, conn *pgx.Conn) error { return commit(ctx, conn.PgConn(), "", "") }
 
-// commit sends COMMIT between two pieces of SQL, in one message. It reads the server's messages itself:
-// a COMMIT that is cancelled while it waits for a synchronous standby reports success, and only a warning
-// tells it from one that is durable.
+// commit sends COMMIT between two pieces of SQL, in one message.
+//
+// It reads the server's messages itself. A COMMIT that is cancelled while it waits for a synchronous standby
+// reports success, and only a warning tells it from one that is durable.
 func commit(ctx context.Context, conn *pgconn.PgConn, before, after string) error {
-	conn.Frontend().SendQuery(&pgproto3.Query{String: before + `SET LOCAL client_min_messages = warning; COMMIT;` + after})
-	lost := conn.Frontend().Flush()
+	const commitSQL = `SET LOCAL client_min_messages = warning; COMMIT;`
+	conn.Frontend().SendQuery(&pgproto3.Query{String: before + commitSQL + after})
+	if err := conn.Frontend().Flush(); err != nil {
+		return giveUpOnCommit(ctx, conn, err)
+	}
+
 	var failure error
 	committed := false
-	for lost == nil {
-		var message pgproto3.BackendMessage
-		message, lost = conn.ReceiveMessage(ctx)
-		switch m := message.(type) {
+	for {
+		received, err := conn.ReceiveMessage(ctx)
+		if err != nil {
+			return giveUpOnCommit(ctx, conn, err)
+		}
+		switch message := received.(type) {
 		case *pgproto3.ReadyForQuery:
 			return failure
 		case *pgproto3.CommandComplete:
-			committed = committed || string(m.CommandTag) == "COMMIT"
+			if string(message.CommandTag) == "COMMIT" {
+				committed = true
+			}
 		case *pgproto3.ErrorResponse:
 			if committed {
-				_ = conn.Close(ctx) // only what came after has failed, so the session is in an unknown state
+				// Only the SQL after the COMMIT has failed. The commit stands, but the session's state is unknown.
+				_ = conn.Close(ctx)
 				return failure
 			}
-			failure = pgconn.ErrorResponseToPgError(m)
+			failure = pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.NoticeResponse:
-			if !committed && m.SeverityUnlocalized == "WARNING" {
-				failure = fmt.Errorf("%w: %s", ErrUnproven, m.Message)
+			if !committed && message.SeverityUnlocalized == "WARNING" {
+				failure = fmt.Errorf("%w: %s", ErrUnproven, message.Message)
 			}
 		}
 	}
+}
+
+// giveUpOnCommit closes a connection that has not answered a COMMIT, so that the pool drops it.
+func giveUpOnCommit(ctx context.Context, conn *pgconn.PgConn, cause error) error {
 	sever(ctx, conn)
-	_ = conn.Close(ctx) // so that the pool drops it
+	_ = conn.Close(ctx)
 	if ctx.Err() != nil {
-		return fmt.Errorf("%w in time; is a synchronous standby down, or a deferred trigger slow? %w", ErrUnproven, lost)
+		return fmt.Errorf("%w in time; is a synchronous standby down, or a deferred trigger slow? %w", ErrUnproven, cause)
 	}
-	return fmt.Errorf("%w: %w", ErrUnproven, lost)
+	return fmt.Errorf("%w: %w", ErrUnproven, cause)
 }
 
 // RollBack rolls back, unless the connection is in no transaction.
@@ -66,8 +80,9 @@ func RollBack(ctx context.Context, conn *pgx.Conn) {
 	}
 }
 
-// sever is safe while another goroutine uses the connection. A backend that is in a statement
-// would not notice that its client has gone, and would keep its locks: so it is cancelled too.
+// sever closes the connection's socket, which is safe even while another goroutine uses the connection.
+// It first cancels the running statement: a backend in one would not notice that its client has gone,
+// and would keep its locks.
 func sever(ctx context.Context, conn *pgconn.PgConn) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()

@@ -46,7 +46,7 @@ func (l *loan) watchedConn() *pgx.Conn {
 	return conn
 }
 
-// recallConn undoes both, once the call is over.
+// recallConn undoes watchedConn and standIn, once the call is over. The Conn that the handler saw is left closed.
 func (l *loan) recallConn() {
 	if l.isWatched {
 		l.conn.PgConn().Frontend().Untrace()
@@ -78,7 +78,7 @@ func (w watcher) Write(line []byte) (int, error) {
 	case bytes.HasPrefix(line, []byte("F\tParse\t")):
 		found = reachOf(lastQuoted(line, `" "`), w.loan.known)
 	case bytes.HasPrefix(line, []byte("B\tReadyForQuery\t")) && bytes.HasSuffix(line, []byte(" I\n")):
-		found = endsTransaction
+		found = endsTransaction // the server says that it is idle, and so in no transaction
 	}
 
 	w.loan.mu.Lock()
@@ -86,7 +86,8 @@ func (w watcher) Write(line []byte) (int, error) {
 	if preparedName != "" {
 		w.loan.executed[preparedName] = true
 	}
-	if found == endsTransaction || w.loan.askedRollback && line[0] == 'F' {
+	isFromClient := line[0] == 'F' // for "frontend"; the server's lines begin with B
+	if found == endsTransaction || (w.loan.askedRollback && isFromClient) {
 		w.loan.triedToEnd = true
 		w.loan.isCut = true
 		_ = w.socket.Close()
@@ -158,6 +159,7 @@ var greetingConfig = sync.OnceValue(func() *pgx.ConnConfig {
 	return cfg
 })
 
+// greet plays a server that accepts any client, and then ignores it.
 func greet(client net.Conn) {
 	defer client.Close()
 	backend := pgproto3.NewBackend(client, client)

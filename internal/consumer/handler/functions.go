@@ -21,6 +21,7 @@ type functions struct {
 const functionsVersionSQL = `
 	SELECT coalesce(sum(oid::bigint + xmin::text::bigint), 0)::text FROM pg_catalog.pg_proc WHERE oid >= 16384`
 
+// functionsSQL lists the name and body of each function, and whether anything but another function depends on it.
 // Tailpost's own functions are left out, because they leave nothing that a handler could notice.
 const functionsSQL = `
 	SELECT p.proname::text, coalesce(pg_catalog.pg_get_function_sqlbody(p.oid), p.prosrc),
@@ -51,7 +52,9 @@ func judgeFunctions(version string, all []function) *functions {
 	for i, f := range all {
 		bodies[i] = tokenize(f.Body)
 	}
-	for grown := true; grown; {
+	// A function gets its reach from those that it calls, so go round until no reach grows any more.
+	grown := true
+	for grown {
 		grown = false
 		for i, f := range all {
 			name := strings.ToLower(f.Name)

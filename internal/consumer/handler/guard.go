@@ -8,79 +8,91 @@ import (
 	"runtime/pprof"
 	"sync/atomic"
 	"time"
-
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 )
 
 // A Guard runs each call in a goroutine of its own, which it can leave behind.
 type Guard struct {
 	// Grace is how long a call has to return once its context has ended.
-	Grace   time.Duration
-	running atomic.Int64
+	Grace time.Duration
+	// abandoned counts the calls that were left behind, and are still running.
+	abandoned atomic.Int64
 }
 
-// A Result is what came of one call.
-type Result struct {
-	schedule.Outcome
-	// TimedOut means that its time was up when it returned.
-	TimedOut bool
-	// Abandoned means that it has not returned. Whatever it was given is still its own.
-	Abandoned bool
-}
-
-// Call gives f a context that ends with ctx, or after the limit.
-func (g *Guard) Call(ctx context.Context, limit time.Duration, f func(context.Context) error) (r Result) {
+// Call gives f a context that ends with ctx, or after the limit. It returns at most Grace after that.
+func (g *Guard) Call(ctx context.Context, limit time.Duration, f func(context.Context) error) Result {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	done := make(chan schedule.Outcome, 1)
-	go func() {
-		GrowStack()
-		var o schedule.Outcome
-		defer func() {
-			if cause := recover(); cause != nil {
-				o = Judge(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
-			} else if o.Kind == schedule.NotRun {
-				o = Judge(fmt.Errorf("the handler called runtime.Goexit\n%s", debug.Stack()))
-			}
-			done <- o
-		}()
-		o = Judge(f(ctx)) // an error's methods are the user's code too
-	}()
+	done := make(chan Result, 1)
+	go runAndReport(ctx, f, done)
 
+	var result Result
 	select {
-	case r.Outcome = <-done:
+	case result = <-done:
 	case <-ctx.Done():
 		select {
-		case r.Outcome = <-done:
+		case result = <-done:
 		case <-time.After(g.Grace):
-			r.Abandoned = true
-			r.Outcome = Judge(fmt.Errorf("the handler did not return when its context ended, and was abandoned at:\n%s", stackOfChild()))
-			g.running.Add(1)
-			go func() {
-				<-done
-				g.running.Add(-1)
-			}()
+			result = g.abandon(done)
 		}
 	}
-	r.TimedOut = ctx.Err() != nil
-	return r
+	result.TimedOut = ctx.Err() != nil
+	return result
+}
+
+// runAndReport sends one result to done, however f ends.
+func runAndReport(ctx context.Context, f func(context.Context) error, done chan<- Result) {
+	GrowStack()
+	var result Result
+	returned := false
+	defer func() {
+		cause := recover()
+		switch {
+		case cause != nil:
+			result = Judge(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+		case !returned:
+			result = Judge(fmt.Errorf("the handler called runtime.Goexit\n%s", debug.Stack()))
+		}
+		done <- result
+	}()
+	// Judge runs here because an error's methods are the user's code too, and may panic or hang.
+	result = Judge(f(ctx))
+	returned = true
+}
+
+// abandon gives up on a call, and counts it for as long as it goes on running.
+func (g *Guard) abandon(done <-chan Result) Result {
+	err := fmt.Errorf("the handler did not return when its context ended, and was abandoned at:\n%s", stackOfLastCall())
+	result := Judge(err)
+	result.Abandoned = true
+	g.abandoned.Add(1)
+	go func() {
+		<-done
+		g.abandoned.Add(-1)
+	}()
+	return result
 }
 
 // Abandoned is how many of the calls that were left behind are still running.
-func (g *Guard) Abandoned() int { return int(g.running.Load()) }
+func (g *Guard) Abandoned() int { return int(g.abandoned.Load()) }
 
-// stackOfChild finds the goroutine that this one started last for a call. Looking for it afterwards
-// costs the calls that do return nothing.
-func stackOfChild() (stack []byte) {
-	var dump bytes.Buffer
-	_ = pprof.Lookup("goroutine").WriteTo(&dump, 2) // a Buffer cannot fail
-	all := dump.Bytes()
-	own := bytes.Fields(all[:min(len(all), 64)])[1] // "goroutine 7 [running]:"
-	origin := fmt.Appendf(nil, ".(*Guard).Call in goroutine %s\n", own)
-	for candidate := range bytes.SplitSeq(all, []byte("\n\n")) {
-		if bytes.Contains(candidate, origin) && bytes.Contains(candidate, []byte(".(*Guard).Call.func1(")) {
-			stack = candidate
+// stackOfLastCall returns the stack of the goroutine that this one last started in Call. It searches a dump of all
+// goroutines, which is slow, but costs nothing to the calls that do return.
+func stackOfLastCall() []byte {
+	const withFullStacks = 2
+	var buffer bytes.Buffer
+	_ = pprof.Lookup("goroutine").WriteTo(&buffer, withFullStacks) // a Buffer cannot fail
+	dump := buffer.Bytes()
+
+	// The dump begins with the current goroutine, as in "goroutine 7 [running]:".
+	firstLine, _, _ := bytes.Cut(dump, []byte("\n"))
+	ownID := bytes.Fields(firstLine)[1]
+	createdHere := fmt.Appendf(nil, ".(*Guard).Call in goroutine %s\n", ownID)
+
+	var last []byte
+	for stack := range bytes.SplitSeq(dump, []byte("\n\n")) {
+		if bytes.Contains(stack, createdHere) {
+			last = stack
 		}
 	}
-	return stack
+	return last
 }

@@ -31,8 +31,10 @@ type loan struct {
 	conn *pgx.Conn
 	// home is nil unless conn is a stand-in, and is then the connection that it stands in for.
 	home *pgx.Conn
-	// isWatched means that the handler has taken the Conn, and isCut that the watcher has closed its socket.
-	isWatched, isCut bool
+	// isWatched means that the handler has taken the Conn, so that a watcher reads what goes over it.
+	isWatched bool
+	// isCut means that the watcher has closed the socket.
+	isCut bool
 	// executed has the names of the prepared statements that the watcher has seen run.
 	executed map[string]bool
 	// reach is the longest of the statements that have been sent.
@@ -68,6 +70,7 @@ func (l *loan) enter(ctx context.Context, statements ...statement) (*pgx.Conn, e
 
 func (l *loan) leave() { l.running.Done() }
 
+// admit decides whether the statements may be sent. It returns their longest reach, and records it.
 func (l *loan) admit(statements []statement) (*pgx.Conn, reach, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

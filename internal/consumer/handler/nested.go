@@ -33,7 +33,7 @@ func Nest(ctx context.Context, conn *pgx.Conn, view *sql.Conn) (*Nested, error) 
 		return nil, err
 	}
 	n := &Nested{settings: map[string]string{}}
-	n.lent = Transaction{conn: conn, view: view, known: judgeFunctions("", all), beforeChange: n.noteCustomSettings}
+	n.lent = Transaction{conn: conn, view: view, known: judgeFunctions("", all), beforeChange: n.rememberCustomSettings}
 
 	var custom []string
 	for _, f := range all {
@@ -44,10 +44,12 @@ func Nest(ctx context.Context, conn *pgx.Conn, view *sql.Conn) (*Nested, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := n.note(ctx, conn, slices.Concat(builtIn, custom, []string{"session_authorization", "role"})); err != nil {
+	names := slices.Concat(builtIn, custom, []string{"session_authorization", "role"})
+	if err := n.remember(ctx, conn, names); err != nil {
 		return nil, err
 	}
-	if err := conn.QueryRow(ctx, `SELECT ARRAY(SELECT objid FROM (`+temporaryObjectsSQL+`) object)::text`).Scan(&n.temporary); err != nil {
+	const temporaryIDsSQL = `SELECT ARRAY(SELECT objid FROM (` + temporaryObjectsSQL + `) object)::text`
+	if err := conn.QueryRow(ctx, temporaryIDsSQL).Scan(&n.temporary); err != nil {
 		return nil, err
 	}
 	_, err = conn.Exec(ctx, `SAVEPOINT tailpost_nested;`+guardSQL)
@@ -62,18 +64,19 @@ func (n *Nested) Lend(ctx context.Context, call func(Tx) Result) (Result, error)
 // customSetting matches whatever may be the name of a setting like app.tenant. Postgres lists none of those.
 var customSetting = regexp.MustCompile(`[\pL_][\pL\d_$]*(\.[\pL_][\pL\d_$]*)+`)
 
-func (n *Nested) noteCustomSettings(ctx context.Context, conn *pgx.Conn, sql string, args []any) {
+// rememberCustomSettings runs before a statement, and remembers each custom setting that it may name.
+func (n *Nested) rememberCustomSettings(ctx context.Context, conn *pgx.Conn, sql string, args []any) {
 	names := customSetting.FindAllString(strings.ReplaceAll(sql, `"`, ""), -1)
 	for _, arg := range args {
 		if text, ok := arg.(string); ok {
 			names = append(names, customSetting.FindAllString(text, -1)...)
 		}
 	}
-	_ = n.note(ctx, conn, names) // the handler's statement is about to meet the same error
+	_ = n.remember(ctx, conn, names) // the handler's statement is about to meet the same error
 }
 
-// note keeps the values of those settings that have none kept yet.
-func (n *Nested) note(ctx context.Context, conn *pgx.Conn, names []string) error {
+// remember keeps the current values of the settings, unless it has earlier ones, for Commit to restore.
+func (n *Nested) remember(ctx context.Context, conn *pgx.Conn, names []string) error {
 	rows, _ := conn.Query(ctx, `
 		SELECT lower(name), coalesce(pg_catalog.current_setting(name, true), '') FROM unnest($1::text[]) name`, names)
 	var name, value string

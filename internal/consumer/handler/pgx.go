@@ -80,7 +80,7 @@ func (t *lentTx) endSavepoint(ctx context.Context, sql string) error {
 }
 
 func (t *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	conn, err := t.enter(ctx, statement{sql, args})
+	conn, err := t.enter(ctx, statement{sql: sql, args: args})
 	if err != nil {
 		return pgconn.CommandTag{}, err
 	}
@@ -89,7 +89,7 @@ func (t *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Comm
 }
 
 func (t *lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	conn, err := t.enter(ctx, statement{sql, args})
+	conn, err := t.enter(ctx, statement{sql: sql, args: args})
 	if err != nil {
 		return pgx.FailedBatchResults(&pgx.Batch{}, err).Query() // rows that have only the error
 	}
@@ -98,7 +98,7 @@ func (t *lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, 
 }
 
 func (t *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	conn, err := t.enter(ctx, statement{sql, args})
+	conn, err := t.enter(ctx, statement{sql: sql, args: args})
 	if err != nil {
 		return pgx.FailedBatchResults(&pgx.Batch{}, err).QueryRow()
 	}
@@ -109,7 +109,7 @@ func (t *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row 
 func (t *lentTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
 	statements := make([]statement, len(batch.QueuedQueries))
 	for i, query := range batch.QueuedQueries {
-		statements[i] = statement{query.SQL, query.Arguments}
+		statements[i] = statement{sql: query.SQL, args: query.Arguments}
 	}
 	if pgx.FailedBatchResults(batch, nil).Tx() != nil {
 		// After Batch.BeginTx the results would have a Tx that ends the kit's transaction.

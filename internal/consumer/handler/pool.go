@@ -72,9 +72,15 @@ func (p *Pool) Begin(ctx context.Context, use Use, queue func(*pgx.Batch)) (*Tra
 	queue(&batch)
 	batch.Queue(guardSQL)
 
+	// A function that sets something would leak it to the next call in a shared transaction, so one of those
+	// always checks for new functions. Any other checks once a second, or if none have been read yet.
 	t.known = p.functions.Load()
 	version := t.known.version
-	if use == ManyCalls || version == "" || p.functionChecks.Allow() {
+	mustCheck := use == ManyCalls || version == ""
+	if !mustCheck {
+		mustCheck = p.functionChecks.Allow()
+	}
+	if mustCheck {
 		batch.Queue(functionsVersionSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&version) })
 	}
 	err = t.conn.SendBatch(ctx, &batch).Close()
@@ -100,7 +106,7 @@ func (p *Pool) learnFunctions(ctx context.Context, t *Transaction, version strin
 }
 
 func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
-	t := &Transaction{mustReconnect: p.hasHooks}
+	t := &Transaction{hasHooks: p.hasHooks}
 	var err error
 	if p.view == nil {
 		t.pooled, err = pg.Acquire(ctx, p.db)
@@ -121,12 +127,14 @@ func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
 
 // common is what all the consumers on one pool share.
 type common struct {
+	// gate has room for MaxTransactions.
 	gate      *semaphore.Weighted
 	functions atomic.Pointer[functions]
 	// functionChecks spares most transactions of one call the statement that looks for new functions.
 	functionChecks *rate.Limiter
 }
 
+// commons has an entry for each pool. The keys are weak, so that an entry keeps no pool alive and goes with it.
 var commons = struct {
 	sync.Mutex
 	byPool map[weak.Pointer[pgxpool.Pool]]*common

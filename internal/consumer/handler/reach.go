@@ -22,12 +22,14 @@ const (
 func reachOf(sql string, known *functions) reach {
 	t := tokenize(sql)
 	longest := max(known.unnamed, t.reachOfCalls(known))
+	// The END of a function's BEGIN ATOMIC body follows a semicolon, but is no COMMIT.
 	inAtomicBody := false
 	for i := range t {
 		if t.is(i, "begin") && t.is(i+1, "atomic") {
 			inAtomicBody = true
 		}
-		if i > 0 && !t.is(i-1, ";") {
+		beginsStatement := i == 0 || t.is(i-1, ";")
+		if !beginsStatement {
 			continue
 		}
 		if inAtomicBody && t.is(i, "end") {
@@ -70,6 +72,7 @@ func (t tokens) reachOfStatement(known *functions) reach {
 	return reachesTransaction
 }
 
+// reachOfSet judges a SET or RESET statement.
 func (t tokens) reachOfSet() reach {
 	switch t.at(1) {
 	case "local", "constraints", "transaction":
@@ -116,6 +119,7 @@ func (t tokens) saysTemporary(i int) bool {
 	return t.is(i, "temp") || t.is(i, "temporary")
 }
 
+// reachOfDo judges a DO statement by its body, which is a string.
 func (t tokens) reachOfDo(known *functions) reach {
 	longest := reachesNothing
 	for i := 0; i < len(t) && !t.is(i, ";"); i++ {
@@ -133,12 +137,14 @@ func (t tokens) reachOfBody(known *functions) reach {
 		switch {
 		case t[i].kind == literal:
 			inner := tokenize(t[i].text).reachOfBody(known)
-			isExecuted := t.is(i-1, "execute") || t.is(i-3, "execute") && t.is(i-2, "format")
+			// Dynamic SQL looks like EXECUTE '…' or EXECUTE format('…', …).
+			isExecuted := t.is(i-1, "execute") || (t.is(i-3, "execute") && t.is(i-2, "format"))
 			if !isExecuted {
 				inner = min(inner, reachesTransaction) // it may be no SQL at all
 			}
 			longest = max(longest, inner)
 		case !t.beginsStatement(i):
+			continue
 		case t.is(i, "set"), t.is(i, "reset"):
 			longest = max(longest, t[i:].reachOfSet())
 		case t.is(i, "create"):
@@ -163,9 +169,10 @@ func (t tokens) reachOfCalls(known *functions) reach {
 	for i := range t {
 		switch {
 		case !t.is(i+1, "("):
+			continue
 		case !t.is(i, "set_config"):
 			longest = max(longest, known.byName[t.at(i)])
-		case t[i+1:].lastArgumentIsTrue():
+		case t[i+1:].lastArgumentIsTrue(): // set_config's is_local
 			longest = max(longest, reachesTransaction)
 		default:
 			longest = max(longest, reachesSession)

@@ -13,7 +13,7 @@ import (
 // OpenSQL returns a database/sql view of the pool, for handlers that take an *sql.Tx. It keeps no
 // connection of its own, and is good for nothing but lending transactions.
 func OpenSQL(pool *pgxpool.Pool) *sql.DB {
-	db := sql.OpenDB(connector{stdlib.GetPoolConnector(pool)})
+	db := sql.OpenDB(connector{Connector: stdlib.GetPoolConnector(pool)})
 	db.SetMaxIdleConns(0)
 	return db
 }
@@ -72,7 +72,7 @@ func (c *sqlConn) enter(ctx context.Context, query string, named []driver.NamedV
 	for i := range named {
 		args[i] = named[i].Value
 	}
-	_, err := c.loan.enter(ctx, statement{query, args})
+	_, err := c.loan.enter(ctx, statement{sql: query, args: args})
 	return err
 }
 

@@ -38,7 +38,8 @@ func tokenize(sql string) tokens {
 	found := make(tokens, 0, 32)
 	for rest != "" {
 		var text string
-		switch tag := dollarTag(rest); {
+		tag := dollarTag(rest)
+		switch {
 		case rest[0] <= ' ':
 			rest = rest[1:]
 		case strings.HasPrefix(rest, "--"):
@@ -47,21 +48,21 @@ func tokenize(sql string) tokens {
 			rest = skipComment(rest)
 		case tag != "":
 			text, rest, _ = strings.Cut(rest[len(tag):], tag)
-			found = append(found, token{literal, text})
+			found = append(found, token{kind: literal, text: text})
 		case strings.HasPrefix(rest, "e'"):
 			text, rest = cutQuoted(rest[1:], withBackslashes)
-			found = append(found, token{literal, text})
+			found = append(found, token{kind: literal, text: text})
 		case rest[0] == '\'':
 			text, rest = cutQuoted(rest, plain)
-			found = append(found, token{literal, text})
+			found = append(found, token{kind: literal, text: text})
 		case rest[0] == '"':
 			text, rest = cutQuoted(rest, plain)
-			found = append(found, token{word, text})
+			found = append(found, token{kind: word, text: text})
 		case isInWord(rest[0]):
 			text, rest = cutWord(rest)
-			found = append(found, token{word, text})
+			found = append(found, token{kind: word, text: text})
 		default:
-			found = append(found, token{symbol, rest[:1]})
+			found = append(found, token{kind: symbol, text: rest[:1]})
 			rest = rest[1:]
 		}
 	}
@@ -137,10 +138,11 @@ func cutQuoted(s string, style quoting) (text, rest string) {
 	for i := 1; i < len(s); i++ {
 		switch {
 		case style == withBackslashes && s[i] == '\\':
-			i++
+			i++ // skip the escaped character
 		case s[i] != quote[0]:
+			continue
 		case strings.HasPrefix(s[i+1:], quote):
-			i++
+			i++ // skip the second quote
 		default:
 			return strings.ReplaceAll(s[1:i], quote+quote, quote), s[i+1:]
 		}

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/pg"
 )
 
@@ -27,10 +27,12 @@ type Transaction struct {
 	pooled *pgxpool.Conn
 	view   *sql.Conn
 
-	// mustReconnect means that a reset of the session is not enough to make the connection as good as new.
-	mustReconnect bool
-	startup       startupSettings
-	known         *functions
+	// hasHooks means that the user's code has prepared the connection, and a reset of the session would undo that.
+	hasHooks bool
+	// startup has the connection's settings from before the transaction.
+	startup startupSettings
+	// known says which of the database's functions change settings.
+	known *functions
 	// reach is the longest of the statements that its calls have sent.
 	reach reach
 	// beforeChange, unless nil, is called before each statement that reaches anything.
@@ -66,10 +68,11 @@ func (t *Transaction) Lend(ctx context.Context, call func(Tx) Result) (Result, e
 	}
 	misuse := l.end(tx.SQL)
 	t.reach = max(t.reach, l.reach)
-	if result.Kind != schedule.Done {
+	if result.Status != Succeeded {
 		return result, nil
 	}
 	if misuse == nil && len(l.executed) > 0 {
+		// The handler has run prepared statements on tx.Conn(), where the loan saw only their names.
 		found, err := reachOfPrepared(ctx, t.conn, slices.Collect(maps.Keys(l.executed)), t.known)
 		if err != nil {
 			return Result{}, err
@@ -79,8 +82,9 @@ func (t *Transaction) Lend(ctx context.Context, call func(Tx) Result) (Result, e
 			misuse = errEnded
 		}
 	}
-	result.Outcome = Judge(misuse)
-	return result, nil
+	judged := Judge(misuse)
+	judged.TimedOut = result.TimedOut
+	return judged, nil
 }
 
 const (
@@ -92,7 +96,8 @@ const (
 
 // Commit commits durably, and leaves nothing that a handler has set to the connection's next user.
 func (t *Transaction) Commit(ctx context.Context) error {
-	before, after := unguardSQL, ""
+	before := unguardSQL
+	after := ""
 	if t.IsAltered() {
 		before += durableSQL
 	}
@@ -103,15 +108,16 @@ func (t *Transaction) Commit(ctx context.Context) error {
 	if err := commit(ctx, t.conn.PgConn(), before, after); err != nil {
 		return explainCommit(err)
 	}
-	if t.reach == reachesSession && (t.mustReconnect || startupSettingsOf(t.conn) != t.startup) {
-		_ = t.conn.Close(ctx) // so that the pool makes a new one
+	if t.reach == reachesSession && (t.hasHooks || startupSettingsOf(t.conn) != t.startup) {
+		// The reset has also undone what the connection was set up with, so the pool has to make a new one.
+		_ = t.conn.Close(ctx)
 	}
 	return nil
 }
 
 func explainCommit(err error) error {
-	const noSuchCursor = "34000"
-	if pg.SQLState(err) == noSuchCursor {
+	// The guard cursor is missing only if the handler has closed it, or ended the transaction that had it.
+	if pg.SQLState(err) == pgerrcode.InvalidCursorName {
 		return errEnded
 	}
 	return fmt.Errorf("commit: %w", err)

@@ -8,7 +8,6 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
-	"github.com/tailpost/tailpost/internal/consumer/store"
 )
 
 // These operations run jobs, load stored events, and reserve the group's rate.
@@ -66,9 +65,9 @@ func (l *loop) interruptHandlers(ownership schedule.Ownership) {
 }
 
 func (l *loop) startLoad(load schedule.ShareLoad) {
-	share := store.Share{Parts: load.Parts, Owned: map[int]store.Owner{}}
+	share := execute.Share{Parts: load.Parts, Owned: map[int]execute.Owner{}}
 	for _, owned := range load.Owned {
-		share.Owned[owned.Part] = store.Owner{Ownership: owned.Ownership, Since: owned.Since}
+		share.Owned[owned.Part] = execute.Owner{Ownership: owned.Ownership, Since: owned.Since}
 	}
 	stream := load.Load.Stream
 

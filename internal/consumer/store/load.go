@@ -2,143 +2,203 @@ package store
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Share is a replica's part of what its group has stored. Each key falls to the replica that
-// reads its live events, so that one scheduler keeps the two in line.
-type Share struct {
-	// Owned has some of the Parts, by number.
-	Parts int
-	Owned map[int]Owner
+// A LoadRequest says which stored events a replica wants.
+type LoadRequest struct {
+	// The group's keys are divided into so many Parts by their hash. The replica has those in OwnedParts.
+	Parts      int
+	OwnedParts []int64
+	// MaxKeys, MaxEvents and MaxBytes are about the most to return.
+	MaxKeys, MaxEvents, MaxBytes int
+	// SkipKeys and SkipLetters are the ids of those that the replica has in memory already.
+	SkipKeys, SkipLetters []string
+	// Thorough asks for keys however long ago they fell due.
+	Thorough bool
 }
 
-// An Owner is a tenure, and when it began.
-type Owner struct {
-	Ownership schedule.Ownership
-	Since     time.Time
-}
-
-// A cursor is the earliest time at which a key that has yet to be loaded can have fallen due.
-// Under an old snapshot, the index has an entry for each key that ever did.
-type cursor struct {
-	from, swept time.Time
-	// taken has when each key that is in memory was loaded, which is its due time since.
-	taken map[string]time.Time
+// A DueEvent is a parked event whose time has come, or a dead letter whose retry has been asked for.
+type DueEvent struct {
+	Event
+	// Part is the one of the request's OwnedParts that it belongs to.
+	Part int
+	// FellDue is when a parked event's key fell due, by this machine's clock.
+	FellDue time.Time
 }
 
 const (
-	// cursorLag allows for transactions that set a due time, and commit later.
-	cursorLag = 5 * time.Second
-	// sweepPeriod is how soon a key is found all the same.
+	// commitLag allows for a transaction that sets a due time, and commits later.
+	commitLag = 5 * time.Second
+	// sweepPeriod is how often a load looks at all due times, and so finds a key that committed later still.
 	sweepPeriod = 30 * time.Second
-	forEver     = 100 * 365 * 24 * time.Hour
+	century     = 100 * 365 * 24 * time.Hour
 )
 
-type dueEvent struct {
-	schedule.Event
-	route   int64
-	overdue time.Duration
-}
-
 // Load implements Store.
-func (p *Postgres) Load(ctx context.Context, load schedule.Load, share Share) ([]schedule.Event, error) {
-	events, err := loadLetters(ctx, deadletter.Postgres{DB: p.db}, p.Scope, load, share)
+func (p *Postgres) Load(ctx context.Context, request LoadRequest) ([]DueEvent, error) {
+	letters, err := loadLetters(ctx, p.letters(), p.Scope, request)
 	if err != nil {
 		return nil, p.explain(err)
 	}
 
-	c, now := p.cursor, time.Now()
-	lookBack := now.Sub(c.from) + cursorLag
-	if load.Thorough || now.Sub(c.swept) > sweepPeriod {
-		lookBack, c.swept = forEver, now
+	if request.Thorough {
+		p.dueCursor.Restart()
 	}
-	var mine []int64
-	for part := range maps.Keys(share.Owned) {
-		mine = append(mine, int64(part))
-	}
-	p.cursor = cursor{} // if the reply is lost, so is the record of what was taken
-	due, err := pg.Large(ctx, p.db, p.Statement, scanDue, `
-		SELECT whole_key, key_route, overdue_ms, (event).key_id, (event).n, (event).event_id, (event).entry_id, (event).fields,
-		       (event).attempts, (event).strikes, (event).error, (event).running
-		FROM tailpost.take_due($1, $2, statement_timestamp() - $3::float8 * interval '1 s', $4, $5::bigint[], $6::bytea[], $7, $8, $9)`,
-		p.Group, p.Stream, lookBack.Seconds(), share.Parts, mine, wire.Fields(load.SkipKeys).Bytes(), load.Keys, load.Events, load.Bytes)
+	var parked []DueEvent
+	err = p.dueCursor.Advance(func(from time.Time) (time.Time, error) {
+		now := time.Now()
+		var err error
+		parked, err = p.takeDue(ctx, request, from, now)
+		if err != nil {
+			return time.Time{}, err
+		}
+		return p.rememberLoad(request.SkipKeys, parked, now), nil
+	})
 	if err != nil {
+		// If only the reply was lost, keys have been taken, and we do not know which.
+		p.dueCursor.Restart()
+		p.loadedAt = nil
 		return nil, p.explain(err)
 	}
-
-	p.cursor = cursor{from: now, swept: c.swept, taken: map[string]time.Time{}}
-	for _, key := range load.SkipKeys {
-		p.cursor.keep(key, c.taken[key], c.taken[key])
-	}
-	for _, e := range due {
-		fellDue, owner := now.Add(-e.overdue), share.Owned[int(e.route%int64(share.Parts))]
-		p.cursor.keep(e.Row.KeyID, now, fellDue)
-		e.Ownership, e.Suspect = owner.Ownership, fellDue.Before(owner.Since) || e.Tries.Running != ""
-		events = append(events, e.Event)
-	}
-	return events, nil
+	return append(letters, parked...), nil
 }
 
-func (c *cursor) keep(key string, taken, due time.Time) {
-	if c.taken[key] = taken; due.Before(c.from) {
-		if c.from = due; due.IsZero() {
-			c.swept = due
+// rememberLoad records when each key that is now in memory was loaded, and returns the time from which the next
+// load has to look. That is the zero time if it has to look at everything.
+//
+// To load a key sets its due time to the time of the load. The replica may let the key go unfinished, and must
+// then find it again. So the cursor never passes a key that is in memory.
+func (p *Postgres) rememberLoad(loadedBefore []string, loadedNow []DueEvent, now time.Time) time.Time {
+	loadedAt := map[string]time.Time{}
+	earliest := now
+	for _, keyID := range loadedBefore {
+		at := p.loadedAt[keyID] // zero if it is not known
+		loadedAt[keyID] = at
+		if at.Before(earliest) {
+			earliest = at
 		}
 	}
+	for _, event := range loadedNow {
+		loadedAt[event.Row.KeyID] = now
+		// The load may have been full, and left keys that fell due at about the same time.
+		if event.FellDue.Before(earliest) {
+			earliest = event.FellDue
+		}
+	}
+	p.loadedAt = loadedAt
+	return earliest
 }
 
-func scanDue(row pgx.CollectableRow) (e dueEvent, err error) {
+const takeDueSQL = `
+	SELECT whole_key, key_route, overdue_ms,
+	       (event).key_id, (event).n, (event).event_id, (event).entry_id, (event).fields,
+	       (event).attempts, (event).strikes, (event).error, (event).running
+	FROM tailpost.take_due(
+	    for_group  => $1,
+	    for_stream => $2,
+	    due_after  => statement_timestamp() - $3::float8 * interval '1 s',
+	    parts      => $4,
+	    mine       => $5::bigint[],
+	    skip       => $6::bytea[],
+	    max_keys   => $7,
+	    max_events => $8,
+	    max_bytes  => $9)`
+
+// takeDue returns the first events of the keys that fell due between from and now.
+// Times travel as distances from now, because this machine's clock may be far from that of Postgres.
+func (p *Postgres) takeDue(ctx context.Context, request LoadRequest, from, now time.Time) ([]DueEvent, error) {
+	lookBack := century
+	if !from.IsZero() {
+		lookBack = now.Sub(from) + commitLag
+	}
+	scan := func(row pgx.CollectableRow) (DueEvent, error) { return scanDue(row, request.Parts, now) }
+	return pg.Large(ctx, p.db, p.Statement, scan, takeDueSQL,
+		p.Group,
+		p.Stream,
+		lookBack.Seconds(),
+		request.Parts,
+		request.OwnedParts,
+		wire.Fields(request.SkipKeys).Bytes(),
+		request.MaxKeys,
+		request.MaxEvents,
+		request.MaxBytes,
+	)
+}
+
+func scanDue(row pgx.CollectableRow, parts int, now time.Time) (DueEvent, error) {
+	var due DueEvent
 	var key, keyID, fields []byte
-	var overdue int64
-	err = row.Scan(&key, &e.route, &overdue, &keyID, &e.Row.N, &e.Row.ID, &e.Row.EntryName, &fields,
-		&e.Tries.Failures, &e.Tries.Strikes, &e.Tries.Error, &e.Tries.Running)
-	e.Place, e.Key, e.Row.KeyID, e.Fields = schedule.Parked, string(key), string(keyID), wire.Unpack(fields)
-	e.overdue = time.Duration(overdue) * time.Millisecond
-	return e, err
+	var keyRoute, overdueMillis int64
+	err := row.Scan(
+		&key, &keyRoute, &overdueMillis,
+		&keyID, &due.Row.Number, &due.Row.ID, &due.Row.EntryName, &fields,
+		&due.Tries.Failures, &due.Tries.Strikes, &due.Tries.Error, &due.Tries.Running,
+	)
+	if err != nil {
+		return DueEvent{}, err
+	}
+	due.Place = Parked
+	due.Key = string(key)
+	due.Row.KeyID = string(keyID)
+	due.Fields = wire.Unpack(fields)
+	due.Part = int(keyRoute % int64(parts))
+	due.FellDue = now.Add(-time.Duration(overdueMillis) * time.Millisecond)
+	return due, nil
 }
 
-// loadLetters leaves each retry asked for until its attempt has ended, so that a stop loses none.
-// Each letter is a suspect, or one that kills the process would be retried for ever.
-func loadLetters(ctx context.Context, store deadletter.Store, scope Scope, load schedule.Load, share Share) (events []schedule.Event, err error) {
-	const page = 500
-	for after := int64(-1); ; {
-		bounded, cancel := context.WithTimeout(ctx, scope.Statement)
-		letters, err := store.Retries(bounded, scope.Stream, scope.Group, after, page)
+// loadLetters returns the replica's letters that are to be retried, oldest first. It changes nothing:
+// a retry stays asked for until its attempt has ended, so that a stop loses none.
+func loadLetters(ctx context.Context, letters deadletter.Store, scope Scope, request LoadRequest) ([]DueEvent, error) {
+	const pageSize = 500
+	var events []DueEvent
+	loadedBytes := 0
+	after := int64(-1)
+	for {
+		pageCtx, cancel := context.WithTimeout(ctx, scope.Statement)
+		page, err := letters.Retries(pageCtx, scope.Stream, scope.Group, after, pageSize)
 		cancel()
 		if err != nil {
 			return nil, err
 		}
-		for _, l := range letters {
-			owner, mine := share.Owned[wire.ShardOf([]byte(l.Key), []byte(l.EventID), share.Parts)]
-			after = l.Order
-			if !mine || slices.Contains(load.SkipLetters, l.EventID) {
+		for _, letter := range page {
+			part := wire.ShardOf([]byte(letter.Key), []byte(letter.EventID), request.Parts)
+			if !slices.Contains(request.OwnedParts, int64(part)) || slices.Contains(request.SkipLetters, letter.EventID) {
 				continue
 			}
-			if l.Fields, err = store.Fields(ctx, l.Ref); deadletter.Gone(err) {
+			fields, err := letters.Fields(ctx, letter.Ref)
+			if deadletter.Gone(err) {
 				continue
-			} else if err != nil {
+			}
+			if err != nil {
 				return nil, err
 			}
-			events = append(events, schedule.Event{
-				Ownership: owner.Ownership, Place: schedule.Dead, Row: schedule.Row{ID: l.EventID, EntryName: l.EntryID}, Fields: l.Fields,
-				Tries: wire.Tries{Failures: l.Attempts, Error: l.Error, Running: l.Running}, Suspect: true,
-			})
-			if load.Bytes -= l.Fields.Size(); load.Bytes <= 0 || len(events) >= load.Keys {
+			events = append(events, DueEvent{Event: eventOfLetter(letter, fields), Part: part})
+			loadedBytes += fields.Size()
+			if loadedBytes >= request.MaxBytes || len(events) >= request.MaxKeys {
 				return events, nil
 			}
 		}
-		if len(letters) < page {
+		if len(page) < pageSize {
 			return events, nil
 		}
+		after = page[len(page)-1].Order
+	}
+}
+
+// eventOfLetter leaves the Key empty, since the letter has it only as shortened for operators.
+func eventOfLetter(letter deadletter.Letter, fields wire.Fields) Event {
+	return Event{
+		Place:  Dead,
+		Row:    Row{ID: letter.EventID, EntryName: letter.EntryID},
+		Fields: fields,
+		Tries:  wire.Tries{Failures: letter.Attempts, Error: letter.Error, Running: letter.Running},
 	}
 }

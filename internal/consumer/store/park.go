@@ -2,67 +2,128 @@ package store
 
 import (
 	"context"
-	"time"
 
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
-func wholeKey(it *Item) []byte   { return append([]byte{}, it.Key...) }
-func route(it *Item) int64       { return wire.Route([]byte(it.Decoded.Key), []byte(it.Decoded.ID)) }
-func attempts(it *Item) int64    { return int64(it.Tries.Failures) }
-func strikes(it *Item) int64     { return int64(it.Tries.Strikes) }
-func lastError(it *Item) string  { return it.Tries.Error }
-func rowNumber(it *Item) int64   { return it.Row.N }
-func runningTag(it *Item) string { return string(it.Tries.Running) }
-
-// wait is in milliseconds from now, since the clocks differ. It is negative if there is no due time.
-func wait(it *Item) int64 {
-	if it.Tries.Due.IsZero() {
-		return -1
-	}
-	return max(time.Until(it.Tries.Due).Milliseconds(), 0)
-}
+const parkSQL = `
+	SELECT tailpost.park(
+	    for_group     => $1,
+	    for_stream    => $2,
+	    hold_keys     => $3,
+	    ids           => $4::text[],
+	    keys          => $5::bytea[],
+	    whole_keys    => $6::bytea[],
+	    routes        => $7::bigint[],
+	    waits_ms      => $8::bigint[],
+	    entry_ids     => $9::text[],
+	    shown_keys    => $10::text[],
+	    types         => $11::text[],
+	    entries       => $12::bytea[],
+	    failures      => $13::bigint[],
+	    strike_counts => $14::bigint[],
+	    errors        => $15::text[])`
 
 // Park implements Store.
-func (p *Postgres) Park(ctx context.Context, items []Item) ([]schedule.Kind, error) {
-	verdicts, err := p.transact(ctx, p.scoped(`
-		SELECT tailpost.park($1, $2, $3, $4::text[], $5::bytea[], $6::bytea[], $7::bigint[], $8::bigint[], $9::text[], $10::text[],
-		    $11::text[], $12::bytea[], $13::bigint[], $14::bigint[], $15::text[])`,
-		p.holdsKeys(), column(items, eventID), column(items, p.keyID), column(items, wholeKey), column(items, route), column(items, wait),
-		column(items, func(it *Item) string { return it.Row.EntryName }),
-		column(items, func(it *Item) string { return wire.MakeStorable(it.Decoded.Key, wire.MaxKey) }),
-		column(items, func(it *Item) string { return wire.MakeStorable(it.Decoded.Type, wire.MaxName) }),
-		column(items, func(it *Item) []byte { return it.Fields.Pack() }),
-		column(items, attempts), column(items, strikes), column(items, lastError)).carrying(items...))
-	return kinds(verdicts, schedule.Done), err
+func (p *Postgres) Park(ctx context.Context, items []Item) ([]Verdict, error) {
+	entryBytes := 0
+	for i := range items {
+		entryBytes += items[i].Fields.Size()
+	}
+	return p.runDurably(ctx, statement{sql: parkSQL, entryBytes: entryBytes, args: []any{
+		p.Group,
+		p.Stream,
+		p.holdsKeys(),
+		column(items, eventID),
+		column(items, p.keyID),
+		column(items, wholeKey),
+		column(items, route),
+		column(items, waitMillis),
+		column(items, entryName),
+		column(items, storableKey),
+		column(items, storableType),
+		column(items, packedFields),
+		column(items, failures),
+		column(items, strikes),
+		column(items, lastError),
+	}})
 }
+
+const burySQL = `
+	SELECT tailpost.bury(
+	    for_group    => $1,
+	    for_stream   => $2,
+	    dead_id      => $3,
+	    key_id       => $4::bytea,
+	    number       => $5,
+	    hold         => $6,
+	    whole_key    => $7::bytea,
+	    key_route    => $8,
+	    shown_key    => $9,
+	    event_type   => $10,
+	    entry        => $11,
+	    cause        => $12,
+	    failures     => $13,
+	    entry_fields => $14::bytea[],
+	    overtakable  => $15)`
 
 // Bury implements Store.
-func (p *Postgres) Bury(ctx context.Context, item Item) (schedule.Kind, error) {
-	l := p.Letter(item)
-	bury := p.scoped(`SELECT tailpost.bury($1, $2, $3, $4::bytea, $5, $6, $7::bytea, $8, $9, $10, $11, $12, $13, $14::bytea[], $15)`,
-		eventID(&item), p.keyID(&item), item.Row.N, p.holds(item), wholeKey(&item), route(&item),
-		l.Key, l.Type, l.EntryID, l.Error, l.Attempts, l.Fields.Bytes(), l.MayBeOvertaken)
-	verdict, err := p.transact(ctx, bury.carrying(item))
+func (p *Postgres) Bury(ctx context.Context, item Item) (Verdict, error) {
+	letter := p.Letter(item)
+	verdicts, err := p.runDurably(ctx, statement{sql: burySQL, entryBytes: item.Fields.Size(), args: []any{
+		p.Group,
+		p.Stream,
+		eventID(&item),
+		p.keyID(&item),
+		item.Row.Number,
+		p.holdsKeyOf(item),
+		wholeKey(&item),
+		route(&item),
+		letter.Key,
+		letter.Type,
+		letter.EntryID,
+		letter.Error,
+		letter.Attempts,
+		letter.Fields.Bytes(),
+		letter.MayBeOvertaken,
+	}})
 	if err != nil {
-		return schedule.NotRun, err
+		return 0, err
 	}
-	return kinds(verdict, schedule.Done)[0], nil
+	return verdicts[0], nil
 }
 
-// Note implements Store.
-func (p *Postgres) Note(ctx context.Context, items []Item, last bool) error {
-	if items[0].Place == schedule.Dead {
+// The function returns nothing, which the cast turns into an empty list of verdicts.
+const saveTriesSQL = `
+	SELECT tailpost.note(
+	    ids           => $1::text[],
+	    keys          => $2::bytea[],
+	    numbers       => $3::bigint[],
+	    waits_ms      => $4::bigint[],
+	    failures      => $5::bigint[],
+	    strike_counts => $6::bigint[],
+	    errors        => $7::text[],
+	    marks         => $8::text[])::text`
+
+// SaveTries implements Store.
+func (p *Postgres) SaveTries(ctx context.Context, items []Item, isLast bool) error {
+	if items[0].Place == Dead {
 		ctx, cancel := context.WithTimeout(ctx, p.Statement)
 		defer cancel()
-		return p.explain(deadletter.Postgres{DB: p.db}.Update(ctx, p.Letter(items[0]), last))
+		err := p.letters().Update(ctx, p.Letter(items[0]), isLast)
+		return p.explain(err)
 	}
-	_, err := p.transact(ctx, statement{sql: `SELECT tailpost.note($1::text[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::text[], $8::text[])::text`,
-		args: []any{
-			column(items, eventID), column(items, p.keyID), column(items, rowNumber), column(items, wait),
-			column(items, attempts), column(items, strikes), column(items, lastError), column(items, runningTag),
-		}})
+	_, err := p.runDurably(ctx, statement{sql: saveTriesSQL, args: []any{
+		column(items, eventID),
+		column(items, p.keyID),
+		column(items, rowNumber),
+		column(items, waitMillis),
+		column(items, failures),
+		column(items, strikes),
+		column(items, lastError),
+		column(items, runMode),
+	}})
 	return err
 }
+
+func (p *Postgres) letters() deadletter.Postgres { return deadletter.Postgres{DB: p.db} }

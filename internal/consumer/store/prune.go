@@ -9,36 +9,39 @@ import (
 	"github.com/tailpost/tailpost/internal/pg"
 )
 
-// RecordHorizon notes that no event which the source sequenced before since can come again.
-// A zero since only makes the source known.
+// RecordHorizon records that no event which the source sequenced before since can come again.
+// A zero since only makes the source known, and changes no horizon that it has.
 func (p *Postgres) RecordHorizon(ctx context.Context, source string, since time.Time) error {
-	_, err := pg.Exec(ctx, p.db, `
-		INSERT INTO tailpost.horizons AS h VALUES ($1, $2, $3)
-		ON CONFLICT (stream, source) DO UPDATE SET since = excluded.since WHERE $4 AND h.since <> excluded.since`,
-		p.Stream, source, since, !since.IsZero())
+	const sql = `
+		INSERT INTO tailpost.horizons AS stored (stream, source, since) VALUES ($1, $2, $3)
+		ON CONFLICT (stream, source) DO UPDATE SET since = excluded.since
+		WHERE $4 AND stored.since <> excluded.since`
+	mayReplace := !since.IsZero()
+	_, err := pg.Exec(ctx, p.db, sql, p.Stream, source, since, mayReplace)
 	return err
 }
 
-// Prune deletes some of the ids that are older than both Remember and unacknowledged, and that no
-// refill can bring back. It reports whether there may be more.
+// Prune deletes some of the ids that no refill can bring back, and that are older than Remember plus the age of
+// the oldest unacknowledged entry. It reports whether there may be more. Calls must not overlap.
+//
+// It passes over the ids of dead letters. Once a letter has gone, its id is found when the cursor next starts again.
 func (p *Postgres) Prune(ctx context.Context, unacknowledged time.Duration) (more bool, err error) {
-	const step = 5000
-	c, began := &p.pruned, time.Now()
-	fromFirst := began.After(c.fromFirstAt)
-	if fromFirst {
-		c.reached = time.Time{}
+	const (
+		idsAtOnce = 5000
+		sql       = `
+			SELECT deleted, reached FROM tailpost.prune(
+			    for_group => $1, for_stream => $2, after => $3, keep => $4::float8 * interval '1 s', most => $5)`
+	)
+	type progress struct {
+		Deleted int
+		Reached time.Time
 	}
-	deleted, err := pg.One(ctx, p.db, func(row pgx.CollectableRow) (n int, err error) {
-		err = row.Scan(&n, &c.reached)
-		return n, err
-	},
-		`SELECT * FROM tailpost.prune($1, $2, $3, $4::float8 * interval '1 s', $5)`, p.Group, p.Stream, c.reached, (p.Remember + unacknowledged).Seconds(), step)
-	if fromFirst {
-		c.fromFirstAt = began.Add(min(500*time.Since(began), time.Hour))
-	}
-	return deleted == step, err
+	keep := p.Remember + unacknowledged
+	err = p.pruneCursor.Advance(func(from time.Time) (time.Time, error) {
+		step, err := pg.One(ctx, p.db, pgx.RowToStructByPos[progress], sql,
+			p.Group, p.Stream, from, keep.Seconds(), idsAtOnce)
+		more = step.Deleted == idsAtOnce
+		return step.Reached, err
+	})
+	return more, err
 }
-
-// pruned spares Prune the ids that an old snapshot keeps in the index. It passes over those of dead
-// letters, so it also starts from the first, as often as that is cheap.
-type pruned struct{ reached, fromFirstAt time.Time }

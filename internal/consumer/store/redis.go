@@ -7,7 +7,6 @@ import (
 	"net/url"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -20,15 +19,21 @@ type Redis struct {
 	Redis *redisrun.Runner
 }
 
-// The deletion lets the write through in a full Redis.
-var recordScript = redisrun.NewScript(`redis.call('DEL', KEYS[1]) return redis.call('SET', KEYS[1], '', 'PX', ARGV[1])`)
+// A full Redis refuses a script's first write unless it frees memory, and allows all that follow. Hence the DEL.
+var recordScript = redisrun.NewScript(`
+	local id_key = KEYS[1]
+	local remember_ms = ARGV[1]
+	redis.call('DEL', id_key)
+	return redis.call('SET', id_key, '', 'PX', remember_ms)`)
 
-func (r Redis) key(id string) string {
-	return wire.Reserved + "done:" + url.QueryEscape(r.Stream) + ":" + url.QueryEscape(r.Group) + ":" + id
+// idKey is the key that exists while the item's id is remembered.
+func (r Redis) idKey(item *Item) string {
+	return wire.Reserved + "done:" + url.QueryEscape(r.Stream) + ":" + url.QueryEscape(r.Group) + ":" + item.Decoded.ID
 }
 
 func (r Redis) letters() deadletter.Redis { return deadletter.Redis{Redis: r.Redis} }
 
+// inRedis makes an error name the server.
 func inRedis(err error) error {
 	if err == nil {
 		return nil
@@ -37,79 +42,119 @@ func inRedis(err error) error {
 }
 
 // Look implements Store.
-func (r Redis) Look(ctx context.Context, items []Item) ([]schedule.Kind, error) {
-	found := make([]schedule.Kind, len(items))
-	if first := items[0]; first.Place == schedule.Dead {
-		if _, err := r.letters().Fields(ctx, r.Letter(first).Ref); deadletter.Gone(err) {
-			return []schedule.Kind{schedule.Duplicate}, nil
-		} else if err != nil || first.Row.ID == first.Decoded.ID {
-			return found, inRedis(err)
-		}
+func (r Redis) Look(ctx context.Context, items []Item) ([]Verdict, error) {
+	if items[0].Place != Dead {
+		return r.lookUpIDs(ctx, items)
 	}
-	calls := column(items, func(it *Item) redisrun.Call { return redisrun.Command("exists", r.key(it.Decoded.ID)) })
-	for i, reply := range r.Redis.Run(ctx, calls) {
-		if exists, err := reply.Bool(); err != nil {
-			return nil, inRedis(err)
-		} else if exists {
-			found[i] = schedule.Duplicate
-		}
+	verdict, err := r.lookAtLetter(ctx, items[0])
+	if err != nil {
+		return nil, err
 	}
-	if items[0].Place == schedule.Dead && found[0] == schedule.Duplicate {
-		return found, inRedis(r.letters().Remove(ctx, r.Letter(items[0]).Ref))
-	}
-	return found, nil
+	return []Verdict{verdict}, nil
 }
 
-// Apply implements Store for items whose handler has run already.
-func (r Redis) Apply(ctx context.Context, items []Item, _ Work) []schedule.Outcome {
+func (r Redis) lookUpIDs(ctx context.Context, items []Item) ([]Verdict, error) {
+	calls := column(items, func(item *Item) redisrun.Call { return redisrun.Command("exists", r.idKey(item)) })
+	verdicts := make([]Verdict, len(items))
+	for i, reply := range r.Redis.Run(ctx, calls) {
+		exists, err := reply.Bool()
+		if err != nil {
+			return nil, inRedis(err)
+		}
+		if exists {
+			verdicts[i] = Known
+		} else {
+			verdicts[i] = New
+		}
+	}
+	return verdicts, nil
+}
+
+// lookAtLetter says whether a letter is still to be retried. Its id was recorded when it was buried,
+// so what counts is whether the letter is still there.
+func (r Redis) lookAtLetter(ctx context.Context, item Item) (Verdict, error) {
+	ref := r.Letter(item).Ref
+	_, err := r.letters().Fields(ctx, ref)
+	if deadletter.Gone(err) {
+		return Known, nil
+	}
+	if err != nil {
+		return 0, inRedis(err)
+	}
+	if item.Row.ID == item.Decoded.ID {
+		return New, nil
+	}
+
+	// It was buried under its entry's name because it could not be decoded. Now it can, and
+	// another entry with the same event id may have been handled in the meantime.
+	verdicts, err := r.lookUpIDs(ctx, []Item{item})
+	if err != nil {
+		return 0, err
+	}
+	if verdicts[0] == New {
+		return New, nil
+	}
+	return Known, inRedis(r.letters().Remove(ctx, ref))
+}
+
+// Apply implements Store. It only records the ids: there is no transaction, so the handler has run already.
+func (r Redis) Apply(ctx context.Context, items []Item, _ Work) []Result {
 	ctx = context.WithoutCancel(ctx)
-	err := r.record(ctx, items...)
-	if err == nil && items[0].Place == schedule.Dead {
+	err := r.recordIDs(ctx, items)
+	if err == nil && items[0].Place == Dead {
 		err = r.letters().Remove(ctx, r.Letter(items[0]).Ref)
 	}
 	if err != nil {
-		return all(items, Interrupted(inRedis(err)))
+		return forAll(items, interruptedBy(inRedis(err)))
 	}
-	return all(items, schedule.Outcome{Kind: schedule.Done})
+	return forAll(items, Result{Status: Applied})
 }
 
-func (r Redis) record(ctx context.Context, items ...Item) error {
-	return r.Redis.All(ctx, column(items, func(it *Item) redisrun.Call {
-		return recordScript.Call([]string{r.key(it.Decoded.ID)}, max(r.Remember.Milliseconds(), 1))
-	}))
+func (r Redis) recordIDs(ctx context.Context, items []Item) error {
+	rememberMillis := max(r.Remember.Milliseconds(), 1)
+	calls := column(items, func(item *Item) redisrun.Call {
+		return recordScript.Call([]string{r.idKey(item)}, rememberMillis)
+	})
+	return r.Redis.All(ctx, calls)
 }
 
 // Bury implements Store.
-func (r Redis) Bury(ctx context.Context, item Item) (schedule.Kind, error) {
-	if found, err := r.Look(ctx, []Item{item}); err != nil || found[0] == schedule.Duplicate {
-		return schedule.Duplicate, err
+func (r Redis) Bury(ctx context.Context, item Item) (Verdict, error) {
+	items := []Item{item}
+	verdicts, err := r.Look(ctx, items)
+	if err != nil {
+		return 0, err
 	}
+	if verdicts[0] == Known {
+		return Known, nil
+	}
+	// The letter comes first. A crash between the two buries it again; the other order would lose the event.
 	if err := r.letters().Bury(ctx, r.Letter(item)); err != nil {
-		return schedule.NotRun, inRedis(err)
+		return 0, inRedis(err)
 	}
-	return schedule.Done, inRedis(r.record(ctx, item))
+	return New, inRedis(r.recordIDs(ctx, items))
 }
 
-// Note implements Store.
-func (r Redis) Note(ctx context.Context, items []Item, last bool) error {
-	return inRedis(r.letters().Update(ctx, r.Letter(items[0]), last))
+// SaveTries implements Store. Nothing is parked here, so the item is a dead letter.
+func (r Redis) SaveTries(ctx context.Context, items []Item, isLast bool) error {
+	return inRedis(r.letters().Update(ctx, r.Letter(items[0]), isLast))
 }
 
-// Park implements Store. Redis is what parking spares, so it is never asked to.
-func (Redis) Park(context.Context, []Item) ([]schedule.Kind, error) {
+// Park implements Store. Parking takes events out of Redis, so this store is never asked to do it.
+func (Redis) Park(context.Context, []Item) ([]Verdict, error) {
 	return nil, errors.ErrUnsupported
 }
 
 // Load implements Store.
-func (r Redis) Load(ctx context.Context, load schedule.Load, share Share) ([]schedule.Event, error) {
-	events, err := loadLetters(ctx, r.letters(), r.Scope, load, share)
+func (r Redis) Load(ctx context.Context, request LoadRequest) ([]DueEvent, error) {
+	events, err := loadLetters(ctx, r.letters(), r.Scope, request)
 	return events, inRedis(err)
 }
 
 // Census implements Store.
-func (r Redis) Census(ctx context.Context) (c group.Census, err error) {
-	c.DeadLetters, c.Retries, err = r.letters().Tally(ctx, r.Stream, r.Group)
-	return c, inRedis(err)
+func (r Redis) Census(ctx context.Context) (group.Census, error) {
+	letters, retries, err := r.letters().Tally(ctx, r.Stream, r.Group)
+	return group.Census{DeadLetters: letters, Retries: retries}, inRedis(err)
 }
 
 // Control implements Store. There is nowhere safer than Redis to keep it.

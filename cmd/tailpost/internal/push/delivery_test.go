@@ -21,7 +21,6 @@ import (
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 )
 
 const timeout = 20 * time.Second
@@ -34,7 +33,7 @@ func newEndpoint(t *testing.T, address string) *push.Endpoint {
 }
 
 // deliver fails the test if the delivery takes the whole timeout.
-func deliver(t *testing.T, endpoint *push.Endpoint, event consumerkit.Message) schedule.Outcome {
+func deliver(t *testing.T, endpoint *push.Endpoint, event consumerkit.Message) handler.Result {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
@@ -76,7 +75,7 @@ func TestFrontThatAnswersNothingIsAnOutage(t *testing.T) {
 		endpoint := newEndpoint(t, address)
 		endpoint.Trust(wantsCertificate.Certificate())
 		outcome := deliver(t, endpoint, consumerkit.Message{ID: "a", Payload: []byte("{}")})
-		require.Equal(t, schedule.Unavailable, outcome.Kind, "%s: %s", address, outcome.Error)
+		require.Equal(t, handler.ServiceUnavailable, outcome.Status, "%s: %s", address, outcome.Error)
 	}
 }
 
@@ -107,7 +106,7 @@ func TestEventThatDropsTheConnectionIsPostedAtMostTwice(t *testing.T) {
 
 		drops.Store(0)
 		outcome := deliver(t, endpoint, consumerkit.Message{ID: "poison", Payload: []byte(payload)})
-		require.Equal(t, schedule.Failed, outcome.Kind, outcome.Error)
+		require.Equal(t, handler.Failed, outcome.Status, outcome.Error)
 		require.LessOrEqual(t, drops.Load(), int64(2))
 	}
 }
@@ -150,12 +149,12 @@ func TestSilentHTTP2ConnectionIsReplaced(t *testing.T) {
 	})
 	endpoint := newEndpoint(t, "https://"+front)
 	endpoint.Trust(server.Certificate())
-	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, consumerkit.Message{ID: "a"}))
+	require.Equal(t, handler.Result{Status: handler.Succeeded}, deliver(t, endpoint, consumerkit.Message{ID: "a"}))
 
 	first := <-silencers
 	first.Store(true)
-	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, consumerkit.Message{ID: "b"}))
-	require.Equal(t, schedule.Outcome{Kind: schedule.Done}, deliver(t, endpoint, consumerkit.Message{ID: "c"}))
+	require.Equal(t, handler.Result{Status: handler.Succeeded}, deliver(t, endpoint, consumerkit.Message{ID: "b"}))
+	require.Equal(t, handler.Result{Status: handler.Succeeded}, deliver(t, endpoint, consumerkit.Message{ID: "c"}))
 }
 
 func TestLargeHeadersAreLeftOutOnlyForAReceiverThatRefusesThem(t *testing.T) {
@@ -184,7 +183,7 @@ func TestLargeHeadersAreLeftOutOnlyForAReceiverThatRefusesThem(t *testing.T) {
 		<-received
 
 		outcome := deliver(t, endpoint, consumerkit.Message{ID: "large", Headers: all})
-		require.Equal(t, schedule.Done, outcome.Kind, "%s: %s", name, outcome.Error)
+		require.Equal(t, handler.Succeeded, outcome.Status, "%s: %s", name, outcome.Error)
 		header := <-received
 		document, err := url.PathUnescape(header.Get("Ce-Headers"))
 		require.NoError(t, err)
@@ -197,7 +196,7 @@ func TestLargeHeadersAreLeftOutOnlyForAReceiverThatRefusesThem(t *testing.T) {
 
 func TestStatusIsEnoughWhenTheBodyNeverEnds(t *testing.T) {
 	t.Parallel()
-	for status, want := range map[int]schedule.Kind{200: schedule.Done, 503: schedule.Unavailable} {
+	for status, want := range map[int]handler.Status{200: handler.Succeeded, 503: handler.ServiceUnavailable} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.WriteHeader(status)
 			_, _ = w.Write([]byte("."))
@@ -205,7 +204,7 @@ func TestStatusIsEnoughWhenTheBodyNeverEnds(t *testing.T) {
 			<-r.Context().Done()
 		}))
 		t.Cleanup(server.Close)
-		require.Equal(t, want, deliver(t, newEndpoint(t, server.URL), consumerkit.Message{ID: "a"}).Kind)
+		require.Equal(t, want, deliver(t, newEndpoint(t, server.URL), consumerkit.Message{ID: "a"}).Status)
 	}
 }
 

@@ -13,10 +13,9 @@ import (
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/push"
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
-	"github.com/tailpost/tailpost/internal/consumer/schedule"
 )
 
-func post(t *testing.T, url string, id string) schedule.Outcome {
+func post(t *testing.T, url string, id string) handler.Result {
 	t.Helper()
 	endpoint, err := push.New(push.Options{URL: url, Timeout: time.Minute})
 	require.NoError(t, err)
@@ -34,17 +33,17 @@ func TestEachStatusHasItsOutcome(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	for kind, codes := range map[schedule.Kind][]int{
-		schedule.Done:      {200, 202, 204},
-		schedule.Permanent: {413, 422},
-		schedule.Failed:    {400, 402, 406, 409, 431, 500, 506, 519, 531},
-		schedule.Unavailable: {
+	for kind, codes := range map[handler.Status][]int{
+		handler.Succeeded:         {200, 202, 204},
+		handler.FailedPermanently: {413, 422},
+		handler.Failed:            {400, 402, 406, 409, 431, 500, 506, 519, 531},
+		handler.ServiceUnavailable: {
 			301, 302, 307, 308, 399, 401, 403, 404, 405, 407, 408, 410, 415, 421, 425, 429,
 			501, 502, 503, 504, 505, 520, 521, 530,
 		},
 	} {
 		for _, code := range codes {
-			require.Equal(t, kind, post(t, server.URL, strconv.Itoa(code)).Kind, code)
+			require.Equal(t, kind, post(t, server.URL, strconv.Itoa(code)).Status, code)
 		}
 	}
 	endless := post(t, server.URL, "500").Error
@@ -71,7 +70,7 @@ func TestEndpointThatCannotBeReachedIsAnOutageAndKeepsItsSecrets(t *testing.T) {
 	defer untrusted.Close()
 	for _, url := range []string{closed.URL, untrusted.URL} {
 		outcome := post(t, strings.Replace(url, "//", "//user:hunter2@", 1)+"/hunter2?token=hunter2", "")
-		require.Equal(t, schedule.Unavailable, outcome.Kind, outcome.Error)
+		require.Equal(t, handler.ServiceUnavailable, outcome.Status, outcome.Error)
 		require.NotContains(t, outcome.Error, "hunter2")
 	}
 	badOptions := []push.Options{
