@@ -153,7 +153,8 @@ func (c Config) streams() []string {
 }
 
 func inRange[T int | float64 | time.Duration](field string, value, least, most T) error {
-	if fits := value >= least && value <= most; value != 0 && !fits {
+	fits := value >= least && value <= most
+	if value != 0 && !fits {
 		return fmt.Errorf("the %s is %v: use %v to %v, or zero for the default", field, value, least, most)
 	}
 	return nil

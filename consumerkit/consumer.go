@@ -25,7 +25,11 @@ type Consumer struct{ replica *replica.Replica }
 type shape struct {
 	execute.Handler
 	// given is false if the user's handler is nil.
-	given, sql, redisOnly bool
+	given bool
+	// sql means that the handler takes an *sql.Tx.
+	sql bool
+	// redisOnly means that the consumer has no database.
+	redisOnly bool
 }
 
 func (s shape) check(cfg Config) error {
@@ -50,17 +54,30 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 		return nil, fmt.Errorf("consumerkit: %w", err)
 	}
 	if s.First != nil && !s.redisOnly && cfg.Concurrency == 0 {
-		cfg.Concurrency = 16
+		cfg.Concurrency = 16 // a first step holds no connection, so the size of the pool is no limit
 	}
 	cfg = cfg.withDefaults()
 	r := &replica.Replica{
-		Timings: *cfg.Timings, Group: cfg.Group, Name: cfg.Name, Redis: redisrun.New(cfg.Redis), DB: cfg.DB, SQL: s.sql, Handler: s.Handler,
-		Log:     cfg.Logger.With("stream", strings.Join(cfg.streams(), ","), "group", cfg.Group),
-		Workers: cfg.Concurrency, Batch: max(cfg.EventsPerTx, 1), MaxAttempts: cfg.MaxAttempts, Backoff: cfg.backoff, Rate: cfg.RateLimit, SkipDeadLetters: cfg.SkipDeadLetters,
-		HandlerTimeout: cfg.HandlerTimeout, ShutdownTimeout: cfg.ShutdownTimeout, Remember: cfg.Remember,
+		Timings:               *cfg.Timings,
+		Group:                 cfg.Group,
+		Name:                  cfg.Name,
+		Redis:                 redisrun.New(cfg.Redis),
+		DB:                    cfg.DB,
+		Namespace:             namespaceOf(cfg.Namespace),
+		UseDatabasesNamespace: cfg.Namespace == "" && cfg.DB != nil,
+		SQL:                   s.sql,
+		Handler:               s.Handler,
+		Log:                   cfg.Logger.With("stream", strings.Join(cfg.streams(), ","), "group", cfg.Group),
+		Workers:               cfg.Concurrency,
+		Batch:                 max(cfg.EventsPerTx, 1),
+		MaxAttempts:           cfg.MaxAttempts,
+		Backoff:               cfg.backoff,
+		Rate:                  cfg.RateLimit,
+		SkipDeadLetters:       cfg.SkipDeadLetters,
+		HandlerTimeout:        cfg.HandlerTimeout,
+		ShutdownTimeout:       cfg.ShutdownTimeout,
+		Remember:              cfg.Remember,
 	}
-	r.Namespace = namespaceOf(cfg.Namespace)
-	r.UseDatabasesNamespace = cfg.Namespace == "" && cfg.DB != nil
 	if s.Batch != nil {
 		r.Batch = cfg.BatchSize
 	}
@@ -80,7 +97,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 		}
 		r.Streams = append(r.Streams, replica.Stream{Name: stream, Telemetry: telemetry})
 	}
-	return &Consumer{r}, nil
+	return &Consumer{replica: r}, nil
 }
 
 // Run consumes until ctx ends. Then it gives running handlers ShutdownTimeout to finish, acknowledges

@@ -29,8 +29,15 @@ func (m Message) Fields() map[string]string { return m.fields.Map() }
 
 func messageOf(d execute.Delivery) Message {
 	return Message{
-		ID: d.ID, Stream: d.Stream, Key: d.Key, Type: d.Type, Payload: d.Payload, Headers: d.Headers, CreatedAt: d.CreatedAt,
-		Attempt: d.Attempt, fields: d.Fields,
+		ID:        d.ID,
+		Stream:    d.Stream,
+		Key:       d.Key,
+		Type:      d.Type,
+		Payload:   d.Payload,
+		Headers:   d.Headers,
+		CreatedAt: d.CreatedAt,
+		Attempt:   d.Attempt,
+		fields:    d.Fields,
 	}
 }
 

@@ -48,10 +48,13 @@ func Subscribe(ctx context.Context, s Subscription, handle func(ctx context.Cont
 		return fmt.Errorf("consumerkit: %w", err)
 	}
 	outage := &pause.Outage{Log: cmp.Or(s.Logger, slog.Default()), What: "subscribe"}
-	for wait := time.Duration(0); pause.For(ctx, wait); {
-		if err := s.listen(ctx, outage, handle); ctx.Err() == nil {
-			wait = outage.Failed(err)
+	for ctx.Err() == nil {
+		err := s.listen(ctx, outage, handle)
+		if ctx.Err() != nil {
+			break
 		}
+		wait := outage.Failed(err)
+		pause.For(ctx, wait)
 	}
 	return nil
 }
@@ -60,7 +63,9 @@ func Subscribe(ctx context.Context, s Subscription, handle func(ctx context.Cont
 func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle func(context.Context, string, []byte)) error {
 	conn := s.Redis.Subscribe(ctx)
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// Only closing the connection interrupts a read.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
 	if len(s.Channels) > 0 {
 		if err := conn.Subscribe(ctx, s.inNamespace(s.Channels)...); err != nil {
 			return err
@@ -72,11 +77,14 @@ func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle f
 		}
 	}
 
-	wanted, pinged := distinct(s.Channels)+distinct(s.Patterns), false
+	wanted := distinct(s.Channels) + distinct(s.Patterns)
+	// A silence is answered with a ping. A second silence in a row means that the connection is dead.
+	pinged := false
 	for {
 		received, err := conn.ReceiveTimeout(ctx, 2*time.Second)
 		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
-			err, pinged = conn.Ping(ctx), true
+			err = conn.Ping(ctx)
+			pinged = true
 		} else {
 			pinged = false
 		}
@@ -87,10 +95,12 @@ func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle f
 		case *redis.Message:
 			handle(ctx, strings.TrimPrefix(m.Channel, s.prefix()), []byte(m.Payload))
 		case *redis.Subscription:
-			if m.Count == wanted {
-				if outage.Over(); s.OnGap != nil {
-					s.OnGap(ctx)
-				}
+			if m.Count != wanted {
+				continue // Redis has yet to confirm the other channels
+			}
+			outage.Over()
+			if s.OnGap != nil {
+				s.OnGap(ctx)
 			}
 		}
 	}

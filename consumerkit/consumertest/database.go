@@ -20,7 +20,8 @@ const serverVariable = "TAILPOST_TEST_DATABASE_URL"
 // DB returns a new database that has Tailpost's schema, and is dropped when the test ends.
 func DB(tb testing.TB) *pgxpool.Pool {
 	tb.Helper()
-	server, name := connect(tb), "test_"+strings.ToLower(rand.Text())
+	server := connect(tb)
+	name := "test_" + strings.ToLower(rand.Text())
 	_, err := server.Exec(tb.Context(), "CREATE DATABASE "+name)
 	must(tb, "create a database", err)
 	tb.Cleanup(func() { _, _ = server.Exec(context.Background(), "DROP DATABASE "+name+" WITH (FORCE)") })

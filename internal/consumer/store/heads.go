@@ -118,8 +118,22 @@ func (o Operator) Hurry(ctx context.Context, heads []Head) (int64, error) {
 func (o Operator) Bury(ctx context.Context, heads []Head, buried func([]deadletter.Letter)) (int64, error) {
 	const sql = `
 		SELECT stream, group_name, event_id, entry_id, cause, attempts, fields FROM (
-		    SELECT *, tailpost.bury(group_name, stream, event_id, id, n, ordered AND holds, whole_key, route, key, type,
-		        entry_id, cause, attempts, tailpost.unpack(fields), ordered AND NOT holds) AS verdict
+		    SELECT *, tailpost.bury(
+		        for_group    => group_name,
+		        for_stream   => stream,
+		        dead_id      => event_id,
+		        key_id       => id,
+		        number       => n,
+		        hold         => ordered AND holds,
+		        whole_key    => whole_key,
+		        key_route    => route,
+		        shown_key    => key,
+		        event_type   => type,
+		        entry        => entry_id,
+		        cause        => cause,
+		        failures     => attempts,
+		        entry_fields => tailpost.unpack(fields),
+		        overtakable  => ordered AND NOT holds) AS verdict
 		    FROM (SELECT k.id, k.stream, k.group_name, k.key AS whole_key, k.route, k.key <> '' AS ordered, k.holds,
 		                 p.n, p.event_id, p.key, p.type, p.entry_id, p.attempts, p.fields,
 		                 coalesce(nullif(p.error, ''), 'buried by an operator before its first attempt') AS cause

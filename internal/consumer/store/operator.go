@@ -37,14 +37,24 @@ type Waiter struct {
 func (w Waiter) Due() bool { return w.NextTry != nil && w.NextTry.Before(time.Now()) }
 
 const (
+	// waiters has a row for each key that waits. It describes the key's dead letter if it has one, and otherwise its
+	// oldest parked event. The column died_at is there so that deadletter.Matching can filter the rows.
 	waiters = `(
-		SELECT w.id, w.n, w.holds, w.stream, w.group_name, coalesce(w.letter, w.event_id) AS event_id, coalesce(d.key, w.key, '') AS key,
-		       coalesce(d.type, w.type, '') AS type, coalesce(d.error, w.error, '') AS error, coalesce(d.attempts, w.attempts, 0) AS attempts,
-		       CASE WHEN w.letter IS NULL THEN w.strikes ELSE 0 END AS strikes, w.letter IS NOT NULL AS held, w.due, w.since, w.since AS died_at,
-		       w.events - (w.letter IS NULL)::int AS behind
-		FROM tailpost.waiting w LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.group_name, d.stream) = (w.letter, w.group_name, w.stream)
+		SELECT w.id, w.n, w.holds, w.stream, w.group_name, w.due, w.since,
+		       coalesce(w.letter, w.event_id)                       AS event_id,
+		       coalesce(d.key, w.key, '')                           AS key,
+		       coalesce(d.type, w.type, '')                         AS type,
+		       coalesce(d.error, w.error, '')                       AS error,
+		       coalesce(d.attempts, w.attempts, 0)                  AS attempts,
+		       CASE WHEN w.letter IS NULL THEN w.strikes ELSE 0 END AS strikes,
+		       w.letter IS NOT NULL                                 AS held,
+		       w.since                                              AS died_at,
+		       w.events - (w.letter IS NULL)::int                   AS behind
+		FROM tailpost.waiting w
+		LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.group_name, d.stream) = (w.letter, w.group_name, w.stream)
 		WHERE coalesce(w.letter, w.event_id) IS NOT NULL) w`
-	waiterColumns = `stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
+	waiterColumns = `
+		stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
 		attempts, strikes, held, due, since, behind, clock_timestamp()`
 )
 
@@ -71,8 +81,10 @@ func (o Operator) List(ctx context.Context, f deadletter.Filter, limit int) ([]W
 
 // Ahead returns, for each group that has parked the event, the head of its key. That may be itself.
 func (o Operator) Ahead(ctx context.Context, eventID string) ([]Waiter, error) {
-	return pg.All(ctx, o.DB, scanWaiter,
-		`SELECT `+waiterColumns+` FROM `+waiters+` WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`, eventID)
+	const sql = `
+		SELECT ` + waiterColumns + ` FROM ` + waiters + `
+		WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`
+	return pg.All(ctx, o.DB, scanWaiter, sql, eventID)
 }
 
 // Waiting returns the groups that have keys waiting.
@@ -89,13 +101,22 @@ func (o Operator) Waiting(ctx context.Context) ([]group.Name, error) {
 
 // Residents returns those of the groups that have recorded an id here.
 func (o Operator) Residents(ctx context.Context, names []group.Name) ([]group.Name, error) {
-	streams, groups := make([]string, len(names)), make([]string, len(names))
+	streams := make([]string, len(names))
+	groups := make([]string, len(names))
 	for i, name := range names {
-		streams[i], groups[i] = wire.MakeStorable(name.Stream, wire.MaxName), wire.MakeStorable(name.Group, wire.MaxName)
+		streams[i] = wire.MakeStorable(name.Stream, wire.MaxName)
+		groups[i] = wire.MakeStorable(name.Group, wire.MaxName)
 	}
-	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], `
-		SELECT g.* FROM unnest($1::text[], $2::text[]) g (stream, name),
-		LATERAL (SELECT FROM tailpost.inbox i WHERE i.group_name = g.name AND i.stream = g.stream ORDER BY processed_at DESC LIMIT 1) found`, streams, groups)
+	// The ORDER BY keeps each look on the index.
+	const sql = `
+		SELECT g.stream, g.name
+		FROM unnest($1::text[], $2::text[]) g (stream, name),
+		LATERAL (
+		    SELECT FROM tailpost.inbox i
+		    WHERE i.group_name = g.name AND i.stream = g.stream
+		    ORDER BY processed_at DESC LIMIT 1
+		) found`
+	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], sql, streams, groups)
 }
 
 // Identity is what consumers of this database report as theirs.

@@ -55,7 +55,12 @@ var purgeSteps = []struct {
 	atOnce  int
 	counted bool
 }{
-	{table: "parked", condition: `key_id IN (SELECT id FROM tailpost.waiting_keys WHERE ` + theirs + `)`, atOnce: 5000, counted: true},
+	{
+		table:     "parked",
+		condition: `key_id IN (SELECT id FROM tailpost.waiting_keys WHERE ` + theirs + `)`,
+		atOnce:    5000,
+		counted:   true,
+	},
 	{table: "dead_letters", condition: theirs, atOnce: 50_000, counted: true},
 	{table: "inbox", condition: theirs, atOnce: 50_000, counted: true},
 	{table: "waiting_keys", condition: theirs, atOnce: 50_000},

@@ -91,7 +91,10 @@ var numbers = regexp.MustCompile(numbered)
 // CauseOf is the start of an error, with each id and number as #.
 func CauseOf(message string) string {
 	line, _, _ := strings.Cut(message, "\n")
-	return cmp.Or(fmt.Sprintf("%.*s", causeLength, numbers.ReplaceAllString(fmt.Sprintf("%.*s", 2*causeLength, line), "#")), "(none)")
+	line = fmt.Sprintf("%.*s", 2*causeLength, line) // this counts characters, as Postgres's left() does
+	masked := numbers.ReplaceAllString(line, "#")
+	cause := fmt.Sprintf("%.*s", causeLength, masked)
+	return cmp.Or(cause, "(none)")
 }
 
 // A Cause sums up one group's letters that have it. Its JSON is public.
@@ -146,15 +149,23 @@ func Gone(err error) bool { return errors.Is(err, pgx.ErrNoRows) || errors.Is(er
 // Each <stream>:dlq is capped by count, and lower for large entries, so that it cannot fill Redis.
 const copyEntries, copyBytes = 10_000, 8 << 20
 
-// The trim comes first, which lets the rest through in a full Redis.
+// The trim comes first, because a full Redis allows a script's writes only if the first of them frees memory.
 var copyScript = redisrun.NewScript(`
-	redis.call('XTRIM', KEYS[1], 'MAXLEN', ARGV[1])
-	return redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))`)
+	local dead_stream = KEYS[1]
+	local max_length = ARGV[1]
+	local fields = {unpack(ARGV, 2)}
+	redis.call('XTRIM', dead_stream, 'MAXLEN', max_length)
+	return redis.call('XADD', dead_stream, 'MAXLEN', max_length, '*', unpack(fields))`)
 
 // Copy shows the letter in <stream>:dlq, for tools that watch Redis.
 func Copy(ctx context.Context, r *redisrun.Runner, l Letter) error {
-	maxLen := min(copyBytes/(l.Fields.Size()+len(l.Error)+1)+1, copyEntries)
-	return r.One(ctx, copyScript.Call([]string{wire.DeadStream(l.Stream)}, maxLen).With(l.Fields...).With(
-		"dlq_group", l.Group, "dlq_error", l.Error, "dlq_attempts", strconv.Itoa(l.Attempts), "dlq_entry_id", l.EntryID,
-	).Once()).Err()
+	letterBytes := l.Fields.Size() + len(l.Error) + 1
+	maxLength := min(copyBytes/letterBytes+1, copyEntries)
+	call := copyScript.Call([]string{wire.DeadStream(l.Stream)}, maxLength).With(l.Fields...).With(
+		"dlq_group", l.Group,
+		"dlq_error", l.Error,
+		"dlq_attempts", strconv.Itoa(l.Attempts),
+		"dlq_entry_id", l.EntryID,
+	)
+	return r.One(ctx, call.Once()).Err()
 }

@@ -1,7 +1,6 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -25,15 +24,24 @@ const (
 	byRef = ` WHERE ARRAY[stream, group_name] = ARRAY[$1, $2]::text[] AND event_id = $3`
 )
 
-var causeSQL = fmt.Sprintf(`coalesce(nullif(left(regexp_replace(left(split_part(error, chr(10), 1), %d), '%s', '#', 'g'), %d), ''), '(none)')`,
+// causeSQL is CauseOf in SQL.
+var causeSQL = fmt.Sprintf(`
+	coalesce(
+	    nullif(left(regexp_replace(left(split_part(error, chr(10), 1), %d), '%s', '#', 'g'), %d), ''),
+	    '(none)')`,
 	2*causeLength, numbered, causeLength)
 
-// Matching is a Filter in SQL.
-var Matching = ` WHERE $1 IN ('', stream) AND $2 IN ('', group_name)
-	AND ($3 = '' OR key = ANY (ARRAY(SELECT tailpost.spellings($3))))
-	AND ($4 = '' OR type = ANY (ARRAY(SELECT tailpost.spellings($4))))
-	AND strpos(error, $5) > 0 AND (coalesce(cardinality($6::text[]), 0) = 0 OR event_id = ANY ($6))
-	AND died_at >= $7::timestamptz AND died_at <= coalesce($8::timestamptz, 'infinity') AND ($9 = '' OR $9 = ` + causeSQL + `)`
+// Matching is a Filter in SQL. Its parameters are the filter's Args.
+var Matching = `
+	WHERE $1 IN ('', stream)
+	  AND $2 IN ('', group_name)
+	  AND ($3 = '' OR key = ANY (ARRAY(SELECT tailpost.spellings($3))))
+	  AND ($4 = '' OR type = ANY (ARRAY(SELECT tailpost.spellings($4))))
+	  AND strpos(error, $5) > 0
+	  AND (coalesce(cardinality($6::text[]), 0) = 0 OR event_id = ANY ($6))
+	  AND died_at >= $7::timestamptz
+	  AND died_at <= coalesce($8::timestamptz, 'infinity')
+	  AND ($9 = '' OR $9 = ` + causeSQL + `)`
 
 // Args are the parameters of Matching.
 func (f Filter) Args() []any {
@@ -101,9 +109,13 @@ func (p Postgres) Causes(ctx context.Context, f Filter) ([]Cause, error) {
 
 // Fields implements Store.
 func (p Postgres) Fields(ctx context.Context, ref Ref) (wire.Fields, error) {
-	found, err := pg.Large(ctx, p.DB, 5*time.Second, pgx.RowTo[[][]byte], `SELECT fields FROM tailpost.dead_letters`+byRef, ref.Stream, ref.Group, ref.EventID)
-	if err != nil || len(found) == 0 {
-		return nil, cmp.Or(err, pgx.ErrNoRows)
+	const sql = `SELECT fields FROM tailpost.dead_letters` + byRef
+	found, err := pg.Large(ctx, p.DB, 5*time.Second, pgx.RowTo[[][]byte], sql, ref.Stream, ref.Group, ref.EventID)
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, pgx.ErrNoRows
 	}
 	return wire.FieldsOf(found[0]), nil
 }
@@ -114,9 +126,12 @@ func (p Postgres) Retries(ctx context.Context, stream, group string, after int64
 		WHERE retry AND stream = $1 AND group_name = $2 AND id > $3 ORDER BY id LIMIT $4`, stream, group, after, limit)
 }
 
-// Update records a letter's Error, Attempts and Running, unless it has gone. The last of an attempt withdraws the retry.
+// Update records a letter's Error, Attempts and Running, unless it has gone.
+// If last is set, the attempt has ended, and the retry is no longer asked for.
 func (p Postgres) Update(ctx context.Context, l Letter, last bool) error {
-	_, err := pg.Exec(ctx, p.DB, `UPDATE tailpost.dead_letters SET error = $4, attempts = $5, running = $6, retry = retry AND NOT $7`+byRef,
-		l.Stream, l.Group, l.EventID, l.Error, l.Attempts, string(l.Running), last)
+	const sql = `
+		UPDATE tailpost.dead_letters
+		SET error = $4, attempts = $5, running = $6, retry = retry AND NOT $7` + byRef
+	_, err := pg.Exec(ctx, p.DB, sql, l.Stream, l.Group, l.EventID, l.Error, l.Attempts, string(l.Running), last)
 	return err
 }

@@ -19,41 +19,87 @@ type Redis struct{ Redis *redisrun.Runner }
 // indexKey is a set of the groups that have had letters, as Refs in JSON.
 const indexKey = wire.Reserved + "dead"
 
-// Keys are those of one group.
+// Keys returns one group's keys, in the order in which every script below takes them: letters, entries, retries.
 func Keys(stream, group string) []string {
-	return []string{wire.GroupKey(stream, "dead", group), wire.GroupKey(stream, "dead-entries", group), wire.GroupKey(stream, "dead-retries", group)}
+	return []string{lettersKey(stream, group), entriesKey(stream, group), retriesKey(stream, group)}
 }
 
-// Each script deletes before it writes, which lets it through in a full Redis.
+func lettersKey(stream, group string) string { return wire.GroupKey(stream, "dead", group) }
+func entriesKey(stream, group string) string { return wire.GroupKey(stream, "dead-entries", group) }
+func retriesKey(stream, group string) string { return wire.GroupKey(stream, "dead-retries", group) }
+
+// groupScript returns a script that has a group's Keys by name.
+func groupScript(body string) *redisrun.Script {
+	return redisrun.NewScript(`local letters, entries, retries = KEYS[1], KEYS[2], KEYS[3]` + body)
+}
+
+// A full Redis refuses a script's first write unless it frees memory, and allows all that follow.
+// So each script that writes begins with a deletion.
 var (
-	indexScript = redisrun.NewScript(`redis.call('SREM', KEYS[1], ARGV[1]) return redis.call('SADD', KEYS[1], ARGV[1])`)
-	buryScript  = redisrun.NewScript(`
-		redis.call('ZREM', KEYS[3], ARGV[1])
-		redis.call('HSET', KEYS[2], ARGV[1], ARGV[3])
-		return redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])`)
-	retryScript = redisrun.NewScript(`
-		redis.call('ZREM', KEYS[3], ARGV[1])
-		if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 0 then return 0 end
-		return redis.call('ZADD', KEYS[3], ARGV[2], ARGV[1])`)
-	updateScript = redisrun.NewScript(`
-		if redis.call('HDEL', KEYS[1], ARGV[1]) == 0 then return 0 end
-		if ARGV[3] == '1' then redis.call('ZREM', KEYS[3], ARGV[1]) end
-		return redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])`)
-	removeScript = redisrun.NewScript(`
-		redis.call('ZREM', KEYS[3], ARGV[1])
-		redis.call('HDEL', KEYS[2], ARGV[1])
-		return redis.call('HDEL', KEYS[1], ARGV[1])`)
-	retriesScript = redisrun.NewScript(`
-		local letters = {}
-		for _, id in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], '(' .. ARGV[1], '+inf', 'LIMIT', 0, ARGV[2])) do
-		  letters[#letters + 1] = redis.call('HGET', KEYS[1], id) or nil
+	indexScript = redisrun.NewScript(`
+		local index = KEYS[1]
+		local group = ARGV[1]
+		redis.call('SREM', index, group)
+		return redis.call('SADD', index, group)`)
+
+	buryScript = groupScript(`
+		local event_id, letter, entry = ARGV[1], ARGV[2], ARGV[3]
+		redis.call('ZREM', retries, event_id)
+		redis.call('HSET', entries, event_id, entry)
+		return redis.call('HSET', letters, event_id, letter)`)
+
+	retryScript = groupScript(`
+		local event_id, order = ARGV[1], ARGV[2]
+		redis.call('ZREM', retries, event_id)
+		if redis.call('HEXISTS', letters, event_id) == 0 then
+		  return 0
 		end
-		return letters`)
-	tallyScript = redisrun.NewScript(`return {redis.call('HLEN', KEYS[1]), redis.call('ZCARD', KEYS[3])}`)
-	scanScript  = redisrun.NewScript(`
-		local page = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 500)
-		local rows = {{page[1]}}
-		for i = 1, #page[2], 2 do table.insert(rows, {page[2][i + 1], redis.call('ZSCORE', KEYS[3], page[2][i]) or ''}) end
+		return redis.call('ZADD', retries, order, event_id)`)
+
+	updateScript = groupScript(`
+		local event_id, letter = ARGV[1], ARGV[2]
+		local is_last = ARGV[3] == '1'
+		local deleted = redis.call('HDEL', letters, event_id)
+		if deleted == 0 then
+		  return 0
+		end
+		if is_last then
+		  redis.call('ZREM', retries, event_id)
+		end
+		return redis.call('HSET', letters, event_id, letter)`)
+
+	removeScript = groupScript(`
+		local event_id = ARGV[1]
+		redis.call('ZREM', retries, event_id)
+		redis.call('HDEL', entries, event_id)
+		return redis.call('HDEL', letters, event_id)`)
+
+	retriesScript = groupScript(`
+		local after, limit = ARGV[1], ARGV[2]
+		local event_ids = redis.call('ZRANGEBYSCORE', retries, '(' .. after, '+inf', 'LIMIT', 0, limit)
+		local found = {}
+		for _, event_id in ipairs(event_ids) do
+		  local letter = redis.call('HGET', letters, event_id)
+		  if letter then
+		    table.insert(found, letter)
+		  end
+		end
+		return found`)
+
+	tallyScript = groupScript(`
+		return {redis.call('HLEN', letters), redis.call('ZCARD', retries)}`)
+
+	// The first row of the reply has the next cursor. Each other has a letter and, if it is to be retried, its order.
+	scanScript = groupScript(`
+		local cursor = ARGV[1]
+		local page = redis.call('HSCAN', letters, cursor, 'COUNT', 500)
+		local next_cursor, ids_and_letters = page[1], page[2]
+		local rows = {{next_cursor}}
+		for i = 1, #ids_and_letters, 2 do
+		  local event_id, letter = ids_and_letters[i], ids_and_letters[i + 1]
+		  local order = redis.call('ZSCORE', retries, event_id) or ''
+		  table.insert(rows, {letter, order})
+		end
 		return rows`)
 )
 
@@ -98,38 +144,56 @@ func decode(document string) (Letter, error) {
 	return l, nil
 }
 
-func (r Redis) all(ctx context.Context, f Filter) (letters []Letter, err error) {
-	groups, err := r.Redis.One(ctx, redisrun.Command("smembers", indexKey)).StringSlice()
+// all returns every letter that matches, oldest first.
+func (r Redis) all(ctx context.Context, f Filter) ([]Letter, error) {
+	index, err := r.Redis.One(ctx, redisrun.Command("smembers", indexKey)).StringSlice()
 	if err != nil {
 		return nil, err
 	}
-	seen := map[Ref]bool{} // HSCAN may repeat itself
-	for _, text := range groups {
-		var group Letter
-		if json.Unmarshal([]byte(text), &group.Ref) != nil || !(Filter{Stream: f.Stream, Group: f.Group}).Matches(group) {
+	groupFilter := Filter{Stream: f.Stream, Group: f.Group}
+	var letters []Letter
+	for _, document := range index {
+		var group Ref
+		err := json.Unmarshal([]byte(document), &group)
+		if err != nil || !groupFilter.Matches(Letter{Ref: group}) {
 			continue
 		}
-		for cursor, done := "0", false; !done; done = cursor == "0" {
-			rows, err := redisrun.Rows(r.Redis.One(ctx, scanScript.Call(Keys(group.Stream, group.Group), cursor)))
-			if err != nil {
-				return nil, err
-			}
-			cursor = rows[0][0]
-			for _, row := range rows[1:] {
-				l, err := decode(row[0])
-				if err != nil {
-					return nil, fmt.Errorf("read a dead letter of group %q: %w", group.Group, err)
-				}
-				l.Retry = row[1] != ""
-				if f.Matches(l) && !seen[l.Ref] {
-					letters = append(letters, l)
-					seen[l.Ref] = true
-				}
-			}
+		found, err := r.scanGroup(ctx, group.Stream, group.Group, f)
+		if err != nil {
+			return nil, err
 		}
+		letters = append(letters, found...)
 	}
 	slices.SortFunc(letters, func(a, b Letter) int { return a.DiedAt.Compare(b.DiedAt) })
 	return letters, nil
+}
+
+// scanGroup returns one group's letters that match, in no order.
+func (r Redis) scanGroup(ctx context.Context, stream, group string, f Filter) ([]Letter, error) {
+	var letters []Letter
+	seen := map[Ref]bool{} // HSCAN may repeat itself
+	cursor := "0"
+	for {
+		rows, err := redisrun.Rows(r.Redis.One(ctx, scanScript.Call(Keys(stream, group), cursor)))
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows[1:] {
+			letter, err := decode(row[0])
+			if err != nil {
+				return nil, fmt.Errorf("read a dead letter of group %q: %w", group, err)
+			}
+			letter.Retry = row[1] != ""
+			if f.Matches(letter) && !seen[letter.Ref] {
+				letters = append(letters, letter)
+				seen[letter.Ref] = true
+			}
+		}
+		cursor = rows[0][0]
+		if cursor == "0" {
+			return letters, nil
+		}
+	}
 }
 
 // List implements Store.
@@ -146,7 +210,7 @@ func (r Redis) Counts(ctx context.Context, f Filter) (counts []Count, err error)
 		tally[Count{Stream: l.Stream, Group: l.Group}]++
 	}
 	for group, n := range tally {
-		counts = append(counts, Count{group.Stream, group.Group, n})
+		counts = append(counts, Count{Stream: group.Stream, Group: group.Group, Letters: n})
 	}
 	return counts, err
 }
@@ -154,14 +218,16 @@ func (r Redis) Counts(ctx context.Context, f Filter) (counts []Count, err error)
 // Causes implements Store.
 func (r Redis) Causes(ctx context.Context, f Filter) (causes []Cause, err error) {
 	letters, err := r.all(ctx, f)
-	at := map[Cause]int{}
+	indexOf := map[Cause]int{}
 	for _, l := range letters {
-		c := Cause{Stream: l.Stream, Group: l.Group, Cause: CauseOf(l.Error)}
-		if _, ok := at[c]; !ok {
-			at[c], causes = len(causes), append(causes, c)
-			causes[at[c]].First = l.DiedAt
+		key := Cause{Stream: l.Stream, Group: l.Group, Cause: CauseOf(l.Error)}
+		if _, ok := indexOf[key]; !ok {
+			indexOf[key] = len(causes)
+			first := key
+			first.First = l.DiedAt
+			causes = append(causes, first)
 		}
-		sum := &causes[at[c]]
+		sum := &causes[indexOf[key]]
 		sum.Letters++
 		sum.Last = l.DiedAt
 		if l.Retry {
@@ -176,7 +242,8 @@ func (r Redis) Causes(ctx context.Context, f Filter) (causes []Cause, err error)
 
 // Fields implements Store.
 func (r Redis) Fields(ctx context.Context, ref Ref) (wire.Fields, error) {
-	text, err := r.Redis.One(ctx, redisrun.Command("hget", Keys(ref.Stream, ref.Group)[1], ref.EventID).Expect(wire.MaxEntry)).Text()
+	get := redisrun.Command("hget", entriesKey(ref.Stream, ref.Group), ref.EventID)
+	text, err := r.Redis.One(ctx, get.Expect(wire.MaxEntry)).Text()
 	if err != nil {
 		return nil, err
 	}
@@ -198,9 +265,9 @@ func (r Redis) Retries(ctx context.Context, stream, group string, after int64, l
 	return letters, err
 }
 
-// Update is as for Postgres.
+// Update does what Postgres.Update does.
 func (r Redis) Update(ctx context.Context, l Letter, last bool) error {
-	document, err := r.Redis.One(ctx, redisrun.Command("hget", Keys(l.Stream, l.Group)[0], l.EventID)).Text()
+	document, err := r.Redis.One(ctx, redisrun.Command("hget", lettersKey(l.Stream, l.Group), l.EventID)).Text()
 	if Gone(err) {
 		return nil
 	}
@@ -211,7 +278,9 @@ func (r Redis) Update(ctx context.Context, l Letter, last bool) error {
 	if err != nil {
 		return err
 	}
-	stored.Error, stored.Attempts, stored.Running = l.Error, l.Attempts, l.Running
+	stored.Error = l.Error
+	stored.Attempts = l.Attempts
+	stored.Running = l.Running
 	return r.Redis.One(ctx, updateScript.Call(Keys(l.Stream, l.Group), l.EventID, encode(stored), last)).Err()
 }
 
