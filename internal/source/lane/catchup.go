@@ -51,6 +51,7 @@ func (t *Table) waitsForOthers(l *lane) bool {
 	if t.reading != nil {
 		return true
 	}
+	// A stream that is leaving its keys takes no new events, so its lane has nothing to read beyond its goal.
 	return l.stream.draining && !l.cursor.Before(t.goal(l))
 }
 
@@ -67,6 +68,8 @@ func (t *Table) catchUp() {
 	readOn := func() {
 		if t.reading == nil {
 			t.startRead(nil, wire.Position{})
+			// This may be the last read. If the main path moved meanwhile, no lane would ever be level with a busy
+			// one. So it stands still until the read returns, but at most until the next upkeep.
 			t.mainPathWaits = t.reading != nil
 		}
 	}
@@ -91,8 +94,8 @@ func (t *Table) dueLanes(in state, most int) []*lane {
 	return lanes[:min(len(lanes), most)]
 }
 
-// A Read fetches events from the log for lanes that are catching up. It runs beside the calls, so that the main path
-// never waits for a slow one.
+// A Read fetches events from the log for lanes that are catching up. It runs beside the calls, so that a slow one
+// cannot hold the main path up for long.
 type Read struct {
 	After   wire.Position
 	Through wire.Position
@@ -171,7 +174,7 @@ func (t *Table) newRead(after wire.Position, lanes []*lane) *read {
 		// A read returns the events of all of a stream's shards, of which this lane gets its share.
 		r.Room += min(l.room, plentyOfRoom) * int64(l.Shards)
 		if t.limit(l).Drop {
-			r.Room += plentyOfRoom
+			r.Room += plentyOfRoom // It makes room by dropping its oldest entries.
 		}
 	}
 	if len(streams) <= maxNamed {
@@ -210,7 +213,7 @@ func (t *Table) deliverRead(done ReadDone) {
 	}
 	moveOn := func() {
 		for i, l := range r.lanes {
-			// A lane that has not taken all that the chunk had for it is unchecked by now, and so is not served.
+			// A lane that has not taken all that the chunk had for it has gone to the state unchecked, and is not served.
 			if r.serves(l) {
 				l.failures = 0
 				l.reach(wire.Earlier(chunk.To, goals[i]))

@@ -20,6 +20,7 @@ func (t *Table) move(streams []*stream) {
 			for i, s := range streams {
 				m := &streamMove{table: t, stream: s, layout: read.Layouts[i]}
 				moves[i] = m
+				// The tasks that a task adds run before those that were added earlier, so each step ends before the next.
 				t.agenda.add(m.leaveOldKeys, m.joinNewKeys, m.noteIfUnfinished)
 			}
 			t.agenda.add(func() { t.announceLostCounts(moves) })
@@ -52,7 +53,8 @@ func (m *streamMove) leaveOldKeys() {
 		return
 	}
 	t.agenda.add(t.save)
-	t.withdraw(leftKeys, func(error) {}) // Markers that remain, and are in the way, are withdrawn before the join.
+	// A failure does no harm here. If the shard count is to change, joinNewKeys withdraws the markers again.
+	t.withdraw(leftKeys, func(error) {})
 }
 
 // joinNewKeys gives keys to a stream that has none. If consumers read another number of keys, the new count has to be
@@ -73,6 +75,7 @@ func (m *streamMove) joinNewKeys() {
 		return
 	}
 
+	// A shard of "orders" has the same key as a stream named "orders:0". This stream's own lanes have left byKey.
 	belongsToAnotherStream := func(key string) bool { return t.byKey[key] != nil }
 	m.oldKeys = slices.DeleteFunc(wire.ShardKeys(s.name, m.layout.Shards()), belongsToAnotherStream)
 	t.withdraw(m.oldKeys, func(err error) {
@@ -199,6 +202,7 @@ func (t *Table) withdraw(keys []string, finished func(error)) {
 			err = found.Err
 		})
 	}
+	// The write fails if another relay has taken over, whose markers these may be.
 	confirm := func() {
 		if err == nil && len(withdrawals) > 0 {
 			t.write(t.unsavedRows(), func(saveErr error) { err = saveErr })
