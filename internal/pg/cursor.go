@@ -31,14 +31,16 @@ func (c *Cursor[P]) Advance(scan func(from P) (reached P, err error)) error {
 		from = start
 	}
 	reached, err := scan(from)
-	if err != nil {
-		return err
-	}
-	c.reached = reached
+	// A scan from the start that has failed counts too. It may have timed out, and then only the scans
+	// that go on from the place reached can make progress.
 	if fromStart {
 		wait := min(max(restartCost*time.Since(began), c.LeastWait), c.MostWait)
 		c.restartAt = began.Add(wait)
 	}
+	if err != nil {
+		return err
+	}
+	c.reached = reached
 	return nil
 }
 

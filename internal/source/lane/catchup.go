@@ -76,11 +76,11 @@ func (t *Table) catchUp() {
 	t.agenda.add(checkSome, clearSome, readOn)
 }
 
-// laggingLanes returns the lanes that are in the state, with the one that has waited longest first.
-func (t *Table) laggingLanes(in state) []*lane {
+// laggingLanes returns the lanes off the main path that are wanted, with the one that has waited longest first.
+func (t *Table) laggingLanes(wanted func(*lane) bool) []*lane {
 	var lanes []*lane
 	for l := range t.lagging {
-		if l.state == in {
+		if wanted(l) {
 			lanes = append(lanes, l)
 		}
 	}
@@ -90,7 +90,7 @@ func (t *Table) laggingLanes(in state) []*lane {
 
 // dueLanes returns at most so many of the lanes that are in the state and whose time has come.
 func (t *Table) dueLanes(in state, most int) []*lane {
-	lanes := slices.DeleteFunc(t.laggingLanes(in), func(l *lane) bool { return l.retryAt.After(t.now) })
+	lanes := t.laggingLanes(func(l *lane) bool { return l.state == in && !l.retryAt.After(t.now) })
 	return lanes[:min(len(lanes), most)]
 }
 
@@ -130,7 +130,8 @@ func (r *read) serves(l *lane) bool {
 func (t *Table) startRead(previous *read, previousEnd wire.Position) {
 	var lanes []*lane
 	var cursors []wire.Position
-	for _, l := range t.laggingLanes(catchingUp) {
+	isCatchingUp := func(l *lane) bool { return l.state == catchingUp }
+	for _, l := range t.laggingLanes(isCatchingUp) {
 		cursor := l.cursor
 		if previous != nil && previous.serves(l) {
 			cursor = wire.Later(cursor, previousEnd)

@@ -85,12 +85,12 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 
 	promoteSome := func(ctx context.Context) (more bool, err error) {
 		err = cursor.Advance(func(after batchlog.Promoted) (batchlog.Promoted, error) {
+			cursor.MostWait = rescanAfterNothing
 			promoted, err := batchlog.Promote(ctx, r.DB, after)
 			if err != nil {
 				return last, err
 			}
 			r.logRepeatedIDs(promoted)
-			cursor.MostWait = rescanAfterNothing
 			if len(promoted) > 0 {
 				cursor.MostWait = rescanAfterEvents
 				last = promoted[len(promoted)-1]
