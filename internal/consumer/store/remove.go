@@ -16,21 +16,7 @@ func (o Operator) MarkErased(ctx context.Context, stream, group string, eventIDs
 	return err
 }
 
-// A ParkedKey is one group's queue of the parked events that have some key.
-type ParkedKey struct {
-	ID     []byte
-	Stream string
-	Events int64
-}
-
-// ParkedKeys finds the key's queues, in every stream.
-func (o Operator) ParkedKeys(ctx context.Context, key string) ([]ParkedKey, error) {
-	return pg.All(ctx, o.DB, pgx.RowToStructByPos[ParkedKey], `
-		SELECT w.id, w.stream, (SELECT count(*) FROM tailpost.parked WHERE key_id = w.id)
-		FROM tailpost.waiting w WHERE w.key = ANY (ARRAY(SELECT tailpost.spellings($1)))`, key)
-}
-
-// EraseParked deletes the events in those queues. Their ids count as given up.
+// EraseParked deletes the parked events of the waiting keys with these ids. Their ids count as given up.
 func (o Operator) EraseParked(ctx context.Context, ids [][]byte) error {
 	return pg.Run(ctx, o.DB, func(b *pgx.Batch) {
 		b.Queue(`SELECT FROM tailpost.waiting_keys WHERE id = ANY ($1::bytea[]) ORDER BY id FOR UPDATE`, ids)
