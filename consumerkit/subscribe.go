@@ -47,20 +47,20 @@ func Subscribe(ctx context.Context, s Subscription, handle func(ctx context.Cont
 	if err := namespaceOf(s.Namespace).Check(); err != nil {
 		return fmt.Errorf("consumerkit: %w", err)
 	}
-	outage := &pause.Outage{Log: cmp.Or(s.Logger, slog.Default()), What: "subscribe"}
+	retrier := &pause.Retrier{Log: cmp.Or(s.Logger, slog.Default()), What: "subscribe"}
 	for ctx.Err() == nil {
-		err := s.listen(ctx, outage, handle)
+		err := s.listen(ctx, retrier, handle)
 		if ctx.Err() != nil {
 			break
 		}
-		wait := outage.Failed(err)
+		wait := retrier.Failed(err)
 		pause.For(ctx, wait)
 	}
 	return nil
 }
 
 // listen gives up its connection at the first error. go-redis would reconnect, but without a word.
-func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle func(context.Context, string, []byte)) error {
+func (s Subscription) listen(ctx context.Context, retrier *pause.Retrier, handle func(context.Context, string, []byte)) error {
 	conn := s.Redis.Subscribe(ctx)
 	defer conn.Close()
 	// Only closing the connection interrupts a read.
@@ -98,7 +98,7 @@ func (s Subscription) listen(ctx context.Context, outage *pause.Outage, handle f
 			if m.Count != wanted {
 				continue // Redis has yet to confirm the other channels
 			}
-			outage.Over()
+			retrier.Over()
 			if s.OnGap != nil {
 				s.OnGap(ctx)
 			}

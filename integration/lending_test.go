@@ -114,7 +114,7 @@ func TestRollbackIsHarmlessOnlyAsAHandlersLastAct(t *testing.T) {
 	e.inject("goes on", "a")
 	e.inject("defers", "b")
 	e.consume(consumerkit.Config{MaxAttempts: 1}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-		defer tx.Rollback(ctx)
+		defer tx.Rollback(ctx) //nolint:errcheck // as users write it
 		err := apply(ctx, tx, m)
 		if m.ID == "goes on" {
 			_ = tx.Rollback(ctx)
@@ -427,7 +427,7 @@ func TestSQLHandlerMayDeferRollback(t *testing.T) {
 			}
 			cfg := e.config(consumerkit.Config{MaxAttempts: 1, EventsPerTx: eventsPerTx})
 			e.run(consumerkit.NewSQL(cfg, func(ctx context.Context, tx *sql.Tx, m consumerkit.Message) error {
-				defer tx.Rollback()
+				defer tx.Rollback() //nolint:errcheck // as users write it
 				_, err := tx.ExecContext(ctx, insertEffect, m.ID, m.Key, m.Attempt, "")
 				switch m.ID {
 				case "goes on":

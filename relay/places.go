@@ -41,8 +41,8 @@ func (r placeRecorder) run(ctx context.Context, redis *redisrun.Runner) {
 		}
 		return false, r.record(ctx, redis, page)
 	}
-	outage := pause.Outage{Log: r.log, What: "record the streams' sources and consumer databases"}
-	outage.Repeat(ctx, r.timings.PlacesPeriod, r.timings.PostgresSilence, recordNextPage)
+	retrier := pause.Retrier{Log: r.log, What: "record the streams' sources and consumer databases"}
+	retrier.Repeat(ctx, r.timings.PlacesPeriod, r.timings.PostgresSilence, recordNextPage)
 }
 
 // record saves what Redis shows of the page's streams, even if it could not show all of them.

@@ -18,9 +18,9 @@ func (l *loop) logNotice(notice schedule.ReplicaNotice) {
 	log := l.logFor(notice.Stream)
 	switch notice.Kind {
 	case schedule.NoticeFailed:
-		l.outageFor(notice).Failed(notice.Err)
+		l.retrierFor(notice).Failed(notice.Err)
 	case schedule.NoticeRecovered:
-		l.outageFor(notice).Over()
+		l.retrierFor(notice).Over()
 	case schedule.NoticeStoodAside:
 		log.Warn("this replica cannot work, so its shards are given up", "reason", notice.Detail)
 	case schedule.NoticePaused:
@@ -47,11 +47,11 @@ func (l *loop) logFor(stream int) *slog.Logger {
 	return l.config.Streams[stream].Telemetry.Log
 }
 
-// outageFor returns the Outage that keeps the failures of the notice's activity from flooding the log.
-func (l *loop) outageFor(notice schedule.ReplicaNotice) *pause.Outage {
+// retrierFor returns the Outage that keeps the failures of the notice's activity from flooding the log.
+func (l *loop) retrierFor(notice schedule.ReplicaNotice) *pause.Retrier {
 	key := activity{stream: notice.Stream, what: notice.Activity}
-	if l.outages[key] == nil {
-		l.outages[key] = &pause.Outage{Log: l.logFor(notice.Stream), What: notice.Activity}
+	if l.retriers[key] == nil {
+		l.retriers[key] = &pause.Retrier{Log: l.logFor(notice.Stream), What: notice.Activity}
 	}
-	return l.outages[key]
+	return l.retriers[key]
 }

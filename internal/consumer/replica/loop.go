@@ -50,7 +50,7 @@ type loop struct {
 	handlers map[int]runningHandler
 	// censuses has the latest of each stream.
 	censuses []group.Census
-	outages  map[activity]*pause.Outage
+	retriers map[activity]*pause.Retrier
 }
 
 // A result is what an operation brings back.

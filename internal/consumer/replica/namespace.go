@@ -18,7 +18,7 @@ func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
 	if r.DB == nil {
 		return r.Namespace, nil
 	}
-	outage := &pause.Outage{Log: r.Log, What: "reach Postgres"}
+	retrier := &pause.Retrier{Log: r.Log, What: "reach Postgres"}
 	for {
 		namespace, err := r.readNamespace(ctx)
 		if err == nil || schema.Unsuitable(err) {
@@ -27,8 +27,8 @@ func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
 		if ctx.Err() != nil {
 			return "", ctx.Err()
 		}
-		wait := outage.Failed(err)
-		r.setTrouble(outage.String())
+		wait := retrier.Failed(err)
+		r.setTrouble(retrier.String())
 		pause.For(ctx, wait)
 	}
 }

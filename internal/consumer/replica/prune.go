@@ -17,8 +17,8 @@ const pruneTimeout = time.Minute
 // prune forgets the processed ids whose events can no longer come again, until ctx ends.
 func prune(ctx context.Context, redis *redisrun.Runner, postgres *store.Postgres, log *slog.Logger) {
 	period := min(max(postgres.Remember/10, time.Second), time.Minute)
-	outage := &pause.Outage{Log: log, What: "prune processed ids"}
-	outage.Repeat(ctx, period, pruneTimeout, func(ctx context.Context) (bool, error) {
+	retrier := &pause.Retrier{Log: log, What: "prune processed ids"}
+	retrier.Repeat(ctx, period, pruneTimeout, func(ctx context.Context) (bool, error) {
 		return pruneOnce(ctx, redis, postgres)
 	})
 }

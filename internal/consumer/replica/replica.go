@@ -158,7 +158,7 @@ func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, sqlDB *sq
 		unexamined: map[schedule.Ownership][]group.Entry{},
 		handlers:   map[int]runningHandler{},
 		censuses:   make([]group.Census, len(r.Streams)),
-		outages:    map[activity]*pause.Outage{},
+		retriers:   map[activity]*pause.Retrier{},
 	}
 }
 

@@ -132,7 +132,8 @@ func (t *transaction) commitOrRollBack(ctx context.Context) (ending Result, inDo
 	if !t.tx.IsLost() && !isUnproven {
 		return ending, false
 	}
-	// A handler that is too slow loses its connection too, but that is its own fault.
+	// A plain failure on a lost connection may be the connection's fault, so it counts as Disconnected. But a handler
+	// that timed out has lost its connection through its own slowness, and its failure stands.
 	if ending.Failure.Status == handler.Failed && !ending.Failure.TimedOut {
 		ending.Status = Disconnected
 	}
@@ -152,7 +153,7 @@ func (t *transaction) commit(ctx context.Context) error {
 func (t *transaction) resolveDoubt(ctx context.Context, failure Result) Result {
 	verdictsNow, err := t.store.Look(ctx, t.items[:t.turnEnd])
 	if IsLocked(err) || pg.IsConflict(err) {
-		return failure
+		return failure // Postgres is up. Another try is safe, since its claim waits for the same ids.
 	}
 	if err != nil {
 		return interruptedBy(fmt.Errorf("%w, after: %s", err, failure.errorText()))
@@ -169,11 +170,13 @@ func (t *transaction) resolveDoubt(ctx context.Context, failure Result) Result {
 func (t *transaction) itemResults(ending Result) []Result {
 	committed := ending.Status == Applied
 	// If a turn failed, the items before it are not to blame. If the commit failed, any item may be.
+	// After a failed turn, committed can only mean that resolveDoubt found the ids: another consumer recorded them.
 	firstAffected := 0
 	if t.turnFailed() && !committed {
 		firstAffected = t.turnStart
 	}
 
+	// The items whose turn never came keep the zero Result, which is NotRun.
 	results := make([]Result, len(t.items))
 	for i, verdict := range t.verdicts[:t.turnEnd] {
 		switch {

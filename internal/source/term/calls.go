@@ -49,7 +49,8 @@ func (t *term) call(ctx context.Context, call lane.Call) lane.Reply {
 	case lane.Append:
 		return lane.Appended{Outcomes: t.window.Append(ctx, call.Appends)}
 	case lane.Publish:
-		return t.publish(ctx, call)
+		t.publish(ctx, call)
+		return lane.Done{}
 	case lane.CheckAndTrim:
 		return lane.Checked{Outcomes: t.window.CheckAndTrim(ctx, call.Checks)}
 	case lane.ResetMarkers:
@@ -137,7 +138,7 @@ func (t *term) claimPublishing(ctx context.Context, call lane.ClaimPublishing) l
 }
 
 // publish logs and counts the messages that it could not send. They are not tried again.
-func (t *term) publish(ctx context.Context, call lane.Publish) lane.Done {
+func (t *term) publish(ctx context.Context, call lane.Publish) {
 	var batches []*window.Messages
 	for _, messages := range call.Messages {
 		for payloads := range slices.Chunk(messages.Payloads, window.MaxMessages) {
@@ -155,7 +156,6 @@ func (t *term) publish(ctx context.Context, call lane.Publish) lane.Done {
 			t.Metrics.countMessages(messageSent, len(batch.Payloads))
 		}
 	}
-	return lane.Done{}
 }
 
 func (t *term) surveyKeys(ctx context.Context, call lane.SurveyKeys) lane.Surveyed {

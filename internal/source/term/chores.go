@@ -100,8 +100,8 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 		})
 		return more, err
 	}
-	outage := pause.Outage{Log: r.Log, What: "release delayed events"}
-	outage.Repeat(ctx, r.Timings.DelayedPoll, r.Timings.PostgresSilence, promoteSome)
+	retrier := pause.Retrier{Log: r.Log, What: "release delayed events"}
+	retrier.Repeat(ctx, r.Timings.DelayedPoll, r.Timings.PostgresSilence, promoteSome)
 }
 
 func (r *Relay) logRepeatedIDs(promoted []batchlog.Promoted) {
@@ -117,8 +117,8 @@ func (r *Relay) settleIDs(ctx context.Context) {
 	settle := func(ctx context.Context) (more bool, err error) {
 		return false, batchlog.SettleIDs(ctx, r.DB)
 	}
-	outage := pause.Outage{Log: r.Log, What: "note which ids are settled"}
-	outage.Repeat(ctx, r.Timings.SettlePeriod, r.Timings.PostgresSilence, settle)
+	retrier := pause.Retrier{Log: r.Log, What: "note which ids are settled"}
+	retrier.Repeat(ctx, r.Timings.SettlePeriod, r.Timings.PostgresSilence, settle)
 }
 
 const (
@@ -139,6 +139,6 @@ func (r *Relay) cleanUp(ctx context.Context) {
 		return rested, nil
 	}
 	period := min(max(r.Retention/10, r.Timings.ShortestCleanup), r.Timings.LongestCleanup)
-	outage := pause.Outage{Log: r.Log, What: "clean up the outbox"}
-	outage.Repeat(ctx, period, cleanupStepTimeout, cleanSome)
+	retrier := pause.Retrier{Log: r.Log, What: "clean up the outbox"}
+	retrier.Repeat(ctx, period, cleanupStepTimeout, cleanSome)
 }

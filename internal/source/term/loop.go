@@ -10,7 +10,7 @@ import (
 
 // loop gives the table one input at a time, and carries out all that follows from it. So the main path, the lanes that
 // are behind and the upkeep take turns. Each turn is bounded, so none starves the others.
-func (t *term) loop(ctx context.Context, outage *pause.Outage) error {
+func (t *term) loop(ctx context.Context, retrier *pause.Retrier) error {
 	idle, err := t.carryOutPlans(ctx)
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func (t *term) loop(ctx context.Context, outage *pause.Outage) error {
 		// would look well each time it starts.
 		_, wasTick := input.(lane.Tick)
 		if wasTick && t.poller.hasPolled.Load() {
-			outage.Over()
+			retrier.Over()
 			t.setTrouble(nil)
 		}
 	}

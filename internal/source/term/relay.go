@@ -68,7 +68,7 @@ func (r *Relay) setTrouble(err error) { r.trouble.Store(&err) }
 func (r *Relay) Run(ctx context.Context) error {
 	defer r.setTrouble(errors.New("stopped"))
 	lease := catalog.Lease{DB: r.DB, Holder: uuid.New(), Name: r.Name, Duration: r.Timings.RelayLease}
-	outage := &pause.Outage{Log: r.Log, What: "relay"}
+	retrier := &pause.Retrier{Log: r.Log, What: "relay"}
 	hasStarted := false
 	isStandingBy := false
 
@@ -82,7 +82,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		}
 		if taken {
 			isStandingBy = false
-			err = r.serve(ctx, lease, outage)
+			err = r.serve(ctx, lease, retrier)
 		}
 
 		switch {
@@ -92,7 +92,7 @@ func (r *Relay) Run(ctx context.Context) error {
 			// The catalog has changed under the term. The next term loads it at once, if the lease is still ours.
 		case err == nil || errors.Is(err, errDeposed):
 			r.setTrouble(nil)
-			outage.Over()
+			retrier.Over()
 			if !isStandingBy {
 				r.Log.Info("standing by: another relay is working")
 			}
@@ -100,7 +100,7 @@ func (r *Relay) Run(ctx context.Context) error {
 			pause.For(ctx, r.Timings.StandbyPoll)
 		default:
 			r.setTrouble(err)
-			wait := outage.Failed(err)
+			wait := retrier.Failed(err)
 			pause.For(ctx, wait)
 		}
 	}
@@ -125,10 +125,10 @@ func (r *Relay) tryToTake(ctx context.Context, lease catalog.Lease) (taken bool,
 
 // serve works for one term, and then leaves the lease to a standby that may do better. It keeps the lease if the term
 // has ended only because the catalog must be loaded again.
-func (r *Relay) serve(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
+func (r *Relay) serve(ctx context.Context, lease catalog.Lease, retrier *pause.Retrier) error {
 	r.Working.Store(true)
 	defer r.Working.Store(false)
-	err := r.runTerm(ctx, lease, outage)
+	err := r.runTerm(ctx, lease, retrier)
 	if errors.Is(err, catalog.ErrStale) && ctx.Err() == nil {
 		return err
 	}

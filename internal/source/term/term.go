@@ -37,7 +37,7 @@ type term struct {
 	poller     *poller
 	reader     *reader
 	notices    *notices
-	publishing pause.Outage
+	publishing pause.Retrier
 	// memoryTold is what the table has been told of Redis's memory.
 	memoryTold lane.Memory
 
@@ -48,17 +48,17 @@ type term struct {
 }
 
 // runTerm works until ctx ends, or until one of the goroutines that can fail does.
-func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, outage *pause.Outage) error {
+func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, retrier *pause.Retrier) error {
 	t, err := r.loadTerm(ctx)
 	if err != nil {
 		return err
 	}
-	if !outage.Ongoing() {
+	if !retrier.Ongoing() {
 		r.Log.Info("relaying", "relay", r.Name, "streams", t.table.StreamCount())
 	}
 
 	group, working := errgroup.WithContext(ctx)
-	group.Go(func() error { return t.loop(working, outage) })
+	group.Go(func() error { return t.loop(working, retrier) })
 	group.Go(func() error { return t.poller.run(working) })
 	group.Go(func() error { return t.poller.sequenceBacklogs(working) })
 	group.Go(func() error { return t.keepLease(working, lease) })
@@ -118,7 +118,7 @@ func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 		poller:     newPoller(r.DB, state.Checkpoint, anchor, r.Timings.PostgresSilence),
 		reader:     newReader(r.DB, r.Timings.PostgresSilence),
 		notices:    newNotices(r.Log),
-		publishing: pause.Outage{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
+		publishing: pause.Retrier{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
 	}
 	t.memory.Store(&lane.Memory{})
 	return t, nil

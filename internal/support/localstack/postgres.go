@@ -118,7 +118,8 @@ func (p Postgres) StartPgBouncer(ctx context.Context, settings string) (pooler P
 		return pooler, err
 	}
 	config := fmt.Sprintf(pgBouncerConfig, p.Port, pooler.Port, settings)
-	if err := os.WriteFile(filepath.Join(pooler.Dir, "pgbouncer.ini"), []byte(config), 0o644); err != nil { //nolint:gosec // another user reads it
+	configPath := filepath.Join(pooler.Dir, "pgbouncer.ini")
+	if err := os.WriteFile(configPath, []byte(config), 0o644); err != nil { //nolint:gosec // another user reads it
 		return pooler, err
 	}
 	pooler.command = func() *exec.Cmd { return as(exec.Command(path, "pgbouncer.ini")) }

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// An Outage paces and logs a loop that keeps failing. However often the loop tries, the log gets one
+// A Retrier paces and logs a loop that keeps failing. However often the loop tries, the log gets one
 // line at the first failure, one each minute after that, and one when it works again.
-type Outage struct {
+type Retrier struct {
 	Log *slog.Logger
 	// What completes the sentence "cannot …".
 	What string
@@ -25,7 +25,7 @@ type Outage struct {
 }
 
 // Failed records a failure, and returns how long to wait before the next try.
-func (r *Outage) Failed(err error) time.Duration {
+func (r *Retrier) Failed(err error) time.Duration {
 	if r.warnings == nil {
 		r.warnings = rate.NewLimiter(rate.Every(time.Minute), 1)
 	}
@@ -42,10 +42,10 @@ func (r *Outage) Failed(err error) time.Duration {
 }
 
 // Ongoing reports whether the last try failed.
-func (r *Outage) Ongoing() bool { return r.failures > 0 }
+func (r *Retrier) Ongoing() bool { return r.failures > 0 }
 
 // String says what is wrong, and is empty if nothing is.
-func (r *Outage) String() string {
+func (r *Retrier) String() string {
 	if !r.Ongoing() {
 		return ""
 	}
@@ -53,7 +53,7 @@ func (r *Outage) String() string {
 }
 
 // Over records a success.
-func (r *Outage) Over() {
+func (r *Retrier) Over() {
 	if r.logged {
 		r.Log.Info("able to "+r.What+" again", "after", time.Since(r.began).Round(time.Millisecond))
 	}
@@ -63,7 +63,7 @@ func (r *Outage) Over() {
 
 // Repeat runs step until ctx ends. It runs it again at once while step says that there is more to do,
 // and otherwise after the period. Each step has the given time to finish.
-func (r *Outage) Repeat(ctx context.Context, period, timeout time.Duration, step func(context.Context) (more bool, err error)) {
+func (r *Retrier) Repeat(ctx context.Context, period, timeout time.Duration, step func(context.Context) (more bool, err error)) {
 	for wait := time.Duration(0); For(ctx, wait); {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		more, err := step(bounded)
