@@ -48,7 +48,11 @@ func (l *loan) watchedConn() *pgx.Conn {
 
 // recallConn undoes watchedConn and standIn, once the call is over. The Conn that the handler saw is left closed.
 func (l *loan) recallConn() {
-	if l.isWatched {
+	l.mu.Lock()
+	l.isRecalled = true
+	l.mu.Unlock()
+	// pgx finishes closing a broken connection in a goroutine, which still uses the trace.
+	if l.isWatched && !l.conn.IsClosed() {
 		l.conn.PgConn().Frontend().Untrace()
 	}
 	if l.isCut {
@@ -83,6 +87,9 @@ func (w watcher) Write(line []byte) (int, error) {
 
 	w.loan.mu.Lock()
 	defer w.loan.mu.Unlock()
+	if w.loan.isRecalled {
+		return len(line), nil
+	}
 	if preparedName != "" {
 		w.loan.executed[preparedName] = true
 	}

@@ -33,6 +33,8 @@ type loan struct {
 	home *pgx.Conn
 	// isWatched means that the handler has taken the Conn, so that a watcher reads what goes over it.
 	isWatched bool
+	// isRecalled means that the watcher has nothing more to decide.
+	isRecalled bool
 	// isCut means that the watcher has closed the socket.
 	isCut bool
 	// executed has the names of the prepared statements that the watcher has seen run.
