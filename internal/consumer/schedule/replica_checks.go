@@ -96,9 +96,15 @@ func (in CheckEnded) applyToReplica(r *Replica) {
 	st := r.streams[in.Stream]
 	check := &st.check
 	check.inFlight = false
+	isFirstFailure := in.Err != nil && !check.failures.ongoing()
 	r.recordTry(&check.failures, in.Err)
 
 	rest := censusRestFactor * in.CensusTook * time.Duration(st.roster.Members)
+	if isFirstFailure {
+		// Its time was more likely spent waiting for a silent server than counting. A replica that has stood
+		// aside meanwhile takes no shard until the next check has been answered.
+		rest = 0
+	}
 	rest = min(max(rest, shortestCheckPeriod), longestCheckPeriod)
 	check.next = r.now.Add(rest)
 
