@@ -151,7 +151,7 @@ func useTheConsole(e *env, as roles, namespace string) {
 	} {
 		e.Zero(e.count(table), table)
 	}
-	e.Zero(reply(e, e.redis.DBSize(e.ctx)), "keys left: %v", e.redis.Keys(e.ctx, "*").Val())
+	e.Empty(e.keysOfAllNodes())
 	e.write(outbox.Event{ID: "reborn", Stream: "orders"})
 	e.wantEntries(key("orders"), "reborn")
 }
@@ -277,4 +277,21 @@ func TestScaleHundredThousandMistakenStreamsAreDropped(t *testing.T) {
 	e.wantStream("orders")
 	e.untilSwept()
 	e.Equal([]int{2, 2}, []int{e.count(laneRows), len(e.keys("*"))})
+}
+
+func (e *env) keysOfAllNodes() []string {
+	cluster, isCluster := e.redis.(*redis.ClusterClient)
+	if !isCluster {
+		return e.keys("*")
+	}
+	var mu sync.Mutex
+	var all []string
+	e.NoError(cluster.ForEachMaster(e.ctx, func(ctx context.Context, node *redis.Client) error {
+		keys, err := node.Keys(ctx, "*").Result()
+		mu.Lock()
+		defer mu.Unlock()
+		all = append(all, keys...)
+		return err
+	}))
+	return all
 }

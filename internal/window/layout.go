@@ -88,18 +88,22 @@ var deleteIfStreamScript = redisrun.NewScript(`
 // DeleteKeys deletes the keys. A key whose name the user chose is deleted only if it is a stream, since
 // anything else under that name belongs to another program.
 func DeleteKeys(ctx context.Context, r *redisrun.Runner, keys []string) error {
-	const keysPerPipeline = 2000
-	for someKeys := range slices.Chunk(keys, keysPerPipeline) {
-		calls := make([]redisrun.Call, len(someKeys))
-		for i, key := range someKeys {
-			if strings.HasPrefix(key, wire.Reserved) {
-				calls[i] = redisrun.Command("del", key)
-			} else {
-				calls[i] = deleteIfStreamScript.Call([]string{key})
-			}
+	var streams, others []redisrun.Call
+	for _, key := range keys {
+		if strings.HasPrefix(key, wire.Reserved) {
+			others = append(others, redisrun.Command("del", key))
+		} else {
+			streams = append(streams, deleteIfStreamScript.Call([]string{key}))
 		}
-		if err := r.All(ctx, calls); err != nil {
-			return err
+	}
+	// The streams go first, in pipelines of their own. As long as one is there, a relay's check of it would
+	// write its groups' controls again.
+	const keysPerPipeline = 2000
+	for _, calls := range [][]redisrun.Call{streams, others} {
+		for some := range slices.Chunk(calls, keysPerPipeline) {
+			if err := r.All(ctx, some); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
