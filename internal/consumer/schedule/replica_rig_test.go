@@ -250,9 +250,10 @@ func (g *replicaRig) beginCheck(check StoreCheck) {
 	if check.Control.Revision > g.storeControl.Revision {
 		detail += fmt.Sprintf(", saving revision %d", check.Control.Revision)
 	}
+	began := g.now
 	g.begin("check", detail, func(fault rigFault) ReplicaInput {
 		if fault.err != nil {
-			return CheckEnded{Stream: check.Stream, Err: fault.err}
+			return CheckEnded{Stream: check.Stream, Err: fault.err, CensusTook: g.now.Sub(began)}
 		}
 		if check.Control.Revision > g.storeControl.Revision {
 			g.storeControl = check.Control
