@@ -18,7 +18,7 @@ func TestLongOutageTakesFewTriesAndFewerLines(t *testing.T) {
 		ctx, stop := context.WithTimeout(t.Context(), 3*time.Minute)
 		defer stop()
 		failures, ends := 0, time.Now().Add(150*time.Second)
-		outage := Outage{Log: slog.New(slog.NewTextHandler(&log, nil)), What: "work"}
+		outage := Retrier{Log: slog.New(slog.NewTextHandler(&log, nil)), What: "work"}
 		outage.Repeat(ctx, 10*time.Millisecond, time.Second, func(context.Context) (bool, error) {
 			if time.Now().After(ends) {
 				return false, nil
