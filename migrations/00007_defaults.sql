@@ -940,20 +940,6 @@ GRANT EXECUTE ON FUNCTION tailpost.utf8, tailpost.spellings TO PUBLIC;
 
 CREATE CONSTRAINT TRIGGER mode_changed AFTER UPDATE ON tailpost.settings DEFERRABLE INITIALLY DEFERRED
 FOR EACH ROW WHEN (NEW.mode_changed_by IS DISTINCT FROM OLD.mode_changed_by) EXECUTE FUNCTION tailpost.commit_mode();
-
--- Where functions are closed by default, whoever was granted the old ones gets the new ones too.
-DO $$
-DECLARE
-    role text;
-BEGIN
-    FOR role IN
-        SELECT acl.grantee::regrole::text
-        FROM pg_proc, aclexplode(proacl) acl
-        WHERE oid = 'tailpost.schema_version()'::regprocedure AND acl.grantee <> 0 AND acl.grantee <> proowner
-    LOOP
-        EXECUTE format('GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO %s', role);
-    END LOOP;
-END $$;
 -- +goose StatementEnd
 
 CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 7;
