@@ -59,6 +59,11 @@ func (p Postgres) StartStandby(ctx context.Context, settings ...string) (Postgre
 		"--dbname="+p.URL("postgres"), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
 }
 
+// StartCopy starts a server on a copy of p's files. It recovers as after a crash that lost all later writes.
+func (p Postgres) StartCopy(ctx context.Context, settings ...string) (Postgres, error) {
+	return startPostgres(ctx, settings, "pg_basebackup", "--dbname="+p.URL("postgres"), "--checkpoint=fast", "--no-sync")
+}
+
 func startPostgres(ctx context.Context, settings []string, filler string, fillArgs ...string) (p Postgres, err error) {
 	fillPath, err := PostgresProgram(filler)
 	if err != nil {
