@@ -525,6 +525,8 @@ BEGIN
             'put right. Relaying goes on when its transaction ends', blocker);
     END IF;
 
+    -- These events committed long ago, so the trigger commit_order must not move them behind newer ones.
+    PERFORM set_config('tailpost.commit_order', 'settled', true);
     WITH reused AS (
         SELECT id, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before
         FROM (SELECT * FROM tailpost.written_here(run.ended_below, last_logged) WHERE id <= run.reused_to LIMIT 4096) next
@@ -819,7 +821,8 @@ BEGIN
     SELECT count(*), bool_or(stream = NEW.stream) INTO own_events, wrote_to_stream
     FROM (SELECT id, stream FROM tailpost.outbox WHERE txid = NEW.mode_changed_by OFFSET 0) own
     WHERE id > changed_at;
-    IF own_events = committed_at - changed_at THEN
+    -- If the trigger commit_order has given its events new ids, some may have been written before the change.
+    IF own_events = committed_at - changed_at AND current_setting('tailpost.events_moved', true) IS DISTINCT FROM 'on' THEN
         RETURN NULL;
     END IF;
     -- Its own events are owed the new mode, and lie among the others. Going both ways loses none of either.

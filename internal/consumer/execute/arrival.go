@@ -7,6 +7,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/support/audience"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -46,7 +47,7 @@ func (x *Executor) Complete(ctx context.Context, pages []Page) error {
 }
 
 // Examine makes the scheduler's events of the entries. It marks as Skipped those that have been trimmed,
-// and those that were written before start.
+// those that were written before start, and those that are meant for another group.
 //
 // With look, it also asks the store which are duplicates, and which have a key that is parked.
 // That is only a shortcut, since each claim checks again.
@@ -101,7 +102,7 @@ func (x *Executor) examineEntry(
 	// If this fails, it will fail again in the event's job, which reports it.
 	decoded, _ = x.decode(ctx, page.Session.EntryName(entry.ID), entry.Fields)
 	event.Key = x.orderKey(decoded)
-	if decoded.CreatedAt.Before(start) {
+	if decoded.CreatedAt.Before(start) || audience.Excludes(decoded.Headers, x.Group) {
 		x.Telemetry.count(skipped)
 		event.Found = schedule.Skipped
 	}
