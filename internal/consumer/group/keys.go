@@ -7,10 +7,11 @@ type Name struct{ Stream, Group string }
 
 // A group keeps these keys beside its stream.
 
-func membersKey(stream, group string) string { return wire.GroupKey(stream, "members", group) }
-func reportsKey(stream, group string) string { return wire.GroupKey(stream, "reports", group) }
-func rateKey(stream, group string) string    { return wire.GroupKey(stream, "rate", group) }
-func waitKey(stream, group string) string    { return wire.GroupKey(stream, "wait", group) }
+func membersKey(stream, group string) string  { return wire.GroupKey(stream, "members", group) }
+func reportsKey(stream, group string) string  { return wire.GroupKey(stream, "reports", group) }
+func rateKey(stream, group string) string     { return wire.GroupKey(stream, "rate", group) }
+func waitKey(stream, group string) string     { return wire.GroupKey(stream, "wait", group) }
+func recoveryKey(stream, group string) string { return wire.GroupKey(stream, "recovery", group) }
 
 // It keeps these beside each shard.
 
@@ -20,7 +21,7 @@ func ownersKey(shardKey, group string) string { return wire.GroupKey(shardKey, "
 // Keys lists what a group's consumers keep beside a stream and its shards. It leaves out the shared wait, which
 // expires by itself.
 func Keys(stream string, shardKeys []string, group string) []string {
-	keys := []string{membersKey(stream, group), rateKey(stream, group), reportsKey(stream, group)}
+	keys := []string{membersKey(stream, group), rateKey(stream, group), reportsKey(stream, group), recoveryKey(stream, group)}
 	for _, shardKey := range shardKeys {
 		keys = append(keys, triesKey(shardKey, group), ownersKey(shardKey, group), wire.UnfinishedKey(shardKey, group))
 	}

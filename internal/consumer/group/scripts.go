@@ -26,6 +26,8 @@ var (
 	shareWaitScript   = scriptWithHelpers("share_wait.lua")
 
 	pollScript          = redisrun.NewScript(readLua("poll.lua"))
+	readRecoveryScript  = redisrun.NewScript(readLua("read_recovery.lua"))
+	liftStopScript      = redisrun.NewScript(readLua("lift_stop.lua"))
 	replaceReportScript = redisrun.NewScript(readLua("replace_report.lua"))
 )
 
