@@ -168,7 +168,7 @@ func byHand(events, workers, size int, apply func(ids []string)) consumption {
 // applyByHand is the transaction that the kit runs, as one would write it without the kit.
 func (d database) applyByHand(id string) {
 	check(pgx.BeginFunc(d.b.ctx, d, func(tx pgx.Tx) (err error) {
-		if must(tx.Exec(d.b.ctx, `INSERT INTO tailpost.inbox VALUES ('billing', 's0', $1) ON CONFLICT DO NOTHING`, id)).RowsAffected() == 1 {
+		if must(tx.Exec(d.b.ctx, `INSERT INTO tailpost.inbox (subscription, event_id) VALUES (1, tailpost.pack_id($1)) ON CONFLICT DO NOTHING`, id)).RowsAffected() == 1 {
 			_, err = tx.Exec(d.b.ctx, insertOne, id)
 		}
 		return err
@@ -177,7 +177,9 @@ func (d database) applyByHand(id string) {
 
 func (d database) applySetByHand(ids []string) {
 	check(pgx.BeginFunc(d.b.ctx, d, func(tx pgx.Tx) error {
-		rows := must(tx.Query(d.b.ctx, `INSERT INTO tailpost.inbox SELECT 'billing', 's0', unnest($1::text[]) ON CONFLICT DO NOTHING RETURNING event_id`, ids))
+		rows := must(tx.Query(d.b.ctx, `
+			INSERT INTO tailpost.inbox (subscription, event_id) SELECT 1, tailpost.pack_id(id) FROM unnest($1::text[]) id
+			ON CONFLICT DO NOTHING RETURNING tailpost.unpack_id(event_id)`, ids))
 		_, err := tx.Exec(d.b.ctx, insertAll, must(pgx.CollectRows(rows, pgx.RowTo[string])))
 		return err
 	}))

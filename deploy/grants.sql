@@ -20,11 +20,13 @@ GRANT SELECT, DELETE ON tailpost.declared_groups TO :"relay";
 GRANT SELECT, INSERT ON tailpost.places TO :"relay";
 GRANT SELECT, INSERT, UPDATE ON tailpost.group_controls TO :"relay";
 GRANT SELECT ON tailpost.settings, tailpost.floors TO :"relay";
-GRANT SELECT ON tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, tailpost.parked, tailpost.waiting TO :"relay";
+GRANT SELECT ON tailpost.subscriptions, tailpost.inbox, tailpost.dead_letters TO :"relay";
+GRANT SELECT ON tailpost.waiting_keys, tailpost.parked, tailpost.waiting TO :"relay";
 
 -- A consumer, in its own database. One that emits events is a producer too.
 GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.inbox, tailpost.horizons, tailpost.dead_letters TO :"consumer";
-GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.waiting_keys, tailpost.parked, tailpost.seen_controls TO :"consumer";
+GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.waiting_keys, tailpost.parked TO :"consumer";
+GRANT SELECT, INSERT, UPDATE ON tailpost.subscriptions TO :"consumer";
 GRANT SELECT ON tailpost.waiting TO :"consumer";
 
 -- Two more roles are optional: add -v viewer=NAME and -v operator=NAME. Grant them in consumers' databases too.
@@ -44,7 +46,8 @@ GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"operator";
 GRANT UPDATE ON tailpost.relay TO :"operator";
 GRANT INSERT ON tailpost.log TO :"operator";
 GRANT INSERT, DELETE ON tailpost.places TO :"operator";
-GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons, tailpost.seen_controls TO :"operator";
+GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons TO :"operator";
+GRANT INSERT, UPDATE ON tailpost.subscriptions TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.settings, tailpost.lanes, tailpost.declared_groups, tailpost.group_controls,
     tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, tailpost.parked TO :"operator";
 \endif

@@ -107,6 +107,7 @@ func TestCommandsLeaveWhatCameFromAnotherNamespace(t *testing.T) {
 	a.holdKey(b, "ada")
 	b.untilRows("tailpost.horizons", 1)
 	stopBilling()
+	b.forgetNamespaces() // Otherwise the commands would not even see these rows.
 	ofA := b.storedRows()
 	stopAudit := b.consume(consumerkit.Config{Group: "audit"}, apply)
 	b.untilEffects(1)

@@ -140,9 +140,13 @@ func (e *env) wantAppliedBut(dead []string, streams ...string) {
 }
 
 func (e *env) letters() []deadletter.Letter {
-	letters, err := deadletter.Postgres{DB: e.db}.List(e.ctx, deadletter.Filter{}, 100_000)
-	e.NoError(err)
-	return letters
+	var all []deadletter.Letter
+	for _, namespace := range e.namespacesOfGroups() {
+		letters, err := deadletter.Postgres{DB: e.db, Namespace: namespace}.List(e.ctx, deadletter.Filter{}, 100_000)
+		e.NoError(err)
+		all = append(all, letters...)
+	}
+	return all
 }
 
 func (e *env) lettersThatSay(text string) []deadletter.Letter {

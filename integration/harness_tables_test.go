@@ -18,8 +18,8 @@ import (
 // Sets of rows in a consumer's database, for count and untilRows.
 const (
 	inboxRows         = `tailpost.inbox`
-	inboxRowsOfGroup  = `tailpost.inbox WHERE group_name = $1`
-	inboxRowsOfEvent  = `tailpost.inbox WHERE event_id = $1`
+	inboxRowsOfGroup  = `tailpost.inbox JOIN tailpost.subscriptions ON id = subscription WHERE group_name = $1`
+	inboxRowsOfEvent  = `tailpost.inbox WHERE event_id = tailpost.pack_id($1)`
 	inboxRowsKeptOpen = `tailpost.inbox WHERE processed_at > now()`
 	discardedRows     = `tailpost.inbox WHERE discarded`
 
@@ -36,8 +36,9 @@ const (
 	lettersAtRest      = `tailpost.dead_letters WHERE NOT retry`
 	lettersAtRestAfter = `tailpost.dead_letters WHERE NOT retry AND attempts = $1`
 
-	pausesThatConsumersSaw = `tailpost.seen_controls WHERE paused`
+	pausesThatConsumersSaw = `tailpost.subscriptions WHERE paused`
 	pausesKnownAtSchemaSix = `tailpost.known_controls WHERE paused`
+	idsOfGroupAtSchemaSix  = `tailpost.inbox WHERE group_name = $1`
 	horizonRows            = `tailpost.horizons`
 	horizonsThatHaveMoved  = `tailpost.horizons WHERE since > '2000-01-01'`
 )
@@ -278,9 +279,23 @@ func (e *env) deliveryTime() time.Time {
 
 // Processed ids, and what else a consumer remembers.
 
+// subscriptionOf is SQL for the subscription of a group to the stream orders, which it makes if need be.
+func subscriptionOf(group string) string {
+	return fmt.Sprintf(`(SELECT id FROM tailpost.subscribe('', 'orders', '%s'))`, group)
+}
+
+func (e *env) namespacesOfGroups() []wire.Namespace {
+	return column[wire.Namespace](e, `SELECT DISTINCT coalesce(namespace, '') FROM tailpost.subscriptions ORDER BY 1`)
+}
+
+// forgetNamespaces makes the groups' rows look as if they had just been migrated.
+func (e *env) forgetNamespaces() { e.exec(`UPDATE tailpost.subscriptions SET namespace = NULL`) }
+
 // storeProcessedID stores an id that group billing of stream orders applied long ago.
 func (e *env) storeProcessedID(id string, age time.Duration) {
-	e.exec(`INSERT INTO tailpost.inbox VALUES ('billing', 'orders', $1, now() - $2::interval)`, id, age)
+	e.exec(`
+		INSERT INTO tailpost.inbox (subscription, event_id, processed_at)
+		VALUES (`+subscriptionOf("billing")+`, tailpost.pack_id($1), now() - $2::interval)`, id, age)
 }
 
 func (e *env) backdateProcessedIDs(age time.Duration) {
@@ -301,16 +316,20 @@ func (e *env) backdateComingIDs(by time.Duration) {
 func (e *env) storeIDsThatStatisticsMiss() {
 	e.exec(`
 		ALTER TABLE tailpost.inbox SET (autovacuum_enabled = off);
-		INSERT INTO tailpost.inbox SELECT 'old', 'orders', md5(n::text) FROM generate_series(1, 200000) n;
+		INSERT INTO tailpost.inbox (subscription, event_id)
+		SELECT ` + subscriptionOf("old") + `, tailpost.pack_id(md5(n::text)) FROM generate_series(1, 200000) n;
 		ANALYZE tailpost.inbox;
-		INSERT INTO tailpost.inbox SELECT 'new', 'orders', 'n' || n FROM generate_series(1, 42000) n`)
+		INSERT INTO tailpost.inbox (subscription, event_id)
+		SELECT ` + subscriptionOf("new") + `, tailpost.pack_id('n' || n) FROM generate_series(1, 42000) n`)
 }
 
 func (e *env) sourcesWithAHorizon() []string {
 	return column[string](e, `SELECT source FROM tailpost.horizons`)
 }
 
-func (e *env) forgetSeenControls() { e.exec(`DELETE FROM tailpost.seen_controls`) }
+func (e *env) forgetSeenControls() {
+	e.exec(`UPDATE tailpost.subscriptions SET revision = DEFAULT, paused = DEFAULT, start_at = DEFAULT`)
+}
 
 // Parked events and dead letters.
 
@@ -318,8 +337,8 @@ func (e *env) forgetSeenControls() { e.exec(`DELETE FROM tailpost.seen_controls`
 func (e *env) storeParked(n int) {
 	e.exec(`
 		WITH keys AS (
-		    INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, due, last)
-		    SELECT sha256(n::text::bytea), 'billing', 'orders', n::text::bytea, 0, true, now() + interval '1 hour', 1
+		    INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, due, last)
+		    SELECT sha256(n::text::bytea), `+subscriptionOf("billing")+`, n::text::bytea, 0, true, now() + interval '1 hour', 1
 		    FROM generate_series(1, $1::int) n RETURNING id, encode(key, 'escape') AS key
 		)
 		INSERT INTO tailpost.parked SELECT id, 1, 0, key, '1-0', key, '', $2, 1, 0, 'no' FROM keys`,
@@ -334,13 +353,13 @@ func (e *env) storeLetters(n int) {
 	e.exec(`
 		WITH letters AS (
 		    INSERT INTO tailpost.dead_letters
-		        (group_name, stream, event_id, key, type, entry_id, fields, error, attempts, may_be_overtaken)
-		    SELECT 'billing', 'orders', md5(n::text), n::text, '', n || '-0', '{}', 'no', 1, false
+		        (subscription, event_id, key, type, entry_id, fields, error, attempts, may_be_overtaken)
+		    SELECT `+subscriptionOf("billing")+`, md5(n::text), n::text, '', n || '-0', '{}', 'no', 1, false
 		    FROM generate_series(1, $1::int) n
 		    RETURNING event_id, key
 		)
-		INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)
-		SELECT sha256(key::bytea), 'billing', 'orders', key::bytea, 0, true, event_id FROM letters`, n)
+		INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, letter)
+		SELECT sha256(key::bytea), `+subscriptionOf("billing")+`, key::bytea, 0, true, event_id FROM letters`, n)
 }
 
 // mostLettersOfOneTransaction is the largest number of letters that one transaction was the last to change.

@@ -164,12 +164,15 @@ func TestScaleNoLookUpDependsOnStatistics(t *testing.T) {
 	e := newEnv(t)
 	e.storeIDsThatStatisticsMiss()
 	const ids, keys = `ARRAY(SELECT 'n' || n FROM generate_series(41001, 41100) n)`, `array_fill('k'::bytea, ARRAY[100])`
+	const fingerprints = `array_fill(1::bigint, ARRAY[100])`
+	group := value[string](e, `SELECT `+subscriptionOf("new")+`::text`)
+	entries := group + `, ` + ids + `, ` + fingerprints + `, ` + keys
 	for _, sql := range []string{
-		`SELECT tailpost.look_up('new', 'orders', ` + ids + `, ` + keys + `)`,
-		`SELECT tailpost.claim_entries('new', 'orders', ` + ids + `, ` + keys + `, tailpost.schema_version(), 1000)`,
-		`SELECT tailpost.claim_entries('new', 'orders', '{n41999}', '{k}', tailpost.schema_version(), 1000)`,
-		`SELECT tailpost.discard('new', 'orders', '{n41999}')`,
-		`SELECT tailpost.prune('new', 'orders', '-infinity', '1 day', 100)`,
+		`SELECT tailpost.look_up(` + entries + `)`,
+		`SELECT tailpost.claim_entries(` + entries + `, tailpost.schema_version(), 1000)`,
+		`SELECT tailpost.claim_entries(` + group + `, '{n41999}', '{1}', '{k}', tailpost.schema_version(), 1000)`,
+		`SELECT tailpost.discard(` + group + `, '{n41999}', false)`,
+		`SELECT tailpost.prune(` + group + `, '-infinity', '1 day', 100)`,
 	} {
 		e.Less(e.pagesRead(sql), 1500, sql)
 	}

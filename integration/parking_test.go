@@ -214,7 +214,8 @@ func TestKeyThatAFrozenOwnerParksLateIsNotOvertaken(t *testing.T) {
 	e.inject("e2", "k")
 	// The former owner's transaction has e1's id, and commits only once its successor waits for it.
 	stall := e.stallParking()
-	former := store.NewPostgres(store.Scope{Stream: "orders", Group: "billing", Statement: patience}, e.db, nil)
+	subscription := store.Subscription{ID: value[int32](e, `SELECT `+subscriptionOf("billing"))}
+	former := store.NewPostgres(store.Scope{Stream: "orders", Group: "billing", Statement: patience}, subscription, e.db, nil)
 	fields := wire.Fields{"event_id", "e1", "type", "", "key", "k", "created_at", "2026-01-01T00:00:00Z", "payload", ""}
 	parked := e.background(func(ctx context.Context) error {
 		_, err := former.Park(context.WithoutCancel(ctx), []store.Item{{

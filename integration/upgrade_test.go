@@ -118,7 +118,7 @@ func TestReleased6IsStoppedByTheMigrationAndNothingIsLostOrDoubled(t *testing.T)
 	pushArgs := []string{"push", "orders", "hooks", "--url", receiver.URL, "--concurrency", strconv.Itoa(inFlight), "--listen"}
 	olderPush := u.freeAddress()
 	u.as.consumer.spawnOf(release6, "tailpost", append(pushArgs, olderPush)...)
-	u.until("it has pushed some", func() bool { return u.count(inboxRowsOfGroup, "hooks") >= 50 })
+	u.until("it has pushed some", func() bool { return u.count(idsOfGroupAtSchemaSix, "hooks") >= 50 })
 
 	appliedByOlder := u.migrate()
 	u.untilStatus("http://"+olderPush+"/readyz", http.StatusServiceUnavailable)

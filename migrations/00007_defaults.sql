@@ -16,16 +16,16 @@ BEGIN
     LOCK TABLE tailpost.inbox IN EXCLUSIVE MODE;
     -- The relay would queue behind these locks.
     SET LOCAL lock_timeout = '250ms';
-    LOCK TABLE tailpost.log, tailpost.relay, tailpost.settings, tailpost.waiting_keys, tailpost.dead_letters,
-        tailpost.known_controls;
+    LOCK TABLE tailpost.log, tailpost.relay, tailpost.settings, tailpost.inbox, tailpost.dead_letters,
+        tailpost.waiting, tailpost.waiting_keys, tailpost.known_controls;
 END $$;
 
 DROP FUNCTION tailpost.claim, tailpost.admit, tailpost.admit_one, tailpost.look, tailpost.unpark, tailpost.reclaim,
     tailpost.begin_handler;
 
--- In the consumer's database: the latest control that it has seen, for when Redis has lost it.
-ALTER TABLE tailpost.known_controls RENAME TO seen_controls;
-ALTER TABLE tailpost.seen_controls RENAME CONSTRAINT known_controls_pkey TO seen_controls_pkey;
+-- These take a group's names, which do not tell one namespace from another.
+DROP FUNCTION tailpost.confirm, tailpost.record, tailpost.give_back, tailpost.park, tailpost.take_due, tailpost.bury,
+    tailpost.release, tailpost.discard, tailpost.census, tailpost.prune;
 
 -- A program is known by the schema version that it was built for. A migration raises this number only
 -- if older programs would do harm, because services that share a database deploy on different days.
@@ -63,49 +63,359 @@ DROP FUNCTION tailpost.promote();
 
 
 -- --------------------------------------------------------------------------------------------------------------
+-- Subscriptions. All that a consumer stores belongs to one group of one stream of one namespace.
+
+-- A row outlives its group, because a consumer that still runs has its id.
+CREATE TABLE tailpost.subscriptions (
+    id          int PRIMARY KEY,
+    -- NULL for a group that this migration found, until a consumer adopts it.
+    namespace   text COLLATE "C",
+    stream      text COLLATE "C" NOT NULL,
+    group_name  text COLLATE "C" NOT NULL,
+    -- The latest control that its consumers have seen, for when Redis has lost it. The year 1 means no start.
+    revision    bigint NOT NULL DEFAULT 0,
+    paused      boolean NOT NULL DEFAULT false,
+    start_at    timestamptz NOT NULL DEFAULT '0001-01-01 00:00+00',
+    -- Set for a group that this migration found. Its ids up to then may have come from any namespace.
+    migrated_at timestamptz,
+    -- Set while the group in another namespace copies those ids: the last that it has looked at.
+    copy_after  bytea,
+    UNIQUE (stream, group_name, namespace)
+);
+
+-- The id is a hash of the names. With a serial number, a database that went back in time could give the id that a
+-- running consumer has to another subscription.
+CREATE FUNCTION tailpost.add_subscription(for_namespace text, for_stream text, for_group text)
+RETURNS tailpost.subscriptions LANGUAGE plpgsql AS $$
+DECLARE
+    new_id int := hashtext(ARRAY[for_namespace, for_stream, for_group]::text COLLATE "C") & 1073741823;
+    added tailpost.subscriptions;
+BEGIN
+    WHILE EXISTS (SELECT FROM tailpost.subscriptions WHERE id = new_id) LOOP
+        new_id := new_id + 1;
+    END LOOP;
+    INSERT INTO tailpost.subscriptions (id, namespace, stream, group_name)
+    VALUES (new_id, for_namespace, for_stream, for_group)
+    RETURNING * INTO added;
+    RETURN added;
+END $$;
+
+SELECT count(tailpost.add_subscription(NULL, stream, group_name)) FROM (
+    SELECT stream, group_name FROM (SELECT DISTINCT stream, group_name FROM tailpost.inbox) with_ids
+    UNION SELECT stream, group_name FROM tailpost.dead_letters
+    UNION SELECT stream, group_name FROM tailpost.waiting_keys
+    UNION SELECT stream, group_name FROM tailpost.known_controls) found;
+UPDATE tailpost.subscriptions SET migrated_at = clock_timestamp();
+UPDATE tailpost.subscriptions s SET revision = known.revision, paused = known.paused, start_at = known.start_at
+FROM tailpost.known_controls known WHERE (known.stream, known.group_name) = (s.stream, s.group_name);
+DROP TABLE tailpost.known_controls;
+
+ALTER TABLE tailpost.dead_letters ADD subscription int;
+UPDATE tailpost.dead_letters d SET subscription = s.id
+FROM tailpost.subscriptions s WHERE (s.stream, s.group_name) = (d.stream, d.group_name);
+ALTER TABLE tailpost.dead_letters DROP group_name, DROP stream, ADD PRIMARY KEY (event_id, subscription);
+CREATE INDEX dead_letters_retry ON tailpost.dead_letters (subscription, retry, id);
+
+-- A parked event belongs to the subscription of its key.
+ALTER TABLE tailpost.waiting_keys ADD subscription int;
+UPDATE tailpost.waiting_keys k SET subscription = s.id
+FROM tailpost.subscriptions s WHERE (s.stream, s.group_name) = (k.stream, k.group_name);
+
+-- Each waiting key with its oldest parked event, if it has one.
+CREATE OR REPLACE VIEW tailpost.waiting AS
+SELECT k.id, s.group_name, s.stream, k.since, k.due, k.letter, k.holds,
+       head.n, head.event_id, head.key, head.type, head.attempts, head.strikes, head.error,
+       coalesce(k.last - head.n + 1, 0) AS events, coalesce(k.bytes - head.bytes_before, 0) AS bytes,
+       k.subscription, s.namespace
+FROM tailpost.waiting_keys k
+LEFT JOIN tailpost.subscriptions s ON s.id = k.subscription
+LEFT JOIN LATERAL (
+    SELECT * FROM tailpost.parked p WHERE p.key_id = k.id AND p.n >= k.first ORDER BY p.n LIMIT 1) head ON true;
+
+ALTER TABLE tailpost.waiting_keys DROP group_name, DROP stream, ALTER subscription SET NOT NULL;
+CREATE INDEX waiting_keys_due ON tailpost.waiting_keys (subscription, due);
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- A smaller inbox.
+
+-- An event id as the inbox has it: a canonical UUID as a zero byte and 16 more, and any other id as its text, which
+-- never has a zero byte.
+CREATE FUNCTION tailpost.pack_id(id text) RETURNS bytea LANGUAGE sql STABLE
+RETURN CASE
+    WHEN id COLLATE "C" LIKE '________-____-____-____-____________'
+         AND octet_length(replace(id, '-', '')) = 32
+         AND id COLLATE "C" !~ '[^0-9a-f-]'
+    THEN '\x00'::bytea || uuid_send(id::uuid)
+    ELSE convert_to(id, 'SQL_ASCII')
+END;
+
+CREATE FUNCTION tailpost.unpack_id(packed bytea) RETURNS text LANGUAGE sql STABLE
+RETURN CASE
+    WHEN substr(packed, 1, 1) = '\x00' THEN encode(substr(packed, 2), 'hex')::uuid::text
+    ELSE convert_from(packed, 'SQL_ASCII')
+END;
+
+-- The index of ages has times in steps of ten seconds, because a B-tree stores equal values only once.
+CREATE FUNCTION tailpost.age_step(at timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN date_bin('10 s', at, '2000-01-01 00:00+00');
+
+ALTER TABLE tailpost.inbox RENAME TO old_inbox;
+
+-- The columns are in the order that needs no padding.
+CREATE TABLE tailpost.inbox (
+    processed_at timestamptz NOT NULL DEFAULT now(),
+    -- A hash of the event's key, type and payload, which tells it from another event with the same id.
+    -- NULL matches any event. That is for an id that was migrated, erased or derived from a cause.
+    fingerprint  bigint,
+    subscription int NOT NULL,
+    -- It was a dead letter, and an operator gave it up.
+    discarded    boolean NOT NULL DEFAULT false,
+    event_id     bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+
+-- Copies some pages at a time, only so as to tell how far it has got.
+DO $$
+DECLARE
+    pages CONSTANT bigint := pg_relation_size('tailpost.old_inbox') / current_setting('block_size')::int;
+    pages_at_once CONSTANT bigint := greatest(pages / 20 + 1, 256);
+    first_page bigint := 0;
+    from_row tid;
+    to_row tid;
+BEGIN
+    WHILE first_page < pages LOOP
+        from_row := format('(%s,0)', first_page);
+        to_row := format('(%s,0)', first_page + pages_at_once);
+        INSERT INTO tailpost.inbox (processed_at, subscription, discarded, event_id)
+        SELECT old_row.processed_at, s.id, old_row.discarded, tailpost.pack_id(old_row.event_id)
+        FROM tailpost.old_inbox old_row JOIN tailpost.subscriptions s USING (stream, group_name)
+        WHERE old_row.ctid >= from_row AND old_row.ctid < to_row;
+        first_page := first_page + pages_at_once;
+        RAISE INFO 'tailpost: converted % percent of the processed ids', least(100 * first_page / pages, 100);
+    END LOOP;
+    IF pages > 0 THEN
+        RAISE INFO 'tailpost: indexing the processed ids';
+    END IF;
+END $$;
+
+-- Roles that exist go on working. Whoever may read or add ids may do the same to their subscriptions.
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT acl.privilege_type AS privilege,
+               CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END AS role
+        FROM pg_class inbox, aclexplode(coalesce(inbox.relacl, acldefault('r', inbox.relowner))) acl
+        WHERE inbox.oid = 'tailpost.old_inbox'::regclass
+    LOOP
+        EXECUTE format('GRANT %s ON tailpost.inbox TO %s', granted.privilege, granted.role);
+        IF granted.privilege IN ('SELECT', 'INSERT', 'UPDATE') THEN
+            EXECUTE format('GRANT %s ON tailpost.subscriptions TO %s', granted.privilege, granted.role);
+        END IF;
+    END LOOP;
+END $$;
+
+DROP TABLE tailpost.old_inbox;
+ALTER TABLE tailpost.inbox ADD PRIMARY KEY (event_id, subscription);
+-- Every row meets the condition. But only a statement that repeats it can use this index, so the planner never looks
+-- an id up here, whatever its statistics say.
+CREATE INDEX inbox_age ON tailpost.inbox (subscription, tailpost.age_step(processed_at))
+WHERE processed_at < 'infinity';
+CREATE INDEX inbox_discarded ON tailpost.inbox (subscription, event_id) WHERE discarded;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Subscribing.
+
+-- Returns a group's subscription. It writes only if that is new, or has yet to be adopted.
+CREATE FUNCTION tailpost.subscribe(for_namespace text, for_stream text, for_group text) RETURNS tailpost.subscriptions
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own tailpost.subscriptions;
+BEGIN
+    SELECT * INTO own FROM tailpost.subscriptions
+    WHERE stream = for_stream AND group_name = for_group AND namespace = for_namespace;
+    IF FOUND THEN
+        RETURN own;
+    END IF;
+
+    -- This also finds the row of a rival for whom it has waited.
+    PERFORM pg_advisory_xact_lock(1952541036, 22), tailpost.commit_durably();
+    UPDATE tailpost.subscriptions SET namespace = for_namespace
+    WHERE stream = for_stream AND group_name = for_group AND coalesce(namespace, for_namespace) = for_namespace
+    RETURNING * INTO own;
+    IF FOUND THEN
+        RETURN own;
+    END IF;
+
+    own := tailpost.add_subscription(for_namespace, for_stream, for_group);
+    PERFORM FROM tailpost.subscriptions original, LATERAL (
+        SELECT FROM tailpost.inbox
+        WHERE subscription = original.id AND processed_at < 'infinity'
+          AND tailpost.age_step(processed_at) <= original.migrated_at
+        ORDER BY tailpost.age_step(processed_at) LIMIT 1) migrated_id
+    WHERE original.stream = for_stream AND original.group_name = for_group;
+    IF FOUND THEN
+        UPDATE tailpost.subscriptions SET copy_after = '' WHERE id = own.id RETURNING * INTO own;
+    END IF;
+    RETURN own;
+END $$;
+
+-- Copies some of the migrated ids that the group has adopted in another namespace, since they may be this one's.
+-- It says whether there may be more.
+CREATE FUNCTION tailpost.copy_migrated_ids(for_subscription int) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    own tailpost.subscriptions;
+    original tailpost.subscriptions;
+    last_id bytea;
+BEGIN
+    SELECT * INTO own FROM tailpost.subscriptions WHERE id = for_subscription AND copy_after IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    SELECT * INTO original FROM tailpost.subscriptions
+    WHERE stream = own.stream AND group_name = own.group_name AND migrated_at IS NOT NULL;
+
+    SELECT (array_agg(event_id))[count(*)] INTO last_id
+    FROM (SELECT event_id FROM tailpost.inbox WHERE event_id > own.copy_after ORDER BY event_id LIMIT 10000) next;
+
+    -- What has been erased since the migration has no fingerprint either. A parked event's id is dated far ahead.
+    INSERT INTO tailpost.inbox (processed_at, subscription, discarded, event_id)
+    SELECT least(processed_at, now()), for_subscription, discarded, event_id FROM tailpost.inbox
+    WHERE event_id > own.copy_after AND event_id <= last_id AND subscription = original.id
+      AND fingerprint IS NULL AND (NOT discarded OR processed_at <= original.migrated_at)
+    ON CONFLICT DO NOTHING;
+
+    UPDATE tailpost.subscriptions SET copy_after = last_id WHERE id = for_subscription;
+    RETURN last_id IS NOT NULL;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
 -- Claims. These functions answer with a letter for each event:
 --   n  new: it is claimed, and the transaction must apply or bury it
 --   k  known: it has been applied, parked or buried before
 --   w  its key waits, so it must not run
+--   r  reused: a different event has its id, so it must be buried under an id of its own
+--   a  it comes after a reused one of its key, so it must not run yet
 -- They turn sequential scans off, because a plan made while a table was empty is kept as it fills.
--- Comparing ARRAY[group_name, stream] keeps the planner off inbox_age, for the same reason.
+-- Where they name a dead letter or a key, "subscription + 0" keeps the planner off the indexes that begin with it.
+
+-- Finding an id is no proof that it is durable: its COMMIT may have been cancelled while it waited
+-- for a standby. Locking a row is a write, so this transaction's COMMIT waits for all earlier ones.
+CREATE FUNCTION tailpost.confirm(for_subscription int, ids text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM FROM unnest(ids) id, LATERAL (
+        SELECT FROM tailpost.inbox WHERE event_id = tailpost.pack_id(id) AND subscription = for_subscription
+        LIMIT 1 FOR KEY SHARE) locked
+    LIMIT 1;
+END $$;
+
+-- Records the ids and returns those that were new, packed. Sorted, so that two rivals cannot deadlock.
+CREATE FUNCTION tailpost.record(for_subscription int, ids text[], fingerprints bigint[], at timestamptz) RETURNS bytea[]
+LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+DECLARE
+    new_ids bytea[];
+BEGIN
+    WITH claimed AS (
+        INSERT INTO tailpost.inbox (processed_at, fingerprint, subscription, event_id)
+        SELECT at, e.fingerprint, for_subscription, tailpost.pack_id(e.id) AS packed
+        FROM unnest(ids, fingerprints) e (id, fingerprint) ORDER BY packed
+        ON CONFLICT DO NOTHING RETURNING event_id
+    )
+    SELECT coalesce(array_agg(event_id), '{}') INTO new_ids FROM claimed;
+    IF new_ids = '{}' THEN
+        PERFORM tailpost.confirm(for_subscription, ids);
+    END IF;
+    RETURN new_ids;
+END $$;
+
+-- Undoes the claims of entries that the transaction is not going to reach.
+CREATE FUNCTION tailpost.give_back(for_subscription int, ids text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    DELETE FROM tailpost.inbox
+    WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(id) FROM unnest(ids) id)) AND subscription = for_subscription;
+END $$;
+
+-- The id that an event gets if a different event has the one that it came with. Go's store.Item makes the same.
+CREATE FUNCTION tailpost.reused_id(id text, fingerprint bigint) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN id || '~reused-' || lpad(to_hex(fingerprint), 16, '0');
+
+-- Says whether a different event has the id, and this one has yet to be recorded under an id of its own.
+CREATE FUNCTION tailpost.is_reused(for_subscription int, id text, own_fingerprint bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own_id CONSTANT text := tailpost.reused_id(id, own_fingerprint);
+BEGIN
+    PERFORM FROM tailpost.inbox
+    WHERE event_id = tailpost.pack_id(id) AND subscription = for_subscription AND fingerprint <> own_fingerprint;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM FROM tailpost.inbox WHERE event_id = tailpost.pack_id(own_id) AND subscription = for_subscription;
+    RETURN NOT FOUND;
+END $$;
+
+-- Keeps an id for as long as the event that has reused it could come again. Without it, that event would pass for new.
+CREATE FUNCTION tailpost.renew_id(for_subscription int, id text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE tailpost.inbox SET processed_at = greatest(processed_at, now())
+    WHERE event_id = tailpost.pack_id(id) AND subscription = for_subscription;
+END $$;
 
 -- Claims entries of a stream. The keys are looked up after the wait for the ids, in a fresh
 -- snapshot: whoever had an id may have parked its event, which the key's next must not overtake.
-CREATE FUNCTION tailpost.claim_entries(for_group text, for_stream text, ids text[], keys bytea[], program int, patience_ms int)
+CREATE FUNCTION tailpost.claim_entries(for_subscription int, ids text[], fingerprints bigint[], keys bytea[],
+    program int, patience_ms int)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    new_ids text[];
+    new_ids bytea[];
     waiting bytea[];
     settings text;
     verdicts text;
+    unused_ids text[];
 BEGIN
-    new_ids := tailpost.record(for_group, for_stream, ids, now());
+    new_ids := tailpost.record(for_subscription, ids, fingerprints, now());
     waiting := ARRAY(SELECT id FROM tailpost.waiting_keys WHERE id = ANY (keys));
     settings := tailpost.begin_work(program, patience_ms);
     IF cardinality(new_ids) = cardinality(ids) AND cardinality(waiting) = 0 THEN
         RETURN repeat('n', cardinality(ids));
     END IF;
 
-    WITH event AS (
-        SELECT id, i, CASE
-            WHEN id NOT IN (SELECT unnest(new_ids)) THEN 'k'
+    WITH event AS MATERIALIZED (
+        SELECT id, key, i, CASE
+            WHEN tailpost.pack_id(id) IN (SELECT unnest(new_ids)) THEN 'n'
+            WHEN tailpost.is_reused(for_subscription, id, fingerprint) THEN 'r'
+            ELSE 'k'
+        END AS by_id
+        FROM unnest(ids, fingerprints, keys) WITH ORDINALITY e (id, fingerprint, key, i)
+    ), judged AS (
+        SELECT id, i, by_id, CASE
+            WHEN by_id = 'k' THEN 'k'
             WHEN key IN (SELECT unnest(waiting)) THEN 'w'
-            ELSE 'n'
+            WHEN bool_or(by_id = 'r') OVER earlier THEN 'a'
+            ELSE by_id
         END AS verdict
-        FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i)
-    ), given_back AS (
-        DELETE FROM tailpost.inbox
-        WHERE event_id = ANY (ARRAY(SELECT id FROM event WHERE verdict = 'w'))
-          AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream]
+        FROM event
+        WINDOW earlier AS (PARTITION BY key ORDER BY i ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     )
-    SELECT string_agg(verdict, '' ORDER BY i) INTO verdicts FROM event;
+    SELECT string_agg(verdict, '' ORDER BY i), array_agg(id) FILTER (WHERE by_id = 'n' AND verdict <> 'n')
+    INTO verdicts, unused_ids FROM judged;
+    IF unused_ids IS NOT NULL THEN
+        PERFORM tailpost.give_back(for_subscription, unused_ids);
+    END IF;
     RETURN verdicts;
 END $$;
 
 -- The same for one entry, in as few expressions as can be: each is set up anew in every transaction.
 -- The settings are made by hand, because with a SET clause Postgres walks all of them on each call.
-CREATE FUNCTION tailpost.claim_entry(for_group text, for_stream text, new_id text, key_id bytea, program int, patience_ms int)
+CREATE FUNCTION tailpost.claim_entry(for_subscription int, new_id text, new_fingerprint bigint, key_id bytea,
+    program int, patience_ms int)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     usual_timeout text := current_setting('lock_timeout');
@@ -113,16 +423,20 @@ DECLARE
     settings text := set_config('lock_timeout', '500ms', true) || set_config('enable_seqscan', 'off', true);
     verdict text := 'n';
 BEGIN
-    INSERT INTO tailpost.inbox VALUES (for_group, for_stream, new_id) ON CONFLICT DO NOTHING;
+    INSERT INTO tailpost.inbox (fingerprint, subscription, event_id)
+    VALUES (new_fingerprint, for_subscription, tailpost.pack_id(new_id)) ON CONFLICT DO NOTHING;
     IF FOUND THEN
         PERFORM FROM tailpost.waiting_keys WHERE id = key_id;
         IF FOUND THEN
             verdict := 'w';
-            PERFORM tailpost.give_back(for_group, for_stream, ARRAY[new_id]);
+            PERFORM tailpost.give_back(for_subscription, ARRAY[new_id]);
         END IF;
+    ELSIF tailpost.is_reused(for_subscription, new_id, new_fingerprint) THEN
+        PERFORM FROM tailpost.waiting_keys k WHERE k.id = key_id;
+        verdict := CASE WHEN FOUND THEN 'w' ELSE 'r' END;
     ELSE
         verdict := 'k';
-        PERFORM tailpost.confirm(for_group, for_stream, ARRAY[new_id]);
+        PERFORM tailpost.confirm(for_subscription, ARRAY[new_id]);
     END IF;
     settings := set_config('lock_timeout', usual_timeout, true)
         || set_config('enable_seqscan', usual_scans, true)
@@ -130,38 +444,51 @@ BEGIN
     RETURN verdict;
 END $$;
 
--- Answers as claim_entries would, from one snapshot, and claims nothing.
-CREATE FUNCTION tailpost.look_up(for_group text, for_stream text, ids text[], keys bytea[]) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+-- Answers as claim_entry would for each of the entries, from one snapshot, and claims nothing.
+CREATE FUNCTION tailpost.look_up(for_subscription int, ids text[], fingerprints bigint[], keys bytea[]) RETURNS text
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     verdicts text;
 BEGIN
+    WITH event AS MATERIALIZED (
+        SELECT e.key, e.i, CASE
+            WHEN known.event_id IS NULL THEN 'n'
+            WHEN (known.fingerprint <> e.fingerprint) IS NOT true THEN 'k'
+            WHEN tailpost.is_reused(for_subscription, e.id, e.fingerprint) THEN 'r'
+            ELSE 'k'
+        END AS by_id
+        FROM unnest(ids, fingerprints, keys) WITH ORDINALITY e (id, fingerprint, key, i)
+        LEFT JOIN LATERAL (
+            SELECT event_id, fingerprint FROM tailpost.inbox
+            WHERE event_id = tailpost.pack_id(e.id) AND subscription = for_subscription OFFSET 0) known ON true
+    )
     SELECT string_agg(CASE
-        WHEN EXISTS (
-            SELECT FROM tailpost.inbox
-            WHERE event_id = e.id AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream] OFFSET 0) THEN 'k'
-        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) THEN 'w'
-        ELSE 'n'
+        WHEN by_id = 'k' THEN 'k'
+        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = event.key OFFSET 0) THEN 'w'
+        ELSE by_id
     END, '' ORDER BY i)
-    INTO verdicts FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i);
+    INTO verdicts FROM event;
     IF strpos(verdicts, 'k') > 0 THEN
-        PERFORM tailpost.confirm(for_group, for_stream, ids);
+        PERFORM tailpost.confirm(for_subscription, ids);
     END IF;
     RETURN verdicts;
 END $$;
 
 -- Claims parked events, by deleting their rows. A key's numbers start again once it has gone on,
 -- so each event must match by its id too.
-CREATE FUNCTION tailpost.claim_parked(for_group text, for_stream text, ids text[], keys bytea[], numbers bigint[],
+CREATE FUNCTION tailpost.claim_parked(for_subscription int, ids text[], keys bytea[], numbers bigint[],
     program int, patience_ms int) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     verdicts text := '';
     waiting_key record;
 BEGIN
     FOR i IN 1 .. cardinality(ids) LOOP
         IF i = 1 OR keys[i] <> keys[i - 1] THEN
-            SELECT letter IS NULL AS may_run, last INTO waiting_key FROM tailpost.waiting_keys WHERE id = keys[i] FOR UPDATE;
+            SELECT letter IS NULL AS may_run, last INTO waiting_key
+            FROM tailpost.waiting_keys WHERE id = keys[i] FOR UPDATE;
         END IF;
         IF waiting_key.may_run IS NOT true THEN
             verdicts := verdicts || 'w';
@@ -175,7 +502,7 @@ BEGIN
         END IF;
         verdicts := verdicts || 'n';
         UPDATE tailpost.inbox SET processed_at = now()
-        WHERE event_id = ids[i] AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
+        WHERE event_id = tailpost.pack_id(ids[i]) AND subscription = for_subscription;
         IF numbers[i] = waiting_key.last THEN
             PERFORM tailpost.settle(ARRAY[keys[i]]);
         END IF;
@@ -186,40 +513,169 @@ END $$;
 
 -- Claims a dead letter that is to be retried. Its id is recorded already, so deleting the letter is
 -- the claim. An entry that could not be decoded was buried under another id than its own.
-CREATE FUNCTION tailpost.claim_letter(for_group text, for_stream text, letter_id text, own_id text, program int, patience_ms int)
+CREATE FUNCTION tailpost.claim_letter(for_subscription int, letter_id text, own_id text, own_fingerprint bigint,
+    program int, patience_ms int)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
-    verdict text := 'k';
+    verdict text := 'n';
+    new_ids bytea[];
 BEGIN
-    DELETE FROM tailpost.dead_letters
-    WHERE event_id = letter_id AND ARRAY[group_name, stream, retry::text] = ARRAY[for_group, for_stream, 'true'];
-    IF FOUND THEN
-        UPDATE tailpost.inbox SET processed_at = now()
-        WHERE event_id = letter_id AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
-        PERFORM tailpost.release(for_group, for_stream, ARRAY[letter_id]);
-        IF own_id = letter_id THEN
-            verdict := 'n';
-        ELSIF tailpost.record(for_group, for_stream, ARRAY[own_id], now()) <> '{}' THEN
-            verdict := 'n';
+    PERFORM FROM tailpost.dead_letters
+    WHERE event_id = letter_id AND subscription + 0 = for_subscription AND retry::int = 1 FOR UPDATE;
+    IF NOT FOUND THEN
+        PERFORM tailpost.begin_work(program, patience_ms);
+        RETURN 'k';
+    END IF;
+
+    IF own_id <> letter_id THEN
+        new_ids := tailpost.record(for_subscription, ARRAY[own_id], ARRAY[own_fingerprint], now());
+        IF new_ids = '{}' THEN
+            verdict := CASE WHEN tailpost.is_reused(for_subscription, own_id, own_fingerprint) THEN 'r' ELSE 'k' END;
         END IF;
+    END IF;
+    IF verdict = 'r' THEN
+        PERFORM tailpost.renew_id(for_subscription, own_id);
+    ELSE
+        DELETE FROM tailpost.dead_letters WHERE event_id = letter_id AND subscription + 0 = for_subscription;
+        UPDATE tailpost.inbox SET processed_at = now()
+        WHERE event_id = tailpost.pack_id(letter_id) AND subscription = for_subscription;
+        PERFORM tailpost.release(for_subscription, ARRAY[letter_id]);
     END IF;
     PERFORM tailpost.begin_work(program, patience_ms);
     RETURN verdict;
 END $$;
 
--- A program of schema version 4 could remove a dead letter and leave its key held.
-DO $$
+-- Parks entries. One with a wait begins its key's; any other only follows a key that waits already.
+-- Besides n and k it answers f, if the key does not wait, and b, if another transaction has it.
+-- An event that reuses an id is parked under an id of its own, so that it dies in its turn.
+CREATE FUNCTION tailpost.park(for_subscription int, hold_keys boolean, ids text[], fingerprints bigint[], keys bytea[],
+    whole_keys bytea[], routes bigint[], waits_ms bigint[], entry_ids text[], shown_keys text[], types text[],
+    entries bytea[], failures bigint[], strike_counts bigint[], errors text[]) RETURNS text
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    stale record;
+    -- No consumer prunes an id with this date.
+    while_parked CONSTANT timestamptz := '9999-01-01 00:00+00';
+    locked bytea[];
+    begun bytea[];
+    wanted record;
+    new_ids bytea[];
+    reuser record;
+    verdicts text;
 BEGIN
-    FOR stale IN
-        SELECT group_name, stream, array_agg(letter) AS letters FROM tailpost.waiting_keys k
-        WHERE letter IS NOT NULL AND NOT EXISTS (
-            SELECT FROM tailpost.dead_letters d WHERE (d.event_id, d.group_name, d.stream) = (k.letter, k.group_name, k.stream))
-        GROUP BY group_name, stream
+    locked := ARRAY(SELECT id FROM tailpost.waiting_keys WHERE id = ANY (keys) FOR UPDATE SKIP LOCKED);
+    WITH created AS (
+        INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, due)
+        SELECT key, for_subscription, whole, route, hold_keys, clock_timestamp()
+        FROM unnest(keys, whole_keys, routes, waits_ms) e (key, whole, route, wait)
+        WHERE wait >= 0 AND NOT EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) ORDER BY key
+        ON CONFLICT DO NOTHING RETURNING id
+    )
+    SELECT coalesce(array_agg(id), '{}') INTO begun FROM created;
+    locked := locked || begun;
+
+    SELECT array_agg(id) AS ids, array_agg(fingerprint) AS fingerprints INTO wanted
+    FROM unnest(ids, fingerprints, keys) e (id, fingerprint, key) WHERE key IN (SELECT unnest(locked));
+    new_ids := tailpost.record(for_subscription, wanted.ids, wanted.fingerprints, while_parked);
+
+    FOR reuser IN
+        SELECT id, fingerprint, i FROM unnest(ids, fingerprints, keys) WITH ORDINALITY e (id, fingerprint, key, i)
+        WHERE cardinality(new_ids) < cardinality(wanted.ids) AND key IN (SELECT unnest(locked))
+          AND tailpost.is_reused(for_subscription, id, fingerprint)
     LOOP
-        PERFORM tailpost.release(stale.group_name, stale.stream, stale.letters);
+        PERFORM tailpost.renew_id(for_subscription, reuser.id);
+        ids[reuser.i] := tailpost.reused_id(reuser.id, reuser.fingerprint);
+        new_ids := new_ids
+            || tailpost.record(for_subscription, ARRAY[ids[reuser.i]], ARRAY[reuser.fingerprint], while_parked);
     END LOOP;
+
+    -- Only the events that are new are numbered.
+    WITH event AS (
+        SELECT *, row_number() OVER run AS n, sum(octet_length(entry)) OVER run AS bytes
+        FROM unnest(ids, keys, waits_ms, entry_ids, shown_keys, types, entries, failures, strike_counts, errors)
+             WITH ORDINALITY e (id, key, wait, entry_id, shown_key, type, entry, attempts, strikes, error, i)
+        WHERE tailpost.pack_id(id) IN (SELECT unnest(new_ids))
+        WINDOW run AS (PARTITION BY key ORDER BY i)
+    ), added AS (
+        INSERT INTO tailpost.parked
+            (key_id, n, bytes_before, event_id, entry_id, key, type, fields, attempts, strikes, error)
+        SELECT e.key, k.last + e.n, k.bytes + e.bytes - octet_length(e.entry),
+               e.id, e.entry_id, e.shown_key, e.type, e.entry, e.attempts, e.strikes, e.error
+        FROM event e, LATERAL (SELECT last, bytes FROM tailpost.waiting_keys WHERE id = e.key OFFSET 0) k
+    )
+    UPDATE tailpost.waiting_keys k
+    SET last = k.last + t.events,
+        bytes = k.bytes + t.bytes,
+        due = CASE WHEN k.id = ANY (begun) AND t.wait > 0 THEN clock_timestamp() + t.wait * interval '1 ms' ELSE k.due END
+    FROM (SELECT key, max(n) AS events, max(bytes) AS bytes, max(wait) AS wait FROM event GROUP BY key) t
+    WHERE k.id = t.key AND k.id = ANY (locked);
+    PERFORM tailpost.settle(begun);
+
+    SELECT string_agg(CASE
+        WHEN tailpost.pack_id(id) IN (SELECT unnest(new_ids)) THEN 'n'
+        WHEN key IN (SELECT unnest(locked)) THEN 'k'
+        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) THEN 'b'
+        ELSE 'f'
+    END, '' ORDER BY i)
+    INTO verdicts FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i);
+    RETURN verdicts;
+END $$;
+
+-- Deletes some of a group's ids that are older than keep, and that no refill can bring back. The
+-- minutes allow for the clocks of other servers. The id of a dead letter stays, and so does one that a letter has
+-- reused, or a replay and a retry could both apply the event.
+CREATE FUNCTION tailpost.prune(for_subscription int, after timestamptz, keep interval, most int,
+    OUT deleted int, OUT reached timestamptz)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    for_stream CONSTANT text := (SELECT stream FROM tailpost.subscriptions WHERE id = for_subscription);
+    horizon CONSTANT timestamptz := (SELECT min(since) FROM tailpost.horizons WHERE stream = for_stream);
+    before CONSTANT timestamptz := least(now() - keep, horizon - interval '10 min');
+BEGIN
+    WITH gone AS (
+        DELETE FROM tailpost.inbox WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tailpost.inbox i
+            WHERE subscription = for_subscription AND processed_at < 'infinity'
+              AND tailpost.age_step(processed_at) BETWEEN after AND before AND processed_at < before
+              AND NOT EXISTS (
+                  SELECT FROM tailpost.dead_letters d
+                  WHERE d.event_id = tailpost.unpack_id(i.event_id) AND d.subscription + 0 = for_subscription OFFSET 0)
+              AND NOT EXISTS (
+                  SELECT FROM tailpost.dead_letters d
+                  WHERE d.event_id BETWEEN tailpost.reused_id(tailpost.unpack_id(i.event_id), 0)
+                                       AND tailpost.reused_id(tailpost.unpack_id(i.event_id), -1)
+                    AND d.subscription + 0 = for_subscription OFFSET 0)
+            ORDER BY tailpost.age_step(processed_at) LIMIT most FOR UPDATE SKIP LOCKED))
+        RETURNING processed_at
+    )
+    SELECT count(*), coalesce(tailpost.age_step(max(processed_at)), after) INTO deleted, reached FROM gone;
+END $$;
+
+-- Counts what a group has stored.
+CREATE FUNCTION tailpost.census(for_subscription int, OUT database text, OUT letters bigint, OUT retries bigint,
+    OUT parked bigint, OUT due bigint, OUT parked_bytes bigint, OUT keys bigint, OUT held_keys bigint,
+    OUT oldest_id text, OUT oldest_key text, OUT oldest_error text, OUT oldest_since timestamptz)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
+DECLARE
+    oldest bytea;
+BEGIN
+    database := tailpost.identity();
+    SELECT count(*), count(*) FILTER (WHERE retry) INTO letters, retries
+    FROM tailpost.dead_letters WHERE subscription = for_subscription;
+    SELECT coalesce(sum(w.events), 0), coalesce(sum(w.events) FILTER (WHERE w.letter IS NULL), 0),
+           coalesce(sum(w.bytes), 0), count(*), count(w.letter), min(w.since)
+    INTO parked, due, parked_bytes, keys, held_keys, oldest_since
+    FROM tailpost.waiting w WHERE w.subscription = for_subscription;
+
+    SELECT id INTO oldest FROM tailpost.waiting_keys
+    WHERE subscription = for_subscription AND since = oldest_since LIMIT 1;
+    SELECT coalesce(d.event_id, w.event_id, ''), coalesce(d.key, w.key, ''), left(coalesce(d.error, w.error, ''), 500)
+    INTO oldest_id, oldest_key, oldest_error
+    FROM (SELECT) one
+    LEFT JOIN tailpost.waiting w ON w.id = oldest
+    LEFT JOIN LATERAL (
+        SELECT * FROM tailpost.dead_letters
+        WHERE event_id = w.letter AND subscription + 0 = for_subscription OFFSET 0) d ON true;
 END $$;
 
 -- Tells a consumer, whose role may not read tailpost.relay, which namespace its database has.
@@ -230,27 +686,65 @@ RETURN (SELECT namespace FROM tailpost.relay);
 -- --------------------------------------------------------------------------------------------------------------
 -- A dead letter holds its key. One that does not says so.
 
+-- Lets the keys go on that these dead letters held.
+CREATE FUNCTION tailpost.release(for_subscription int, letters text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    keys bytea[];
+BEGIN
+    WITH released AS (
+        UPDATE tailpost.waiting_keys SET letter = NULL, due = clock_timestamp()
+        WHERE letter = ANY (letters) AND subscription + 0 = for_subscription RETURNING id
+    )
+    SELECT array_agg(id) INTO keys FROM released;
+    IF keys IS NOT NULL THEN
+        PERFORM tailpost.settle(keys);
+    END IF;
+END $$;
+
+-- Notes that these letters, which the caller has deleted, were given up. Returns how many they are.
+-- With erase, nothing of their content is kept.
+CREATE FUNCTION tailpost.discard(for_subscription int, letters text[], erase boolean) RETURNS int
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE tailpost.inbox SET discarded = true, fingerprint = CASE WHEN NOT erase THEN fingerprint END
+    WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(id) FROM unnest(letters) id))
+      AND subscription = for_subscription;
+    PERFORM tailpost.release(for_subscription, letters);
+    RETURN cardinality(letters);
+END $$;
+
+-- A dead letter's entry, or NULL if the letter has gone.
+CREATE FUNCTION tailpost.letter_fields(for_subscription int, letter_id text) RETURNS bytea[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT fields FROM tailpost.dead_letters WHERE event_id = letter_id AND subscription + 0 = for_subscription);
+END $$;
+
+-- A program of schema version 4 could remove a dead letter and leave its key held.
+SELECT count(tailpost.release(subscription, letters)) FROM (
+    SELECT subscription, array_agg(letter) AS letters FROM tailpost.waiting_keys k
+    WHERE letter IS NOT NULL AND NOT EXISTS (
+        SELECT FROM tailpost.dead_letters d WHERE (d.event_id, d.subscription) = (k.letter, k.subscription))
+    GROUP BY subscription) stale;
+
 -- Its key went on without it, so a retry may apply it after newer events of that key.
 ALTER TABLE tailpost.dead_letters ADD may_be_overtaken boolean NOT NULL DEFAULT false;
-
--- Without a default, an older consumer that has waited for this migration cannot add a letter.
 ALTER TABLE tailpost.dead_letters ALTER may_be_overtaken DROP DEFAULT;
 
 -- An entry that could not be decoded has no key here, although its event may have one.
 UPDATE tailpost.dead_letters d SET may_be_overtaken = true
 WHERE (key <> '' OR error LIKE 'decode: %') AND NOT EXISTS (
-    SELECT FROM tailpost.waiting_keys k
-    WHERE k.letter = d.event_id AND ARRAY[k.group_name, k.stream] = ARRAY[d.group_name, d.stream] OFFSET 0);
+    SELECT FROM tailpost.waiting_keys k WHERE k.letter = d.event_id AND k.subscription + 0 = d.subscription OFFSET 0);
 
 -- This says whether an operator's burial holds the key. Running consumers keep it as they are configured.
 UPDATE tailpost.waiting_keys SET holds = true WHERE NOT holds;
 
-DROP FUNCTION tailpost.bury;
-
 -- Makes a dead letter of an entry or, given its number, of a parked event. With hold, its key waits for it.
-CREATE FUNCTION tailpost.bury(for_group text, for_stream text, dead_id text, key_id bytea, number bigint, hold boolean,
-    whole_key bytea, key_route bigint, shown_key text, event_type text, entry text, cause text, failures int,
-    entry_fields bytea[], overtakable boolean)
+-- If it answers r, the caller is to bury the event under an id of its own.
+CREATE FUNCTION tailpost.bury(for_subscription int, dead_id text, dead_fingerprint bigint, key_id bytea, number bigint,
+    hold boolean, whole_key bytea, key_route bigint, shown_key text, event_type text, entry text, cause text,
+    failures int, entry_fields bytea[], overtakable boolean)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
     -- The caller has checked its own version.
@@ -259,19 +753,25 @@ DECLARE
     verdict text;
 BEGIN
     IF number = 0 THEN
-        verdict := tailpost.claim_entry(for_group, for_stream, dead_id, key_id, program, patience_ms);
+        verdict := tailpost.claim_entry(for_subscription, dead_id, dead_fingerprint, key_id, program, patience_ms);
     ELSE
-        verdict := tailpost.claim_parked(for_group, for_stream, ARRAY[dead_id], ARRAY[key_id], ARRAY[number], program, patience_ms);
+        verdict := tailpost.claim_parked(
+            for_subscription, ARRAY[dead_id], ARRAY[key_id], ARRAY[number], program, patience_ms);
+    END IF;
+    IF verdict = 'r' THEN
+        PERFORM tailpost.renew_id(for_subscription, dead_id);
     END IF;
     IF verdict <> 'n' THEN
         RETURN verdict;
     END IF;
-    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, error, attempts, fields, may_be_overtaken)
-    VALUES (for_group, for_stream, dead_id, shown_key, event_type, entry, cause, failures, entry_fields, overtakable)
+
+    INSERT INTO tailpost.dead_letters
+        (subscription, event_id, key, type, entry_id, error, attempts, fields, may_be_overtaken)
+    VALUES (for_subscription, dead_id, shown_key, event_type, entry, cause, failures, entry_fields, overtakable)
     ON CONFLICT DO NOTHING;
     IF hold THEN
-        INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)
-        VALUES (key_id, for_group, for_stream, whole_key, key_route, true, dead_id)
+        INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, letter)
+        VALUES (key_id, for_subscription, whole_key, key_route, true, dead_id)
         ON CONFLICT (id) DO UPDATE SET letter = dead_id, due = NULL;
     ELSIF number > 0 THEN
         UPDATE tailpost.waiting_keys SET due = clock_timestamp() WHERE id = key_id;
@@ -300,7 +800,7 @@ EXECUTE FUNCTION tailpost.note_scheduling();
 
 -- Returns the oldest events of some keys that are due, and sends those keys to the back. Of a key
 -- whose oldest has failed, it returns only that: the rest would most often be read in vain.
-CREATE OR REPLACE FUNCTION tailpost.take_due(for_group text, for_stream text, due_after timestamptz, parts bigint, mine bigint[],
+CREATE FUNCTION tailpost.take_due(for_subscription int, due_after timestamptz, parts bigint, mine bigint[],
     skip bytea[], max_keys int, max_events int, max_bytes bigint)
 RETURNS TABLE (whole_key bytea, key_route bigint, overdue_ms bigint, event tailpost.parked)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -321,7 +821,7 @@ BEGIN
 
     taken := ARRAY(
         SELECT w FROM tailpost.waiting_keys w
-        WHERE group_name = for_group AND stream = for_stream AND due >= due_after AND due <= statement_timestamp()
+        WHERE subscription = for_subscription AND due >= due_after AND due <= statement_timestamp()
           AND route % parts = ANY (mine) AND id <> ALL (skip)
         ORDER BY due LIMIT max_keys FOR UPDATE SKIP LOCKED);
     byte_share := max_bytes / greatest(cardinality(taken), 1) + 1;

@@ -60,7 +60,7 @@ func (x *Executor) Examine(ctx context.Context, pages []Page, start time.Time, l
 		for _, entry := range page.Entries {
 			event, decoded := x.examineEntry(ctx, page, entry, start)
 			if look && event.Found != schedule.Skipped {
-				toLookUp = append(toLookUp, store.Item{Event: toStoreEvent(event), Decoded: decoded})
+				toLookUp = append(toLookUp, store.NewItem(toStoreEvent(event), decoded, false))
 				eventIndex = append(eventIndex, len(events))
 			}
 			events = append(events, event)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -54,21 +55,30 @@ const inconsistentDecode = "decode: Config.Decode failed on this entry before, o
 	"it must always give the same"
 
 // decodeAgain decodes an event for a job. Each job gets a fresh copy, because a handler may change its message.
+// If the event cannot be handled, failure says why.
 //
-// It fails if the decoder now contradicts what it said when the event arrived. The event has then been
+// That includes a decoder which now contradicts what it said when the event arrived. The event has then been
 // recorded under the wrong id, or has waited in the wrong key's queue.
-func (x *Executor) decodeAgain(ctx context.Context, event schedule.Event) (decoded wire.Event, failure string) {
-	decoded, failure = x.decode(ctx, event.Row.EntryName, event.Fields)
+func (x *Executor) decodeAgain(ctx context.Context, event schedule.Event) (item store.Item, failure string) {
+	decoded, failure := x.decode(ctx, event.Row.EntryName, event.Fields)
+	item = store.NewItem(toStoreEvent(event), decoded, failure != "")
 	if failure != "" {
-		return decoded, failure
+		return item, failure
 	}
-	if event.Place == schedule.Parked && decoded.ID != event.Row.ID {
-		return decoded, inconsistentDecode
+
+	if item.ReusesID() {
+		item = item.UnderOwnID()
+		if event.Place == schedule.Parked {
+			return item, store.ReuseError // Only an operator's retry may apply it.
+		}
 	}
-	if event.Place != schedule.Parked && x.orderKey(decoded) != event.Key {
-		return decoded, inconsistentDecode
+	hasOtherID := event.Place == schedule.Parked && decoded.ID != event.Row.ID
+	hasOtherKey := event.Place != schedule.Parked && x.orderKey(decoded) != event.Key
+	if hasOtherID || hasOtherKey {
+		item.Unreadable = true
+		return item, inconsistentDecode
 	}
-	return decoded, ""
+	return item, ""
 }
 
 // orderKey is the key in whose order the event must stay. An unordered group has none.

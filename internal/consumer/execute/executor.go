@@ -160,19 +160,18 @@ func (r *run) prepareItems(ctx context.Context) {
 			event.Row.EntryName = session.EntryName(event.Entry)
 		}
 
-		decoded, failure := r.decodeAgain(ctx, event)
+		item, failure := r.decodeAgain(ctx, event)
 		switch {
 		case ctx.Err() != nil:
 			keysBehind[event.Key] = true
 		case failure != "" && r.job.Action == schedule.Handle:
 			keysBehind[event.Key] = true
 			r.result.Outcomes[i] = schedule.Outcome{Kind: schedule.Permanent, Error: failure}
-		case idsTaken[decoded.ID]:
-			// The store takes an id only once in a call. The next job will find this one to be a duplicate.
+		case idsTaken[item.Decoded.ID]:
+			// The store takes an id only once in a call. The next job will find that this one has a known id.
 			keysBehind[event.Key] = true
 		default:
-			idsTaken[decoded.ID] = true
-			item := store.Item{Event: toStoreEvent(event), Decoded: decoded, Unreadable: failure != ""}
+			idsTaken[item.Decoded.ID] = true
 			r.items = append(r.items, item)
 			r.eventIndex = append(r.eventIndex, i)
 		}

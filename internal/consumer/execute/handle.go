@@ -151,7 +151,7 @@ func (x *Executor) lookUpIDs(ctx context.Context, items []store.Item) []schedule
 	}
 	outcomes := make([]schedule.Outcome, len(items))
 	for i, verdict := range verdicts {
-		outcomes[i].Kind = kindOfVerdict(verdict, schedule.NotRun)
+		outcomes[i] = outcomeOfVerdict(verdict)
 	}
 	return outcomes
 }

@@ -72,6 +72,11 @@ func (r *run) park(ctx context.Context) error {
 // bury makes the job's one item a dead letter.
 func (r *run) bury(ctx context.Context) error {
 	verdict, err := r.Store.Bury(ctx, r.items[0])
+	for err == nil && verdict == store.Reused {
+		r.items[0] = r.items[0].UnderOwnID()
+		r.items[0].Tries.Error = store.ReuseError
+		verdict, err = r.Store.Bury(ctx, r.items[0])
+	}
 	if err != nil {
 		return err
 	}

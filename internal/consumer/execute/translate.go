@@ -67,6 +67,14 @@ func kindOfVerdict(verdict store.Verdict, ifNew schedule.Kind) schedule.Kind {
 	return schedule.NotRun
 }
 
+// outcomeOfVerdict translates the verdict on an event that was to be handled. It is NotRun for one that is new.
+func outcomeOfVerdict(verdict store.Verdict) schedule.Outcome {
+	if verdict == store.Reused {
+		return schedule.Outcome{Kind: schedule.Permanent, Error: store.ReuseError}
+	}
+	return schedule.Outcome{Kind: kindOfVerdict(verdict, schedule.NotRun)}
+}
+
 // outcomeOfCall translates the result of a call of the user's code.
 func outcomeOfCall(result handler.Result) schedule.Outcome {
 	outcome := schedule.Outcome{Error: result.Error, Asked: result.HasDelay, Delay: result.Delay}
@@ -103,7 +111,7 @@ func outcomeOfApply(result store.Result) schedule.Outcome {
 	case store.Applied:
 		return schedule.Outcome{Kind: schedule.Done}
 	case store.Refused:
-		return schedule.Outcome{Kind: kindOfVerdict(result.Verdict, schedule.NotRun)}
+		return outcomeOfVerdict(result.Verdict)
 	case store.Failed:
 		return outcomeOfCall(result.Failure)
 	case store.Disconnected:

@@ -119,13 +119,18 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 		})
 	}
 
+	subscriptions, err := r.subscribe(ctx, namespace)
+	if err != nil {
+		return // ctx has ended
+	}
+
 	var sqlDB *sql.DB
 	if r.SQL {
 		sqlDB = handler.OpenSQL(r.DB)
 		// In a goroutine, because Close would wait for a handler that was abandoned.
 		defer func() { go sqlDB.Close() }()
 	}
-	l := r.newLoop(ctx, r.Redis.In(namespace), sqlDB)
+	l := r.newLoop(ctx, r.Redis.In(namespace), subscriptions, sqlDB)
 	for stream, executor := range l.executors {
 		log := l.logFor(stream)
 		background.Go(func() { awaitWriter(ctx, l.redis, l.groupName(stream), r.ShardLease, log) })
@@ -137,13 +142,15 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 }
 
 // newLoop prepares a loop that stops when ctx ends. sqlDB is nil unless the handler takes an *sql.Tx.
-func (r *Replica) newLoop(ctx context.Context, redis *redisrun.Runner, sqlDB *sql.DB) *loop {
+func (r *Replica) newLoop(
+	ctx context.Context, redis *redisrun.Runner, subscriptions []store.Subscription, sqlDB *sql.DB,
+) *loop {
 	guard := &handler.Guard{Grace: r.HandlerGrace}
 	names := make([]string, len(r.Streams))
 	executors := make([]*execute.Executor, len(r.Streams))
 	for i, stream := range r.Streams {
 		names[i] = stream.Name
-		executors[i] = r.newExecutor(stream, redis, sqlDB, guard)
+		executors[i] = r.newExecutor(stream, subscriptions[i], redis, sqlDB, guard)
 	}
 	return &loop{
 		config:     r,
@@ -197,9 +204,10 @@ func (r *Replica) policy(streamNames []string, redis *redisrun.Runner) schedule.
 }
 
 func (r *Replica) newExecutor(
-	stream Stream, redis *redisrun.Runner, sqlDB *sql.DB, guard *handler.Guard,
+	stream Stream, subscription store.Subscription, redis *redisrun.Runner, sqlDB *sql.DB, guard *handler.Guard,
 ) *execute.Executor {
 	scope := store.Scope{
+		Namespace:       redis.Namespace,
 		Stream:          stream.Name,
 		Group:           r.Group,
 		Timeout:         r.HandlerTimeout,
@@ -217,7 +225,7 @@ func (r *Replica) newExecutor(
 		Telemetry: stream.Telemetry,
 	}
 	if r.DB != nil {
-		executor.Store = store.NewPostgres(scope, r.DB, sqlDB)
+		executor.Store = store.NewPostgres(scope, subscription, r.DB, sqlDB)
 	} else {
 		executor.Store = store.Redis{Scope: scope, Redis: redis}
 	}

@@ -73,6 +73,6 @@ func (t *transaction) giveBackUnusedClaims(ctx context.Context) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	_, err := t.tx.Conn().Exec(ctx, `SELECT tailpost.give_back($1, $2, $3::text[])`, t.store.Group, t.store.Stream, ids)
+	_, err := t.tx.Conn().Exec(ctx, `SELECT tailpost.give_back($1, $2::text[])`, t.store.Subscription.ID, ids)
 	return err
 }

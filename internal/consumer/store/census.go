@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/pg"
@@ -15,7 +14,7 @@ import (
 func (p *Postgres) Census(ctx context.Context) (group.Census, error) {
 	ctx, cancel := context.WithTimeout(ctx, 6*p.Statement) // it reads a row for each key and letter
 	defer cancel()
-	census, err := takeCensus(ctx, p.db, group.Name{Stream: p.Stream, Group: p.Group})
+	census, err := pg.One(ctx, p.db, scanCensus, censusColumns+` FROM tailpost.census($1)`, p.Subscription.ID)
 	if err == nil && census.Keys > 0 {
 		err = p.markHolding(ctx)
 	}
@@ -25,9 +24,12 @@ func (p *Postgres) Census(ctx context.Context) (group.Census, error) {
 // markHolding records with the waiting keys whether an operator's burial is to hold them. They may have been parked
 // under another configuration. What one call leaves, because it is locked or too much, the next marks.
 func (p *Postgres) markHolding(ctx context.Context) error {
-	stale, err := pg.All(ctx, p.db, pgx.RowTo[[]byte], `
-		SELECT id FROM tailpost.waiting_keys WHERE group_name = $1 AND stream = $2 AND holds <> $3 LIMIT 20000`,
-		p.Group, p.Stream, p.holdsKeys())
+	const staleSQL = `SELECT id FROM tailpost.waiting_keys WHERE subscription = $1 AND holds <> $2 LIMIT 20000`
+	var stale [][]byte
+	err := pg.Run(ctx, p.db, func(b *pgx.Batch) {
+		b.Queue(onIndexes)
+		pg.Collect(b.Queue(staleSQL, p.Subscription.ID, p.holdsKeys()), pgx.RowTo[[]byte], &stale)
+	})
 	if err != nil || len(stale) == 0 {
 		return err
 	}
@@ -40,13 +42,9 @@ func (p *Postgres) markHolding(ctx context.Context) error {
 	})
 }
 
-const censusSQL = `
-	SELECT database, letters, retries, parked, due, parked_bytes, keys, held_keys, oldest_id, oldest_key, oldest_error, oldest_since
-	FROM tailpost.census($1, $2)`
-
-func takeCensus(ctx context.Context, db *pgxpool.Pool, name group.Name) (group.Census, error) {
-	return pg.One(ctx, db, scanCensus, censusSQL, name.Group, name.Stream)
-}
+const censusColumns = `
+	SELECT database, letters, retries, parked, due, parked_bytes, keys, held_keys,
+	       oldest_id, oldest_key, oldest_error, oldest_since`
 
 func scanCensus(row pgx.CollectableRow) (group.Census, error) {
 	var c group.Census

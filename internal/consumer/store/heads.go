@@ -67,12 +67,12 @@ func (o Operator) choosePage(ctx context.Context, f deadletter.Filter, after []b
 	sql := `
 		SELECT id, event_id, (SELECT octet_length(p.fields) FROM tailpost.parked p WHERE (p.key_id, p.n) = (w.id, w.n))
 		FROM (SELECT *, since AS died_at FROM tailpost.waiting WHERE letter IS NULL AND event_id IS NOT NULL) w` +
-		deadletter.Matching + ` AND id > $10 ORDER BY id LIMIT $11`
+		deadletter.Matching + ` AND id > $11 ORDER BY id LIMIT $12`
 	var page []Head
 	err := pg.Run(ctx, o.DB, func(b *pgx.Batch) {
 		b.Queue(onIndexes)
 		b.Queue(`SET LOCAL enable_sort = off`) // or each page might sort the whole table
-		pg.Collect(b.Queue(sql, append(f.Args(), after, choicePage)...), pgx.RowToStructByPos[Head], &page)
+		pg.Collect(b.Queue(sql, append(f.Args(o.Namespace), after, choicePage)...), pgx.RowToStructByPos[Head], &page)
 	})
 	return page, err
 }
@@ -119,26 +119,28 @@ func (o Operator) Bury(ctx context.Context, heads []Head, buried func([]deadlett
 	const sql = `
 		SELECT stream, group_name, event_id, entry_id, cause, attempts, fields FROM (
 		    SELECT *, tailpost.bury(
-		        for_group    => group_name,
-		        for_stream   => stream,
-		        dead_id      => event_id,
-		        key_id       => id,
-		        number       => n,
-		        hold         => ordered AND holds,
-		        whole_key    => whole_key,
-		        key_route    => route,
-		        shown_key    => key,
-		        event_type   => type,
-		        entry        => entry_id,
-		        cause        => cause,
-		        failures     => attempts,
-		        entry_fields => tailpost.unpack(fields),
-		        overtakable  => ordered AND NOT holds) AS verdict
-		    FROM (SELECT k.id, k.stream, k.group_name, k.key AS whole_key, k.route, k.key <> '' AS ordered, k.holds,
+		        for_subscription => subscription,
+		        dead_id          => event_id,
+		        dead_fingerprint => NULL, -- It was recorded when the event was parked.
+		        key_id           => id,
+		        number           => n,
+		        hold             => ordered AND holds,
+		        whole_key        => whole_key,
+		        key_route        => route,
+		        shown_key        => key,
+		        event_type       => type,
+		        entry            => entry_id,
+		        cause            => cause,
+		        failures         => attempts,
+		        entry_fields     => tailpost.unpack(fields),
+		        overtakable      => ordered AND NOT holds) AS verdict
+		    FROM (SELECT k.id, k.subscription, s.stream, s.group_name,
+		                 k.key AS whole_key, k.route, k.key <> '' AS ordered, k.holds,
 		                 p.n, p.event_id, p.key, p.type, p.entry_id, p.attempts, p.fields,
 		                 coalesce(nullif(p.error, ''), 'buried by an operator before its first attempt') AS cause
 		          FROM (` + stillHeads + `) head,
 		               LATERAL (SELECT * FROM tailpost.waiting_keys WHERE id = head.id OFFSET 0) k,
+		               LATERAL (SELECT * FROM tailpost.subscriptions WHERE id = k.subscription OFFSET 0) s,
 		               LATERAL (SELECT * FROM tailpost.parked WHERE key_id = head.id AND n = head.n OFFSET 0) p
 		          ORDER BY k.id OFFSET 0) event OFFSET 0) buried
 		WHERE verdict = 'n'`

@@ -45,6 +45,17 @@ type Item struct {
 	Decoded wire.Event
 	// Unreadable means that decoding failed, so that its key is unknown.
 	Unreadable bool
+	// Fingerprint is taken before a handler has the event, since a handler may change its payload.
+	Fingerprint Fingerprint
+}
+
+// NewItem returns the item of an event that has just been decoded, or has failed to be.
+func NewItem(event Event, decoded wire.Event, isUnreadable bool) Item {
+	item := Item{Event: event, Decoded: decoded, Unreadable: isUnreadable}
+	if !isUnreadable {
+		item.Fingerprint = FingerprintOf(decoded)
+	}
+	return item
 }
 
 // column picks one value of each item, for an array parameter. The functions below are the values that it can pick.
@@ -63,6 +74,8 @@ func eventID(item *Item) string {
 	}
 	return item.Decoded.ID
 }
+
+func fingerprint(item *Item) Fingerprint { return item.Fingerprint }
 
 // wholeKey is the key byte for byte. It is never nil, which would be sent as NULL.
 func wholeKey(item *Item) []byte { return append([]byte{}, item.Key...) }

@@ -102,15 +102,14 @@ const takeDueSQL = `
 	       (event).key_id, (event).n, (event).event_id, (event).entry_id, (event).fields,
 	       (event).attempts, (event).strikes, (event).error, (event).running
 	FROM tailpost.take_due(
-	    for_group  => $1,
-	    for_stream => $2,
-	    due_after  => statement_timestamp() - $3::float8 * interval '1 s',
-	    parts      => $4,
-	    mine       => $5::bigint[],
-	    skip       => $6::bytea[],
-	    max_keys   => $7,
-	    max_events => $8,
-	    max_bytes  => $9)`
+	    for_subscription => $1,
+	    due_after        => statement_timestamp() - $2::float8 * interval '1 s',
+	    parts            => $3,
+	    mine             => $4::bigint[],
+	    skip             => $5::bytea[],
+	    max_keys         => $6,
+	    max_events       => $7,
+	    max_bytes        => $8)`
 
 // takeDue returns the first events of the keys that fell due between from and now.
 // Times travel as distances from now, because this machine's clock may be far from that of Postgres.
@@ -121,8 +120,7 @@ func (p *Postgres) takeDue(ctx context.Context, request LoadRequest, from, now t
 	}
 	scan := func(row pgx.CollectableRow) (DueEvent, error) { return scanDue(row, request.Parts, now) }
 	return pg.Large(ctx, p.db, p.Statement, scan, takeDueSQL,
-		p.Group,
-		p.Stream,
+		p.Subscription.ID,
 		lookBack.Seconds(),
 		request.Parts,
 		request.OwnedParts,

@@ -13,8 +13,17 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// An Operator sees, and changes, what all groups have parked in one database.
-type Operator struct{ DB *pgxpool.Pool }
+// An Operator sees, and changes, what the groups of one namespace have stored in one database.
+// That includes the migrated groups that no consumer has adopted yet.
+type Operator struct {
+	DB        *pgxpool.Pool
+	Namespace wire.Namespace
+}
+
+// Letters returns their dead letters.
+func (o Operator) Letters() deadletter.Postgres {
+	return deadletter.Postgres{DB: o.DB, Namespace: o.Namespace}
+}
 
 // A Waiter is the event at the head of a key that waits. Its JSON is public.
 type Waiter struct {
@@ -40,7 +49,7 @@ const (
 	// waiters has a row for each key that waits. It describes the key's dead letter if it has one, and otherwise its
 	// oldest parked event. The column died_at is there so that deadletter.Matching can filter the rows.
 	waiters = `(
-		SELECT w.id, w.n, w.holds, w.stream, w.group_name, w.due, w.since,
+		SELECT w.id, w.n, w.holds, w.namespace, w.stream, w.group_name, w.due, w.since,
 		       coalesce(w.letter, w.event_id)                       AS event_id,
 		       coalesce(d.key, w.key, '')                           AS key,
 		       coalesce(d.type, w.type, '')                         AS type,
@@ -51,7 +60,7 @@ const (
 		       w.since                                              AS died_at,
 		       w.events - (w.letter IS NULL)::int                   AS behind
 		FROM tailpost.waiting w
-		LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.group_name, d.stream) = (w.letter, w.group_name, w.stream)
+		LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.subscription + 0) = (w.letter, w.subscription)
 		WHERE coalesce(w.letter, w.event_id) IS NOT NULL) w`
 	waiterColumns = `
 		stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
@@ -75,29 +84,34 @@ func scanWaiter(row pgx.CollectableRow) (Waiter, error) {
 
 // List returns up to limit waiters, those that have waited longest first.
 func (o Operator) List(ctx context.Context, f deadletter.Filter, limit int) ([]Waiter, error) {
-	return pg.All(ctx, o.DB, scanWaiter,
-		`SELECT `+waiterColumns+` FROM `+waiters+deadletter.Matching+` ORDER BY since LIMIT $10`, append(f.Args(), limit)...)
+	sql := `SELECT ` + waiterColumns + ` FROM ` + waiters + deadletter.Matching + ` ORDER BY since LIMIT $11`
+	return pg.All(ctx, o.DB, scanWaiter, sql, append(f.Args(o.Namespace), limit)...)
 }
 
 // Ahead returns, for each group that has parked the event, the head of its key. That may be itself.
 func (o Operator) Ahead(ctx context.Context, eventID string) ([]Waiter, error) {
 	const sql = `
 		SELECT ` + waiterColumns + ` FROM ` + waiters + `
-		WHERE id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $1))`
-	return pg.All(ctx, o.DB, scanWaiter, sql, eventID)
+		WHERE coalesce(namespace, $1) = $1 AND id = ANY (ARRAY(SELECT key_id FROM tailpost.parked WHERE event_id = $2))`
+	return pg.All(ctx, o.DB, scanWaiter, sql, string(o.Namespace), eventID)
 }
 
 // Waiting returns the groups that have keys waiting.
 func (o Operator) Waiting(ctx context.Context) ([]group.Name, error) {
-	// One look into the index for each group, however many keys it has.
-	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], `
-		WITH RECURSIVE next AS (
-		    (SELECT stream, group_name FROM tailpost.waiting_keys ORDER BY group_name, stream LIMIT 1)
-		    UNION ALL
-		    SELECT k.* FROM next, LATERAL (SELECT stream, group_name FROM tailpost.waiting_keys
-		        WHERE (group_name, stream) > (next.group_name, next.stream) ORDER BY group_name, stream LIMIT 1) k
-		) SELECT * FROM next`)
+	// One look into the index for each group, however many keys it has. The ORDER BY keeps it there.
+	const sql = `
+		SELECT s.stream, s.group_name
+		FROM tailpost.subscriptions s,
+		     LATERAL (SELECT FROM tailpost.waiting_keys WHERE subscription = s.id ORDER BY due LIMIT 1) found
+		WHERE coalesce(s.namespace, $1) = $1`
+	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], sql, string(o.Namespace))
 }
+
+// NewestID is a subquery that has one row if the subscription s has recorded an id, and else none.
+// Its condition and its order keep it on the index of ages.
+const NewestID = `(
+	SELECT FROM tailpost.inbox WHERE subscription = s.id AND processed_at < 'infinity'
+	ORDER BY tailpost.age_step(processed_at) DESC LIMIT 1)`
 
 // Residents returns those of the groups that have recorded an id here.
 func (o Operator) Residents(ctx context.Context, names []group.Name) ([]group.Name, error) {
@@ -107,16 +121,12 @@ func (o Operator) Residents(ctx context.Context, names []group.Name) ([]group.Na
 		streams[i] = wire.MakeStorable(name.Stream, wire.MaxName)
 		groups[i] = wire.MakeStorable(name.Group, wire.MaxName)
 	}
-	// The ORDER BY keeps each look on the index.
 	const sql = `
-		SELECT g.stream, g.name
-		FROM unnest($1::text[], $2::text[]) g (stream, name),
-		LATERAL (
-		    SELECT FROM tailpost.inbox i
-		    WHERE i.group_name = g.name AND i.stream = g.stream
-		    ORDER BY processed_at DESC LIMIT 1
-		) found`
-	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], sql, streams, groups)
+		SELECT s.stream, s.group_name
+		FROM unnest($2::text[], $3::text[]) wanted (stream, group_name)
+		JOIN tailpost.subscriptions s USING (stream, group_name), LATERAL ` + NewestID + ` found
+		WHERE coalesce(s.namespace, $1) = $1`
+	return pg.All(ctx, o.DB, pgx.RowToStructByPos[group.Name], sql, string(o.Namespace), streams, groups)
 }
 
 // Identity is what consumers of this database report as theirs.
@@ -126,5 +136,6 @@ func (o Operator) Identity(ctx context.Context) (string, error) {
 
 // Census counts what one group has stored.
 func (o Operator) Census(ctx context.Context, name group.Name) (group.Census, error) {
-	return takeCensus(ctx, o.DB, name)
+	const sql = censusColumns + ` FROM tailpost.census(` + deadletter.SubscriptionID + `)`
+	return pg.One(ctx, o.DB, scanCensus, sql, string(o.Namespace), name.Stream, name.Group)
 }

@@ -8,21 +8,21 @@ import (
 
 const parkSQL = `
 	SELECT tailpost.park(
-	    for_group     => $1,
-	    for_stream    => $2,
-	    hold_keys     => $3,
-	    ids           => $4::text[],
-	    keys          => $5::bytea[],
-	    whole_keys    => $6::bytea[],
-	    routes        => $7::bigint[],
-	    waits_ms      => $8::bigint[],
-	    entry_ids     => $9::text[],
-	    shown_keys    => $10::text[],
-	    types         => $11::text[],
-	    entries       => $12::bytea[],
-	    failures      => $13::bigint[],
-	    strike_counts => $14::bigint[],
-	    errors        => $15::text[])`
+	    for_subscription => $1,
+	    hold_keys        => $2,
+	    ids              => $3::text[],
+	    fingerprints     => $4::bigint[],
+	    keys             => $5::bytea[],
+	    whole_keys       => $6::bytea[],
+	    routes           => $7::bigint[],
+	    waits_ms         => $8::bigint[],
+	    entry_ids        => $9::text[],
+	    shown_keys       => $10::text[],
+	    types            => $11::text[],
+	    entries          => $12::bytea[],
+	    failures         => $13::bigint[],
+	    strike_counts    => $14::bigint[],
+	    errors           => $15::text[])`
 
 // Park implements Store.
 func (p *Postgres) Park(ctx context.Context, items []Item) ([]Verdict, error) {
@@ -31,10 +31,10 @@ func (p *Postgres) Park(ctx context.Context, items []Item) ([]Verdict, error) {
 		entryBytes += items[i].Fields.Size()
 	}
 	return p.runDurably(ctx, statement{sql: parkSQL, entryBytes: entryBytes, args: []any{
-		p.Group,
-		p.Stream,
+		p.Subscription.ID,
 		p.holdsKeys(),
 		column(items, eventID),
+		column(items, fingerprint),
 		column(items, p.keyID),
 		column(items, wholeKey),
 		column(items, route),
@@ -51,29 +51,29 @@ func (p *Postgres) Park(ctx context.Context, items []Item) ([]Verdict, error) {
 
 const burySQL = `
 	SELECT tailpost.bury(
-	    for_group    => $1,
-	    for_stream   => $2,
-	    dead_id      => $3,
-	    key_id       => $4::bytea,
-	    number       => $5,
-	    hold         => $6,
-	    whole_key    => $7::bytea,
-	    key_route    => $8,
-	    shown_key    => $9,
-	    event_type   => $10,
-	    entry        => $11,
-	    cause        => $12,
-	    failures     => $13,
-	    entry_fields => $14::bytea[],
-	    overtakable  => $15)`
+	    for_subscription => $1,
+	    dead_id          => $2,
+	    dead_fingerprint => $3::bigint,
+	    key_id           => $4::bytea,
+	    number           => $5,
+	    hold             => $6,
+	    whole_key        => $7::bytea,
+	    key_route        => $8,
+	    shown_key        => $9,
+	    event_type       => $10,
+	    entry            => $11,
+	    cause            => $12,
+	    failures         => $13,
+	    entry_fields     => $14::bytea[],
+	    overtakable      => $15)`
 
 // Bury implements Store.
 func (p *Postgres) Bury(ctx context.Context, item Item) (Verdict, error) {
 	letter := p.Letter(item)
 	verdicts, err := p.runDurably(ctx, statement{sql: burySQL, entryBytes: item.Fields.Size(), args: []any{
-		p.Group,
-		p.Stream,
+		p.Subscription.ID,
 		eventID(&item),
+		item.Fingerprint,
 		p.keyID(&item),
 		item.Row.Number,
 		p.holdsKeyOf(item),
@@ -126,4 +126,6 @@ func (p *Postgres) SaveTries(ctx context.Context, items []Item, isLast bool) err
 	return err
 }
 
-func (p *Postgres) letters() deadletter.Postgres { return deadletter.Postgres{DB: p.db} }
+func (p *Postgres) letters() deadletter.Postgres {
+	return deadletter.Postgres{DB: p.db, Namespace: p.Namespace}
+}

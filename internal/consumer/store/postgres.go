@@ -22,6 +22,10 @@ import (
 // Postgres records each id in the handler's own transaction, so the two commit together or not at all.
 type Postgres struct {
 	Scope
+	Subscription Subscription
+	// keyPrefix is hashed with each key, to make its id.
+	keyPrefix string
+
 	db   *pgxpool.Pool
 	pool *handler.Pool
 	// unshared is how many more events must have a transaction each, although EventsPerTx lets them share.
@@ -36,13 +40,15 @@ type Postgres struct {
 }
 
 // NewPostgres returns a store whose handlers get a pgx.Tx. Given a view from handler.OpenSQL, they get an *sql.Tx too.
-func NewPostgres(scope Scope, db *pgxpool.Pool, view *sql.DB) *Postgres {
+func NewPostgres(scope Scope, subscription Subscription, db *pgxpool.Pool, view *sql.DB) *Postgres {
 	return &Postgres{
-		Scope:       scope,
-		db:          db,
-		pool:        handler.NewPool(db, view),
-		dueCursor:   pg.Cursor[time.Time]{LeastWait: sweepPeriod, MostWait: sweepPeriod},
-		pruneCursor: pg.Cursor[time.Time]{MostWait: time.Hour},
+		Scope:        scope,
+		Subscription: subscription,
+		keyPrefix:    keyPrefix(scope, subscription),
+		db:           db,
+		pool:         handler.NewPool(db, view),
+		dueCursor:    pg.Cursor[time.Time]{LeastWait: sweepPeriod, MostWait: sweepPeriod},
+		pruneCursor:  pg.Cursor[time.Time]{MostWait: time.Hour},
 	}
 }
 
@@ -128,20 +134,19 @@ func (p *Postgres) exhaustedRemark() string {
 func (p *Postgres) Control(ctx context.Context, seen wire.Control) (wire.Control, error) {
 	const (
 		saveSQL = `
-			INSERT INTO tailpost.seen_controls AS stored (stream, group_name, revision, paused, start_at)
-			VALUES ($1, $2, $3, $4, $5)
-			ON CONFLICT (stream, group_name) DO UPDATE SET revision = $3, paused = $4, start_at = $5
-			WHERE stored.revision < $3`
-		readSQL = `SELECT revision, paused, start_at FROM tailpost.seen_controls WHERE stream = $1 AND group_name = $2`
+			UPDATE tailpost.subscriptions SET revision = $2, paused = $3, start_at = $4
+			WHERE id = $1 AND revision < $2`
+		readSQL = `SELECT revision, paused, start_at FROM tailpost.subscriptions WHERE id = $1 AND revision > 0`
 	)
 	ctx, cancel := context.WithTimeout(ctx, p.Statement)
 	defer cancel()
 	var stored []wire.Control
 	err := pg.Run(ctx, p.db, func(batch *pgx.Batch) {
+		batch.Queue(onIndexes)
 		if seen.Revision > 0 {
-			batch.Queue(saveSQL, p.Stream, p.Group, seen.Revision, seen.Paused, seen.Start)
+			batch.Queue(saveSQL, p.Subscription.ID, seen.Revision, seen.Paused, seen.Start)
 		}
-		pg.Collect(batch.Queue(readSQL, p.Stream, p.Group), pgx.RowToStructByPos[wire.Control], &stored)
+		pg.Collect(batch.Queue(readSQL, p.Subscription.ID), pgx.RowToStructByPos[wire.Control], &stored)
 	})
 	if len(stored) == 0 {
 		return seen, p.explain(err)

@@ -30,7 +30,7 @@ func (p *Postgres) Prune(ctx context.Context, unacknowledged time.Duration) (mor
 		idsAtOnce = 5000
 		sql       = `
 			SELECT deleted, reached FROM tailpost.prune(
-			    for_group => $1, for_stream => $2, after => $3, keep => $4::float8 * interval '1 s', most => $5)`
+			    for_subscription => $1, after => $2, keep => $3::float8 * interval '1 s', most => $4)`
 	)
 	type progress struct {
 		Deleted int
@@ -39,7 +39,7 @@ func (p *Postgres) Prune(ctx context.Context, unacknowledged time.Duration) (mor
 	keep := p.Remember + unacknowledged
 	err = p.pruneCursor.Advance(func(from time.Time) (time.Time, error) {
 		step, err := pg.One(ctx, p.db, pgx.RowToStructByPos[progress], sql,
-			p.Group, p.Stream, from, keep.Seconds(), idsAtOnce)
+			p.Subscription.ID, from, keep.Seconds(), idsAtOnce)
 		more = step.Deleted == idsAtOnce
 		return step.Reached, err
 	})

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/url"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/redisrun"
@@ -22,14 +24,16 @@ type Redis struct {
 // A full Redis refuses a script's first write unless it frees memory, and allows all that follow. Hence the DEL.
 var recordScript = redisrun.NewScript(`
 	local id_key = KEYS[1]
-	local remember_ms = ARGV[1]
+	local fingerprint, remember_ms = ARGV[1], ARGV[2]
 	redis.call('DEL', id_key)
-	return redis.call('SET', id_key, '', 'PX', remember_ms)`)
+	return redis.call('SET', id_key, fingerprint, 'PX', remember_ms)`)
 
-// idKey is the key that exists while the item's id is remembered.
+// idKey is the key that exists while the item's id is remembered. Its value is the fingerprint, or empty.
 func (r Redis) idKey(item *Item) string {
 	return wire.Reserved + "done:" + url.QueryEscape(r.Stream) + ":" + url.QueryEscape(r.Group) + ":" + item.Decoded.ID
 }
+
+func (r Redis) rememberMillis() int64 { return max(r.Remember.Milliseconds(), 1) }
 
 func (r Redis) letters() deadletter.Redis { return deadletter.Redis{Redis: r.Redis} }
 
@@ -54,20 +58,40 @@ func (r Redis) Look(ctx context.Context, items []Item) ([]Verdict, error) {
 }
 
 func (r Redis) lookUpIDs(ctx context.Context, items []Item) ([]Verdict, error) {
-	calls := column(items, func(item *Item) redisrun.Call { return redisrun.Command("exists", r.idKey(item)) })
+	calls := column(items, func(item *Item) redisrun.Call { return redisrun.Command("get", r.idKey(item)) })
 	verdicts := make([]Verdict, len(items))
 	for i, reply := range r.Redis.Run(ctx, calls) {
-		exists, err := reply.Bool()
+		recorded, err := reply.Text()
+		if errors.Is(err, redis.Nil) {
+			verdicts[i] = New
+			continue
+		}
 		if err != nil {
 			return nil, inRedis(err)
 		}
-		if exists {
-			verdicts[i] = Known
-		} else {
-			verdicts[i] = New
+		verdicts[i], err = r.judgeKnownID(ctx, items[i], recorded)
+		if err != nil {
+			return nil, inRedis(err)
 		}
 	}
 	return verdicts, nil
+}
+
+// judgeKnownID returns the verdict on an item whose id is recorded with the given fingerprint.
+func (r Redis) judgeKnownID(ctx context.Context, item Item, recorded string) (Verdict, error) {
+	own := hexadecimal(item.Fingerprint)
+	if recorded == "" || own == "" || recorded == own {
+		return Known, nil
+	}
+	renamed := item.UnderOwnID()
+	isRecorded, err := r.Redis.One(ctx, redisrun.Command("exists", r.idKey(&renamed))).Bool()
+	if err != nil {
+		return 0, err
+	}
+	if isRecorded {
+		return Known, nil
+	}
+	return Reused, nil
 }
 
 // lookAtLetter says whether a letter is still to be retried. Its id was recorded when it was buried,
@@ -91,8 +115,8 @@ func (r Redis) lookAtLetter(ctx context.Context, item Item) (Verdict, error) {
 	if err != nil {
 		return 0, err
 	}
-	if verdicts[0] == New {
-		return New, nil
+	if verdicts[0] != Known {
+		return verdicts[0], nil
 	}
 	return Known, inRedis(r.letters().Remove(ctx, ref))
 }
@@ -111,9 +135,8 @@ func (r Redis) Apply(ctx context.Context, items []Item, _ Work) []Result {
 }
 
 func (r Redis) recordIDs(ctx context.Context, items []Item) error {
-	rememberMillis := max(r.Remember.Milliseconds(), 1)
 	calls := column(items, func(item *Item) redisrun.Call {
-		return recordScript.Call([]string{r.idKey(item)}, rememberMillis)
+		return recordScript.Call([]string{r.idKey(item)}, hexadecimal(item.Fingerprint), r.rememberMillis())
 	})
 	return r.Redis.All(ctx, calls)
 }
@@ -127,6 +150,11 @@ func (r Redis) Bury(ctx context.Context, item Item) (Verdict, error) {
 	}
 	if verdicts[0] == Known {
 		return Known, nil
+	}
+	if verdicts[0] == Reused {
+		// Without the id, this event would pass for new if it came again.
+		renew := redisrun.Command("pexpire", r.idKey(&item), r.rememberMillis())
+		return Reused, inRedis(r.Redis.One(ctx, renew).Err())
 	}
 	// The letter comes first. A crash between the two buries it again; the other order would lose the event.
 	if err := r.letters().Bury(ctx, r.Letter(item)); err != nil {

@@ -9,30 +9,42 @@ import (
 )
 
 // MarkErased records the ids as given up, so that a consumer which has read their entries skips them.
+// An id that is recorded already only loses its fingerprint.
 func (o Operator) MarkErased(ctx context.Context, stream, group string, eventIDs []string) error {
-	_, err := pg.Exec(ctx, o.DB, `
-		INSERT INTO tailpost.inbox SELECT $2, $1, id, now(), true FROM unnest($3::text[]) id ORDER BY id COLLATE "C"
-		ON CONFLICT DO NOTHING`, stream, group, eventIDs)
+	const sql = `
+		INSERT INTO tailpost.inbox (subscription, event_id, discarded)
+		SELECT DISTINCT own.id, tailpost.pack_id(erased.id) AS packed, true
+		FROM tailpost.subscribe(for_namespace => $1, for_stream => $2, for_group => $3) own,
+		     unnest($4::text[]) erased (id)
+		ORDER BY packed
+		ON CONFLICT (event_id, subscription) DO UPDATE SET fingerprint = NULL`
+	_, err := pg.Exec(ctx, o.DB, sql, string(o.Namespace), stream, group, eventIDs)
 	return err
 }
 
 // EraseParked deletes the parked events of the waiting keys with these ids. Their ids count as given up.
 func (o Operator) EraseParked(ctx context.Context, ids [][]byte) error {
+	const sql = `
+		WITH gone AS (
+		    DELETE FROM tailpost.parked p USING tailpost.waiting_keys k WHERE k.id = ANY ($1::bytea[]) AND p.key_id = k.id
+		    RETURNING tailpost.pack_id(p.event_id) AS event_id, k.subscription
+		)
+		UPDATE tailpost.inbox i SET discarded = true, fingerprint = NULL, processed_at = now()
+		FROM gone WHERE (i.event_id, i.subscription) = (gone.event_id, gone.subscription)`
 	return pg.Run(ctx, o.DB, func(b *pgx.Batch) {
-		b.Queue(`SELECT FROM tailpost.waiting_keys WHERE id = ANY ($1::bytea[]) ORDER BY id FOR UPDATE`, ids)
-		b.Queue(`
-			WITH gone AS (
-			    DELETE FROM tailpost.parked p USING tailpost.waiting_keys k WHERE k.id = ANY ($1::bytea[]) AND p.key_id = k.id
-			    RETURNING p.event_id, k.group_name, k.stream
-			)
-			UPDATE tailpost.inbox i SET discarded = true, processed_at = now() FROM gone g
-			WHERE (i.event_id, i.group_name, i.stream) = (g.event_id, g.group_name, g.stream)`, ids)
+		b.Queue(lockKeys, ids)
+		b.Queue(sql, ids)
 		b.Queue(`SELECT tailpost.settle($1::bytea[])`, ids)
 	})
 }
 
-// theirs picks the rows of the streams $1: those of the group $2 or, if that is empty, of every group.
-const theirs = `stream IN (SELECT unnest($1::text[])) AND $2 IN ('', group_name)`
+// theirIDs lists the subscriptions of the namespace $1 and the group $3 to the streams $2.
+const theirIDs = `ARRAY(
+	SELECT id FROM tailpost.subscriptions
+	WHERE coalesce(namespace, $1) = $1 AND stream IN (SELECT unnest($2::text[])) AND group_name = $3)`
+
+// theirs picks the rows of those subscriptions.
+const theirs = `subscription = ANY (` + theirIDs + `)`
 
 // purgeSteps are in the order in which the rows can go.
 var purgeSteps = []struct {
@@ -48,10 +60,9 @@ var purgeSteps = []struct {
 		counted:   true,
 	},
 	{table: "dead_letters", condition: theirs, atOnce: 50_000, counted: true},
-	{table: "inbox", condition: theirs, atOnce: 50_000, counted: true},
+	// The date lets it use the index of ages.
+	{table: "inbox", condition: theirs + ` AND processed_at < 'infinity'`, atOnce: 50_000, counted: true},
 	{table: "waiting_keys", condition: theirs, atOnce: 50_000},
-	{table: "seen_controls", condition: theirs, atOnce: 50_000},
-	{table: "horizons", condition: `stream = ANY ($1::text[]) AND $2 = ''`, atOnce: 50_000},
 }
 
 // CountStored counts the ids, dead letters and parked events that Purge deletes.
@@ -62,7 +73,7 @@ func (o Operator) CountStored(ctx context.Context, streams []string, group strin
 			continue
 		}
 		sql := `SELECT count(*) FROM tailpost.` + step.table + ` WHERE ` + step.condition
-		rows, err := pg.One(ctx, o.DB, pgx.RowTo[int64], sql, streams, group)
+		rows, err := pg.One(ctx, o.DB, pgx.RowTo[int64], sql, string(o.Namespace), streams, group)
 		if err != nil {
 			return 0, err
 		}
@@ -71,13 +82,14 @@ func (o Operator) CountStored(ctx context.Context, streams []string, group strin
 	return total, nil
 }
 
-// Purge deletes all that is stored for the streams: of one group or, if that is empty, of every one.
+// Purge deletes all that a group has stored for the streams.
+// The subscriptions are only emptied, because a consumer that still runs would go on storing under their ids.
 func (o Operator) Purge(ctx context.Context, streams []string, group string) error {
 	for _, step := range purgeSteps {
-		some := `SELECT ctid FROM tailpost.` + step.table + ` WHERE ` + step.condition + ` LIMIT $3`
+		some := `SELECT ctid FROM tailpost.` + step.table + ` WHERE ` + step.condition + ` LIMIT $4`
 		sql := `DELETE FROM tailpost.` + step.table + ` WHERE ctid = ANY (ARRAY(` + some + `))`
 		for {
-			deleted, err := pg.Exec(ctx, o.DB, sql, streams, group, step.atOnce)
+			deleted, err := pg.Exec(ctx, o.DB, sql, string(o.Namespace), streams, group, step.atOnce)
 			if err != nil {
 				return err
 			}
@@ -86,7 +98,12 @@ func (o Operator) Purge(ctx context.Context, streams []string, group string) err
 			}
 		}
 	}
-	return nil
+
+	const emptySQL = `
+		UPDATE tailpost.subscriptions SET revision = DEFAULT, paused = DEFAULT, start_at = DEFAULT, copy_after = NULL
+		WHERE id = ANY (` + theirIDs + `)`
+	_, err := pg.Exec(ctx, o.DB, emptySQL, string(o.Namespace), streams, group)
+	return err
 }
 
 // StreamsWithHorizon returns the streams whose ids are kept for as long as the source could send their events again.

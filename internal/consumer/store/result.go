@@ -24,6 +24,10 @@ const (
 	KeyNotParked Verdict = 'f'
 	// KeyLocked means that another transaction has its key.
 	KeyLocked Verdict = 'b'
+	// Reused means that a different event has its id, so it must become a dead letter under an id of its own.
+	Reused Verdict = 'r'
+	// AfterReused means that an earlier item of its key is Reused, so it has to come again.
+	AfterReused Verdict = 'a'
 )
 
 // parseVerdicts reads the answer of an SQL function, which has a letter for each event.

@@ -29,6 +29,7 @@ type Store interface {
 	// Park claims the items, and parks those that are New.
 	Park(ctx context.Context, items []Item) ([]Verdict, error)
 	// Bury claims the item and, if it is New, makes it a dead letter.
+	// One that is Reused is for the caller to bury again, UnderOwnID.
 	Bury(ctx context.Context, item Item) (Verdict, error)
 	// Load returns the parked events that are due, and the letters that are to be retried.
 	// Calls must not overlap.
@@ -50,6 +51,7 @@ type Work struct {
 
 // A Scope is one group of one stream, with its configuration.
 type Scope struct {
+	Namespace     wire.Namespace
 	Stream, Group string
 	// Timeout is how long a handler may take.
 	Timeout time.Duration

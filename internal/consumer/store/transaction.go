@@ -159,7 +159,8 @@ func (t *transaction) resolveDoubt(ctx context.Context, failure Result) Result {
 		return interruptedBy(fmt.Errorf("%w, after: %s", err, failure.errorText()))
 	}
 	for i, verdictNow := range verdictsNow {
-		if t.verdicts[i] != KeyParked && verdictNow != Known {
+		wasToBeRecorded := t.verdicts[i] == New || t.verdicts[i] == Known
+		if wasToBeRecorded && verdictNow != Known {
 			return failure
 		}
 	}

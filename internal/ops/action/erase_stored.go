@@ -26,7 +26,7 @@ func (e *eraser) eraseStored(ctx context.Context) {
 		var letters int64
 		if err == nil {
 			claim := func(name group.Name) bool { return e.claimInDatabase(name, database) }
-			letters, err = e.eraseLetters(ctx, deadletter.Postgres{DB: database.DB}, claim)
+			letters, err = e.eraseLetters(ctx, database.Operator().Letters(), claim)
 		}
 		e.report(fmt.Sprintf("dead letters in database %q", database.Name()), letters, err)
 	}
@@ -75,11 +75,11 @@ func (e *eraser) leaveAlone(note string) {
 	}
 }
 
-// queuesOfKeySQL finds the queue of parked events that each group has for the key $1.
+// queuesOfKeySQL finds the queue of parked events that each group of the namespace $2 has for the key $1.
 const queuesOfKeySQL = `
 	SELECT w.id, w.stream, w.group_name, (SELECT count(*) FROM tailpost.parked WHERE key_id = w.id)
 	FROM tailpost.waiting w
-	WHERE w.key = ANY (ARRAY(SELECT tailpost.spellings($1)))`
+	WHERE w.key = ANY (ARRAY(SELECT tailpost.spellings($1))) AND coalesce(w.namespace, $2) = $2`
 
 func (e *eraser) eraseParked(ctx context.Context, database status.Database) (int64, error) {
 	type queue struct {
@@ -88,7 +88,8 @@ func (e *eraser) eraseParked(ctx context.Context, database status.Database) (int
 		Group  string
 		Events int64
 	}
-	queues, err := pg.All(ctx, database.DB, pgx.RowToStructByPos[queue], queuesOfKeySQL, e.Key)
+	queues, err := pg.All(ctx, database.DB, pgx.RowToStructByPos[queue], queuesOfKeySQL,
+		e.Key, string(database.Namespace))
 	if err != nil {
 		return 0, err
 	}
@@ -124,7 +125,11 @@ func (e *eraser) eraseLetters(ctx context.Context, store deadletter.Store, claim
 			continue
 		}
 		ofGroup := deadletter.Filter{Key: e.Key, Stream: count.Stream, Group: count.Group}
-		if _, err := store.Discard(ctx, ofGroup); err != nil {
+		chosen, err := store.Choose(ctx, ofGroup)
+		if err != nil {
+			return letters, err
+		}
+		if _, err := store.Erase(ctx, chosen); err != nil {
 			return letters, err
 		}
 	}

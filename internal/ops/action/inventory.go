@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/ops/status"
@@ -75,35 +76,21 @@ func (a Admin) takeInventory(ctx context.Context, reach status.Reach, onlyGroup 
 	return found, err
 }
 
-// sharesSQL has a row for each group that has stored anything for the streams $1. $2 is one group, or empty for all.
-// The inbox is large, so with_ids takes one look into its index for each group.
+// sharesSQL has a row for each group of the namespace $1 that has stored anything for the streams $2.
+// $3 is one group, or empty for all.
 const sharesSQL = `
-	WITH RECURSIVE with_ids AS (
-	    (SELECT group_name, stream FROM tailpost.inbox ORDER BY group_name, stream LIMIT 1)
-	    UNION ALL
-	    SELECT next.* FROM with_ids previous, LATERAL (
-	        SELECT group_name, stream FROM tailpost.inbox
-	        WHERE (group_name, stream) > (previous.group_name, previous.stream)
-	        ORDER BY group_name, stream LIMIT 1) next
-	), letters AS (
-	    SELECT group_name, stream, count(*) AS letters, max(id) AS last_id
-	    FROM tailpost.dead_letters GROUP BY group_name, stream
-	), queues AS (
-	    SELECT group_name, stream, sum(events)::bigint AS parked, max(since) AS last_since
-	    FROM tailpost.waiting GROUP BY group_name, stream
-	), names AS (
-	    SELECT group_name, stream FROM with_ids
-	    UNION SELECT group_name, stream FROM letters
-	    UNION SELECT group_name, stream FROM queues
-	    UNION SELECT group_name, stream FROM tailpost.seen_controls
-	)
-	SELECT stream, group_name,
-	       coalesce(letters.letters, 0), coalesce(parked, 0), coalesce(last_id, 0), coalesce(last_since, 'epoch')
-	FROM names
-	LEFT JOIN letters USING (group_name, stream)
-	LEFT JOIN queues USING (group_name, stream)
-	WHERE stream IN (SELECT unnest($1::text[])) AND $2 IN ('', group_name)
-	ORDER BY stream, group_name`
+	SELECT s.stream, s.group_name,
+	       letters.count, coalesce(queues.parked, 0), coalesce(letters.last_id, 0), coalesce(queues.last_since, 'epoch')
+	FROM tailpost.subscriptions s
+	LEFT JOIN (
+	    SELECT subscription, sum(events)::bigint AS parked, max(since) AS last_since
+	    FROM tailpost.waiting GROUP BY subscription) queues ON queues.subscription = s.id
+	LEFT JOIN LATERAL (SELECT true AS found FROM ` + store.NewestID + ` newest) ids ON true
+	CROSS JOIN LATERAL (
+	    SELECT count(*), max(id) AS last_id FROM tailpost.dead_letters WHERE subscription = s.id) letters
+	WHERE coalesce(s.namespace, $1) = $1 AND s.stream IN (SELECT unnest($2::text[])) AND $3 IN ('', s.group_name)
+	  AND (ids.found OR letters.count > 0 OR queues.subscription IS NOT NULL OR s.revision > 0)
+	ORDER BY s.stream, s.group_name`
 
 func loadShares(ctx context.Context, database status.Database, streams []string, onlyGroup string) ([]share, error) {
 	scan := func(row pgx.CollectableRow) (share, error) {
@@ -111,7 +98,7 @@ func loadShares(ctx context.Context, database status.Database, streams []string,
 		err := row.Scan(&s.name.Stream, &s.name.Group, &s.letters, &s.parked, &s.lastLetterID, &s.lastWaitSince)
 		return s, err
 	}
-	return pg.All(ctx, database.DB, scan, sharesSQL, streams, onlyGroup)
+	return pg.All(ctx, database.DB, scan, sharesSQL, string(database.Namespace), streams, onlyGroup)
 }
 
 // countRedisLetters needs no test of ownership, because keys in Redis carry their namespace.
@@ -220,8 +207,9 @@ func (s share) emptyQueues(ctx context.Context) error {
 	if s.parked == 0 {
 		return nil
 	}
-	const sql = `SELECT id FROM tailpost.waiting_keys WHERE stream = $1 AND group_name = $2`
-	keyIDs, err := pg.All(ctx, s.database.DB, pgx.RowTo[[]byte], sql, s.name.Stream, s.name.Group)
+	const sql = `SELECT id FROM tailpost.waiting_keys WHERE subscription = ` + deadletter.SubscriptionID
+	keyIDs, err := pg.All(ctx, s.database.DB, pgx.RowTo[[]byte], sql,
+		string(s.database.Namespace), s.name.Stream, s.name.Group)
 	if err != nil {
 		return err
 	}

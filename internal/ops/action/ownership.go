@@ -14,8 +14,8 @@ import (
 	"github.com/tailpost/tailpost/internal/support/shell"
 )
 
-// A consumer's tables name a stream and a group, but no namespace. So a database may have rows under our stream's name
-// that came from another namespace's stream, or from another Redis. A command that deletes must leave those alone.
+// A database may have rows under our stream's name that are not its own. They may have come from another Redis, or
+// have been migrated from a time when the tables had no namespaces. A command that deletes must leave those alone.
 
 // An owner says whose rows one group has stored in one database.
 type owner int

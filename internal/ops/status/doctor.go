@@ -97,6 +97,7 @@ const missingGrantsSQL = `
 	           ('floors',          'SELECT'),
 	           ('dead_letters',    'SELECT'),
 	           ('inbox',           'SELECT'),
+	           ('subscriptions',   'SELECT'),
 	           ('outbox_id_seq',   'SELECT UPDATE'),
 	           ('group_controls',  'SELECT'),
 	           ('waiting',         'SELECT'),

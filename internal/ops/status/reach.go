@@ -16,6 +16,7 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/pg/schema"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // A Scope is what a command is about. Its zero value is every group of every stream that this database knows.
@@ -46,13 +47,15 @@ type Reach struct {
 type Database struct {
 	DB       *pgxpool.Pool
 	Identity string
+	// Namespace is the one that the command is about. The database may have the rows of others too.
+	Namespace wire.Namespace
 }
 
 // Name is the one that its URL gives.
 func (d Database) Name() string { return d.DB.Config().ConnConfig.Database }
 
 // Operator returns what consumers have stored in it.
-func (d Database) Operator() store.Operator { return store.Operator{DB: d.DB} }
+func (d Database) Operator() store.Operator { return store.Operator{DB: d.DB, Namespace: d.Namespace} }
 
 // A Source is a database within reach that feeds the streams. Its identity is its Source id.
 type Source struct {
@@ -121,7 +124,7 @@ func (r *Reach) connect(ctx context.Context, s Servers) error {
 	for i, db := range s.databases() {
 		isSource := i <= len(s.Sources) // This database is the first, and the other sources follow.
 		found, err := identify(ctx, db)
-		d := Database{DB: db, Identity: found.Identity}
+		d := Database{DB: db, Identity: found.Identity, Namespace: s.Redis.Namespace}
 		if err != nil && db == s.DB {
 			return err
 		}

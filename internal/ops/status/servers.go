@@ -60,7 +60,7 @@ func (s Servers) databases() []*pgxpool.Pool {
 func (s Servers) Letters() []deadletter.Store {
 	var stores []deadletter.Store
 	for _, db := range s.databases() {
-		stores = append(stores, deadletter.Postgres{DB: db})
+		stores = append(stores, deadletter.Postgres{DB: db, Namespace: s.Redis.Namespace})
 	}
 	if !s.redisIsSilent {
 		stores = append(stores, deadletter.Redis{Redis: s.Redis})
@@ -72,7 +72,7 @@ func (s Servers) Letters() []deadletter.Store {
 func (s Servers) Parking() []store.Operator {
 	var operators []store.Operator
 	for _, db := range s.databases() {
-		operators = append(operators, store.Operator{DB: db})
+		operators = append(operators, store.Operator{DB: db, Namespace: s.Redis.Namespace})
 	}
 	return operators
 }

@@ -23,10 +23,12 @@ func (r *tracer) traceInStores(ctx context.Context, t *Trace) error {
 }
 
 // processedSQL finds the groups that have recorded the event id $1, in the stream $2 or, if that is empty, in any.
+// $3 is the namespace.
 const processedSQL = `
 	SELECT stream, group_name, processed_at, discarded
-	FROM tailpost.inbox
-	WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	FROM tailpost.inbox JOIN tailpost.subscriptions s ON s.id = subscription
+	WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(spelling) FROM tailpost.spellings($1) spelling))
+	  AND coalesce(namespace, $3) = $3
 	  AND $2 IN ('', stream)
 	ORDER BY group_name`
 
@@ -38,7 +40,8 @@ func (r *tracer) traceProcessed(ctx context.Context, t *Trace) error {
 		Discarded   bool
 	}
 	for _, db := range r.databases() {
-		records, err := pg.All(ctx, db, pgx.RowToStructByPos[record], processedSQL, t.EventID, t.Stream)
+		records, err := pg.All(ctx, db, pgx.RowToStructByPos[record], processedSQL,
+			t.EventID, t.Stream, string(r.Redis.Namespace))
 		if err != nil {
 			return err
 		}

@@ -34,39 +34,50 @@ const (
 	// pagePatience is long enough to wait for a handler that has one of the letters.
 	pagePatience = 2 * time.Minute
 
-	chosenRows = ` WHERE event_id = ANY ($1::text[]) AND id = ANY ($2::bigint[])`
+	// Adding zero keeps the planner on the primary key.
+	chosenRows = ` WHERE event_id = ANY ($1::text[]) AND id + 0 = ANY ($2::bigint[])`
 )
 
 // Choose implements Store.
 func (p Postgres) Choose(ctx context.Context, f Filter) ([]Choice, error) {
 	var chosen []Choice
-	var after Ref
+	var after chosenRow
 	for {
 		page, err := p.choosePage(ctx, f, after)
 		if err != nil {
 			return nil, err
 		}
-		chosen = append(chosen, page...)
+		for _, row := range page {
+			chosen = append(chosen, row.Choice)
+		}
 		if len(page) < choicePage {
 			break
 		}
-		after = page[len(page)-1].Ref
+		after = page[len(page)-1]
 	}
 	slices.SortFunc(chosen, func(a, b Choice) int { return cmp.Compare(a.Order, b.Order) })
 	return chosen, nil
 }
 
-func (p Postgres) choosePage(ctx context.Context, f Filter, after Ref) ([]Choice, error) {
+// A chosenRow is a Choice with the rest of its primary key, by which the pages go.
+type chosenRow struct {
+	Choice
+	Subscription int32
+}
+
+func (p Postgres) choosePage(ctx context.Context, f Filter, after chosenRow) ([]chosenRow, error) {
 	ctx, cancel := context.WithTimeout(ctx, pagePatience)
 	defer cancel()
-	sql := `SELECT stream, group_name, event_id, id, entry_id, may_be_overtaken FROM tailpost.dead_letters` + matchingLetters + `
-		AND (event_id, group_name, stream) > ($11, $12, $13) ORDER BY event_id, group_name, stream LIMIT $14`
-	args := append(f.letterArgs(), after.EventID, after.Group, after.Stream, choicePage)
-	var page []Choice
+	sql := `
+		SELECT stream, group_name, event_id, id, entry_id, may_be_overtaken, subscription
+		FROM ` + namedLetters + matchingLetters + ` AND (event_id, subscription) > ($12, $13)
+		ORDER BY event_id, subscription LIMIT $14`
+	args := append(p.args(f), after.EventID, after.Subscription, choicePage)
+	var page []chosenRow
 	err := pg.Run(ctx, p.DB, func(b *pgx.Batch) {
 		b.Queue(noSeqScan)
-		b.Queue(`SET LOCAL enable_sort = off`) // or each page might sort the whole table
-		pg.Collect(b.Queue(sql, args...), pgx.RowToStructByPos[Choice], &page)
+		b.Queue(noSort)
+		pg.Collect(b.Queue(sql, args...), pgx.RowToStructByPos[chosenRow], &page)
 	})
 	return page, err
 }
@@ -80,10 +91,19 @@ func (p Postgres) Retry(ctx context.Context, chosen []Choice) (int64, error) {
 
 // Delete implements Store.
 func (p Postgres) Delete(ctx context.Context, chosen []Choice) (int64, error) {
-	return p.change(ctx, chosen, `
-		WITH gone AS (DELETE FROM tailpost.dead_letters`+chosenRows+` RETURNING event_id, group_name, stream)
-		SELECT coalesce(sum(tailpost.discard(group_name, stream, ids)), 0)::bigint
-		FROM (SELECT group_name, stream, array_agg(event_id) AS ids FROM gone GROUP BY 1, 2) g`)
+	return p.change(ctx, chosen, discardSQL(false))
+}
+
+// Erase implements Store.
+func (p Postgres) Erase(ctx context.Context, chosen []Choice) (int64, error) {
+	return p.change(ctx, chosen, discardSQL(true))
+}
+
+func discardSQL(erase bool) string {
+	return fmt.Sprintf(`
+		WITH gone AS (DELETE FROM tailpost.dead_letters`+chosenRows+` RETURNING event_id, subscription)
+		SELECT coalesce(sum(tailpost.discard(subscription, ids, erase => %t)), 0)::bigint
+		FROM (SELECT subscription, array_agg(event_id) AS ids FROM gone GROUP BY subscription) by_subscription`, erase)
 }
 
 // change runs a statement on each page of the letters, oldest first, and adds up the counts that it returns.
@@ -141,6 +161,11 @@ func (r Redis) Delete(ctx context.Context, chosen []Choice) (int64, error) {
 	return r.change(ctx, chosen, func(c Choice) redisrun.Call { return remove(c.Ref) })
 }
 
+// Erase implements Store. The fingerprints expire with their ids.
+func (r Redis) Erase(ctx context.Context, chosen []Choice) (int64, error) {
+	return r.Delete(ctx, chosen)
+}
+
 // change makes a call for each letter, and adds up the answers: 1 if the letter was there, and else 0.
 func (r Redis) change(ctx context.Context, chosen []Choice, callFor func(Choice) redisrun.Call) (int64, error) {
 	var changed int64
@@ -158,18 +183,4 @@ func (r Redis) change(ctx context.Context, chosen []Choice, callFor func(Choice)
 		}
 	}
 	return changed, nil
-}
-
-// Discard implements Store.
-func (p Postgres) Discard(ctx context.Context, f Filter) (int64, error) { return discard(ctx, p, f) }
-
-// Discard implements Store.
-func (r Redis) Discard(ctx context.Context, f Filter) (int64, error) { return discard(ctx, r, f) }
-
-func discard(ctx context.Context, store Store, f Filter) (int64, error) {
-	chosen, err := store.Choose(ctx, f)
-	if err != nil {
-		return 0, err
-	}
-	return store.Delete(ctx, chosen)
 }

@@ -136,8 +136,8 @@ type Store interface {
 	Retry(ctx context.Context, chosen []Choice) (int64, error)
 	// Delete deletes the letters, and returns how many were still there. Their events still count as processed.
 	Delete(ctx context.Context, chosen []Choice) (int64, error)
-	// Discard is Choose and Delete at once.
-	Discard(ctx context.Context, f Filter) (int64, error)
+	// Erase is Delete for letters of whose content nothing is to stay, not even a fingerprint.
+	Erase(ctx context.Context, chosen []Choice) (int64, error)
 
 	// Retries returns a group's oldest letters that are to be retried, of those with a higher Order.
 	Retries(ctx context.Context, stream, group string, after int64, limit int) ([]Letter, error)

@@ -13,15 +13,28 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Postgres is the Store in a consumer's database.
-type Postgres struct{ DB *pgxpool.Pool }
+// Postgres is the Store of one namespace in a consumer's database. It also has the letters of the migrated groups
+// that no consumer has adopted yet.
+type Postgres struct {
+	DB        *pgxpool.Pool
+	Namespace wire.Namespace
+}
+
+// SubscriptionID is a subquery for the subscription of the namespace $1, the stream $2 and the group $3.
+const SubscriptionID = `(
+	SELECT id FROM tailpost.subscriptions WHERE coalesce(namespace, $1) = $1 AND stream = $2 AND group_name = $3)`
 
 const (
+	// namedLetters has each letter with the names of its subscription.
+	namedLetters = `(
+		SELECT d.*, s.namespace, s.stream, s.group_name
+		FROM tailpost.dead_letters d JOIN tailpost.subscriptions s ON s.id = d.subscription) letters`
 	columns = `stream, group_name, event_id, key, type, entry_id, error, attempts, died_at, retry, may_be_overtaken`
+
 	// noSeqScan keeps a transaction's lookups on their indexes, whatever the statistics say.
 	noSeqScan = `SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`
-	// The arrays keep the planner on the primary key, whatever its statistics say.
-	byRef = ` WHERE ARRAY[stream, group_name] = ARRAY[$1, $2]::text[] AND event_id = $3`
+	// noSort has a page read in the order of an index, or each page might sort the whole table.
+	noSort = `SET LOCAL enable_sort = off`
 )
 
 // causeSQL is CauseOf in SQL.
@@ -41,18 +54,20 @@ var Matching = `
 	  AND (coalesce(cardinality($6::text[]), 0) = 0 OR event_id = ANY ($6))
 	  AND died_at >= $7::timestamptz
 	  AND died_at <= coalesce($8::timestamptz, 'infinity')
-	  AND ($9 = '' OR $9 = ` + causeSQL + `)`
+	  AND ($9 = '' OR $9 = ` + causeSQL + `)
+	  AND coalesce(namespace, $10) = $10`
 
 // Args are the parameters of Matching.
-func (f Filter) Args() []any {
+func (f Filter) Args(namespace wire.Namespace) []any {
 	until := pgtype.Timestamptz{Time: f.Until, Valid: !f.Until.IsZero()}
-	return []any{f.Stream, f.Group, f.Key, f.Type, f.Error, f.EventIDs, f.Since, until, f.Cause}
+	return []any{f.Stream, f.Group, f.Key, f.Type, f.Error, f.EventIDs, f.Since, until, f.Cause, string(namespace)}
 }
 
 // matchingLetters adds what only a letter has, and a parked event lacks.
-var matchingLetters = Matching + ` AND may_be_overtaken = coalesce($10::boolean, may_be_overtaken)`
+var matchingLetters = Matching + ` AND may_be_overtaken = coalesce($11::boolean, may_be_overtaken)`
 
-func (f Filter) letterArgs() []any { return append(f.Args(), f.Overtaken) }
+// args are the parameters of matchingLetters.
+func (p Postgres) args(f Filter) []any { return append(f.Args(p.Namespace), f.Overtaken) }
 
 // targets are where the columns go.
 func (l *Letter) targets() []any {
@@ -79,16 +94,16 @@ func (p Postgres) List(ctx context.Context, f Filter, limit int) ([]Letter, erro
 	sql := `
 		SELECT stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), entry_id, tailpost.readable(error),
 		       attempts, died_at, retry, may_be_overtaken, held.events IS NOT NULL, coalesce(held.events, 0)
-		FROM (SELECT id, ` + columns + ` FROM tailpost.dead_letters` + matchingLetters + ` ORDER BY id LIMIT $11) d
+		FROM (SELECT id, subscription, ` + columns + ` FROM ` + namedLetters + matchingLetters + ` ORDER BY id LIMIT $12) d
 		LEFT JOIN LATERAL (
 		    SELECT w.events FROM tailpost.waiting w
-		    WHERE w.letter = d.event_id AND ARRAY[w.group_name, w.stream] = ARRAY[d.group_name, d.stream] LIMIT 1
+		    WHERE w.letter = d.event_id AND w.subscription + 0 = d.subscription LIMIT 1
 		) held ON true
 		ORDER BY id`
 	var letters []Letter
 	err := pg.Run(ctx, p.DB, func(b *pgx.Batch) {
 		b.Queue(noSeqScan)
-		pg.Collect(b.Queue(sql, append(f.letterArgs(), limit)...), scanListed, &letters)
+		pg.Collect(b.Queue(sql, append(p.args(f), limit)...), scanListed, &letters)
 	})
 	return letters, err
 }
@@ -96,7 +111,7 @@ func (p Postgres) List(ctx context.Context, f Filter, limit int) ([]Letter, erro
 // Counts implements Store.
 func (p Postgres) Counts(ctx context.Context, f Filter) ([]Count, error) {
 	return pg.All(ctx, p.DB, pgx.RowToStructByPos[Count],
-		`SELECT stream, group_name, count(*) FROM tailpost.dead_letters`+matchingLetters+` GROUP BY 1, 2`, f.letterArgs()...)
+		`SELECT stream, group_name, count(*) FROM `+namedLetters+matchingLetters+` GROUP BY 1, 2`, p.args(f)...)
 }
 
 // Causes implements Store.
@@ -104,13 +119,14 @@ func (p Postgres) Causes(ctx context.Context, f Filter) ([]Cause, error) {
 	return pg.All(ctx, p.DB, pgx.RowToStructByPos[Cause], `
 		SELECT stream, group_name, `+causeSQL+`, count(*), count(*) FILTER (WHERE retry), min(died_at), max(died_at),
 		       count(*) FILTER (WHERE may_be_overtaken)
-		FROM tailpost.dead_letters`+matchingLetters+` GROUP BY 1, 2, 3`, f.letterArgs()...)
+		FROM `+namedLetters+matchingLetters+` GROUP BY 1, 2, 3`, p.args(f)...)
 }
 
 // Fields implements Store.
 func (p Postgres) Fields(ctx context.Context, ref Ref) (wire.Fields, error) {
-	const sql = `SELECT fields FROM tailpost.dead_letters` + byRef
-	found, err := pg.Large(ctx, p.DB, 5*time.Second, pgx.RowTo[[][]byte], sql, ref.Stream, ref.Group, ref.EventID)
+	const sql = `SELECT fields FROM tailpost.letter_fields(` + SubscriptionID + `, $4) fields WHERE fields IS NOT NULL`
+	found, err := pg.Large(ctx, p.DB, 5*time.Second, pgx.RowTo[[][]byte], sql,
+		string(p.Namespace), ref.Stream, ref.Group, ref.EventID)
 	if err != nil {
 		return nil, err
 	}
@@ -122,16 +138,28 @@ func (p Postgres) Fields(ctx context.Context, ref Ref) (wire.Fields, error) {
 
 // Retries implements Store.
 func (p Postgres) Retries(ctx context.Context, stream, group string, after int64, limit int) ([]Letter, error) {
-	return pg.All(ctx, p.DB, scanRetry, `SELECT `+columns+`, running, id FROM tailpost.dead_letters
-		WHERE retry AND stream = $1 AND group_name = $2 AND id > $3 ORDER BY id LIMIT $4`, stream, group, after, limit)
+	const sql = `
+		SELECT ` + columns + `, running, id
+		FROM (SELECT *, $2::text AS stream, $3::text AS group_name FROM tailpost.dead_letters) letters
+		WHERE subscription = ` + SubscriptionID + ` AND retry AND id > $4 ORDER BY id LIMIT $5`
+	var letters []Letter
+	err := pg.Run(ctx, p.DB, func(b *pgx.Batch) {
+		b.Queue(noSeqScan)
+		b.Queue(noSort)
+		pg.Collect(b.Queue(sql, string(p.Namespace), stream, group, after, limit), scanRetry, &letters)
+	})
+	return letters, err
 }
 
 // Update records a letter's Error, Attempts and Running, unless it has gone.
 // If last is set, the attempt has ended, and the retry is no longer asked for.
 func (p Postgres) Update(ctx context.Context, l Letter, last bool) error {
+	// Adding zero keeps the planner on the primary key.
 	const sql = `
-		UPDATE tailpost.dead_letters
-		SET error = $4, attempts = $5, running = $6, retry = retry AND NOT $7` + byRef
-	_, err := pg.Exec(ctx, p.DB, sql, l.Stream, l.Group, l.EventID, l.Error, l.Attempts, string(l.Running), last)
-	return err
+		UPDATE tailpost.dead_letters SET error = $5, attempts = $6, running = $7, retry = retry AND NOT $8
+		WHERE event_id = $4 AND subscription + 0 = ` + SubscriptionID
+	return pg.Run(ctx, p.DB, func(b *pgx.Batch) {
+		b.Queue(noSeqScan)
+		b.Queue(sql, string(p.Namespace), l.Stream, l.Group, l.EventID, l.Error, l.Attempts, string(l.Running), last)
+	})
 }

@@ -1,0 +1,35 @@
+package replica
+
+import (
+	"context"
+
+	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// subscribe returns the subscription of each stream, and tries until it has them. It fails only if ctx ends.
+// A replica without a database gets zero values.
+func (r *Replica) subscribe(ctx context.Context, namespace wire.Namespace) ([]store.Subscription, error) {
+	if r.DB == nil {
+		return make([]store.Subscription, len(r.Streams)), nil
+	}
+	subscriber := store.Subscriber{Namespace: namespace, Group: r.Group, Statement: r.Statement}
+	for _, stream := range r.Streams {
+		subscriber.Streams = append(subscriber.Streams, stream.Name)
+	}
+
+	retrier := &pause.Retrier{Log: r.Log, What: "subscribe in Postgres"}
+	for {
+		subscriptions, err := store.Subscribe(ctx, r.DB, subscriber)
+		if err == nil {
+			return subscriptions, nil
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		wait := retrier.Failed(err)
+		r.setTrouble(retrier.String())
+		pause.For(ctx, wait)
+	}
+}
