@@ -164,8 +164,9 @@ func TestEveryCureCanBePasted(t *testing.T) {
 		e.createGroup(name, "help")
 		e.emit(name, 2)
 		e.untilHeld(name, wire.HoldFull)
-		e.paste(e.trouble("is held"), "group drop", "--yes")
-		e.paste(e.trouble("no group reads it"), "stream set", "")
+		c := &printedCure{env: e}
+		commands := commandInCure.FindAllStringSubmatch(e.finding("held_streams", status.Problem).Cure, -1)
+		e.succeed(c.atTerminal(commands[len(commands)-1][1]))
 		e.wantEntries(name, e.sent.ids(name)[1])
 		e.untilWell()
 	}

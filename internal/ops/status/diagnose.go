@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tailpost/tailpost/internal/ops/status/cure"
 	"github.com/tailpost/tailpost/internal/pg/schema"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -22,7 +23,7 @@ func diagnose(c checkup) []Finding {
 			Level: Problem,
 			// The sentinel's own text would repeat the cure.
 			Text: strings.TrimSuffix(c.setupErr.Error(), ": "+schema.ErrOutdated.Error()),
-			Cure: "Run `tailpost migrate up`",
+			Cure: cure.Migrate(),
 		}}
 	}
 	if c.setupErr != nil {
@@ -50,7 +51,7 @@ func queryFailed(check string, err error) Finding {
 		Check: check,
 		Level: Problem,
 		Text:  err.Error(),
-		Cure:  "Check the server, --database-url and the role's grants",
+		Cure:  cure.CheckPostgres(),
 	}
 }
 
@@ -79,14 +80,14 @@ func checkPostgres(p postgresFacts) Finding {
 			Check: "postgres",
 			Level: Problem,
 			Text:  "this server is a standby",
-			Cure:  "Point --database-url at the primary",
+			Cure:  cure.UsePrimary(),
 		}
 	case p.fsync == "off":
 		return Finding{
 			Check: "postgres",
 			Level: Warning,
 			Text:  p.version + ", with fsync off: a power cut can lose committed events",
-			Cure:  "Set fsync = on. On Neon it is off by design, and commits are safe all the same",
+			Cure:  cure.TurnOnFsync(),
 		}
 	}
 	return passed("postgres", p.version)
@@ -104,15 +105,11 @@ func checkGrants(g grantFacts) Finding {
 		level = Warning // Some other role runs it.
 	}
 	role := pgx.Identifier{g.role}.Sanitize()
-	var statements []string
-	for _, privilege := range g.missing {
-		statements = append(statements, "GRANT "+privilege+" TO "+role)
-	}
 	return Finding{
 		Check: "grants",
 		Level: level,
 		Text:  "role " + role + " could not run the relay",
-		Cure:  strings.Join(statements, "; "),
+		Cure:  cure.Grant(role, g.missing),
 	}
 }
 
@@ -136,7 +133,7 @@ func checkRedis(c checkup) []Finding {
 			Check: "redis",
 			Level: Warning,
 			Text:  "its version, memory, eviction policy and persistence are unknown: " + err.Error(),
-			Cure:  "Allow this user INFO, or check those with the service's own tools",
+			Cure:  cure.AllowInfo(),
 		})
 	}
 	return found
@@ -149,14 +146,14 @@ func checkServerKind(node redisrun.Node, viaCluster bool) Finding {
 			Check: "redis",
 			Level: Problem,
 			Text:  node.Version + " is too old",
-			Cure:  "Upgrade to Redis 6.2 or later, or Valkey",
+			Cure:  cure.UpgradeRedis(),
 		}
 	case node.Clustered && !viaCluster:
 		return Finding{
 			Check: "redis",
 			Level: Problem,
 			Text:  "this is one node of a Cluster",
-			Cure:  "Start the URL with redis+cluster://",
+			Cure:  cure.UseClusterURL(),
 		}
 	}
 	return passed("redis", node.Version)
@@ -177,7 +174,7 @@ func checkEviction(node redisrun.Node) Finding {
 		Check: "eviction",
 		Level: Warning,
 		Text:  node.Policy + " can evict whole streams, which are then refilled, perhaps again and again",
-		Cure:  "Set maxmemory-policy noeviction",
+		Cure:  cure.StopEviction(),
 	}
 }
 
@@ -189,7 +186,7 @@ func checkPersistence(node redisrun.Node) Finding {
 		Check: "persistence",
 		Level: Warning,
 		Text:  "no append-only file: a restart loses no event, but the relay has to send the streams again",
-		Cure:  "To spare it that, set appendonly yes or, where there is no such setting, as on ElastiCache, add a replica",
+		Cure:  cure.TurnOnAppendOnly(),
 	}
 }
 
@@ -200,7 +197,7 @@ func checkMemory(node redisrun.Node, refusesWrites bool) Finding {
 			Check: "memory",
 			Level: Warning,
 			Text:  fmt.Sprintf("%d MiB used, with no limit but each stream's max-len", node.UsedMemory/mebibyte),
-			Cure:  "Set maxmemory, so that a backlog waits in Postgres before the system kills Redis",
+			Cure:  cure.LimitMemory(),
 		}
 	}
 	usage := fmt.Sprintf("%d of %d MiB used", node.UsedMemory/mebibyte, node.MaxMemory/mebibyte)
@@ -209,7 +206,7 @@ func checkMemory(node redisrun.Node, refusesWrites bool) Finding {
 			Check: "memory",
 			Level: Problem,
 			Text:  "Redis is nearly full: " + usage,
-			Cure:  "Let lagging groups catch up, lower a --max-len, or raise maxmemory",
+			Cure:  cure.FreeMemory(),
 		}
 	}
 	return passed("memory", usage)
@@ -228,7 +225,7 @@ func checkPubSub(c checkup) []Finding {
 		Level: Warning,
 		Text: fmt.Sprintf("Pub/Sub ignores Redis's database numbers, so subscribers on every number hear "+
 			"what is published on %d", c.redisDB),
-		Cure: "To keep environments apart, give each a Redis of its own, or a namespace with `tailpost source namespace`",
+		Cure: cure.SeparatePubSub(),
 	}}
 }
 
@@ -243,6 +240,6 @@ func checkMissedRows(c checkup) Finding {
 		Check: "unsequenced",
 		Level: Problem,
 		Text:  fmt.Sprintf("%d outbox row(s) were copied in with foreign transaction ids, and never sequenced", c.missedRows),
-		Cure:  "Run `tailpost source rescan`",
+		Cure:  cure.Rescan(),
 	}
 }

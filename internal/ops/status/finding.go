@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
-	"github.com/tailpost/tailpost/internal/support/shell"
+	"github.com/tailpost/tailpost/internal/ops/status/cure"
 )
 
 // Level says how much a finding matters.
@@ -27,11 +27,20 @@ type Finding struct {
 	Check string `json:"check"`
 	Level Level  `json:"level"`
 	// Text says what was found, and Cure what to do about it. Both are for people, and have no closing full stop.
+	// Every Cure comes from package cure, directly or through a function whose name begins with cureFor.
 	Text string `json:"text"`
 	Cure string `json:"cure"`
 	// Stream and Group say what it is about. Each is empty if it is not about one.
 	Stream string `json:"-"`
 	Group  string `json:"-"`
+}
+
+// WorstFirst returns the findings with the problems before the others. It keeps their order otherwise.
+func WorstFirst(findings []Finding) []Finding {
+	rank := map[Level]int{Problem: 0, Warning: 1, OK: 2}
+	sorted := slices.Clone(findings)
+	slices.SortStableFunc(sorted, func(a, b Finding) int { return cmp.Compare(rank[a.Level], rank[b.Level]) })
+	return sorted
 }
 
 // FindingsOf returns the problems, and then the notes, that are about a stream or one of its groups.
@@ -64,9 +73,9 @@ func describeGroup(name group.Name) string {
 	return fmt.Sprintf("group %q of stream %q", name.Group, name.Stream)
 }
 
-// filteredCommand returns a command line that is narrowed to a group by flags, ready to be pasted.
-func filteredCommand(command string, name group.Name) string {
-	return command + shell.Flag("stream", name.Stream) + shell.Flag("group", name.Group)
+// store describes where the group, which has this name, keeps its dead letters and parked events.
+func (g *Group) store(name group.Name) cure.Store {
+	return cure.Store{Name: name, IsElsewhere: g.hasOwnDatabase}
 }
 
 // quoteFirstLine quotes the start of a user's error, which may be a whole stack trace.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
-	"github.com/tailpost/tailpost/internal/support/shell"
+	"github.com/tailpost/tailpost/internal/ops/status/cure"
 )
 
 // A Gap is a place that has, or may have, a part of a stream, and that a command cannot reach.
@@ -60,16 +60,13 @@ func (g Gap) Place() string {
 
 // Cure says how to close the gap.
 func (g Gap) Cure() string {
-	const giveURL = "give its URL with %s or, if it is gone for good, run `%s`"
-	retire := shell.Line("tailpost source retire", g.Database)
 	switch g.Kind {
 	case MissingSource:
-		return fmt.Sprintf(giveURL, "--source-database-url", retire)
+		return cure.GiveURL("--source-database-url", g.Database)
 	case MissingDatabase:
-		return fmt.Sprintf(giveURL, "--consumer-database-url", retire)
+		return cure.GiveURL("--consumer-database-url", g.Database)
 	case UnplacedGroup:
-		return fmt.Sprintf("no consumer has reported, so start one, or give the URL with --consumer-database-url. "+
-			"If the group has no database, run `%s`", shell.Line("tailpost group create", g.Stream, g.Group))
+		return cure.PlaceGroup(group.Name{Stream: g.Stream, Group: g.Group})
 	default:
 		return g.Err.Error()
 	}

@@ -133,6 +133,9 @@ type Group struct {
 	// NotInForce says which program ignores the pause or the start, if one does.
 	NotInForce string  `json:"not_in_force"`
 	Unknown    Figures `json:"unknown"`
+
+	// hasOwnDatabase means that it is known to store its ids in another database than the outbox's.
+	hasOwnDatabase bool
 }
 
 // newGroup returns one whose lists are empty and not nil, so that its JSON has no null.

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailpost/tailpost/internal/support/shell"
+	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/ops/status/cure"
 )
 
 // notes finds what an operator should know of, although it may be meant or may pass by itself.
@@ -14,7 +15,7 @@ func notes(s Status) []Finding {
 	found = append(found, likelyMistakes(s)...)
 	found = append(found, abandonedGroups(s)...)
 	found = append(found, waitingGroups(s)...)
-	return found
+	return WorstFirst(found)
 }
 
 // likelyMistakes finds what can be meant, but often is not.
@@ -25,7 +26,7 @@ func likelyMistakes(s Status) []Finding {
 			Check: "unsequenced",
 			Level: Warning,
 			Text:  "this database's transaction ids have changed or gone back, as after a restore, so its backlog is unknown",
-			Cure:  "None is needed: the next relay takes in every event that it has not sequenced",
+			Cure:  cure.AwaitRelay(),
 		})
 	}
 	for _, name := range s.unwritten {
@@ -37,18 +38,17 @@ func likelyMistakes(s Status) []Finding {
 			Check: "unwritten_streams",
 			Level: Warning,
 			Text:  fmt.Sprintf("group %q waits on the stream %q, to which nobody has written", name.Group, name.Stream),
-			Cure:  "Check that name against the producer's",
+			Cure:  cure.CheckStreamName(),
 		}.about(name))
 	}
 	for _, stream := range s.Streams {
 		isUnread := len(stream.Groups) == 0 && stream.Length > 0
 		if isUnread && stream.State == Flowing && stream.Settings.OnFull == "hold" {
 			found = append(found, Finding{
-				Check: "unread_streams",
-				Level: Warning,
-				Text:  fmt.Sprintf("no group reads the stream %q, so its entries stay until it is full", stream.Name),
-				Cure: "Start its consumers, or check that name against theirs. " +
-					"If its readers have no group, set --on-full trim",
+				Check:  "unread_streams",
+				Level:  Warning,
+				Text:   fmt.Sprintf("no group reads the stream %q, so its entries stay until it is full", stream.Name),
+				Cure:   cure.ReadStream(stream.Name),
 				Stream: stream.Name,
 			})
 		}
@@ -59,8 +59,7 @@ func likelyMistakes(s Status) []Finding {
 				Level: Warning,
 				Text: fmt.Sprintf("stream %q is fed by this database, source %s, and also by source %s",
 					stream.Name, s.Source, strings.Join(others, " and ")),
-				Cure: fmt.Sprintf("If that is a mistake, give one of them a Redis or a namespace of its own, and run `%s`",
-					shell.Line("tailpost source retire", others[0])),
+				Cure:   cure.SeparateSources(others[0]),
 				Stream: stream.Name,
 			})
 		}
@@ -87,11 +86,19 @@ func abandonedGroups(s Status) []Finding {
 			Level: level,
 			Text: fmt.Sprintf("%s has no consumer, and has kept %d entries waiting for %s",
 				describeGroup(name), work, waited),
-			Cure: fmt.Sprintf("Start its consumers, or run `%s`",
-				shell.Line("tailpost group drop", name.Stream, name.Group)),
+			Cure: cureForAbandoned(s.Stream(name.Stream), name),
 		}.about(name))
 	}
 	return found
+}
+
+// cureForAbandoned gives the hold's cure if the stream waits for its groups, since dropping one may not be enough.
+func cureForAbandoned(stream *Stream, name group.Name) string {
+	g := stream.Group(name.Group)
+	if stream.waitsForGroups() && g.Lag+g.Pending > 0 {
+		return cureForHold(stream)
+	}
+	return cure.StartOrDrop(name)
 }
 
 // waitingGroups finds what makes no progress on purpose, or goes on by itself in the end.
@@ -103,7 +110,7 @@ func waitingGroups(s Status) []Finding {
 				Check: "controls",
 				Level: Warning,
 				Text:  describeGroup(name) + " is paused",
-				Cure:  fmt.Sprintf("Run `%s`", shell.Line("tailpost group resume", name.Stream, name.Group)),
+				Cure:  cure.Resume(name),
 			}.about(name))
 		}
 		if g.Parked > 0 {
@@ -112,7 +119,7 @@ func waitingGroups(s Status) []Finding {
 				Level: Warning,
 				Text: fmt.Sprintf("%s has %d parked event(s); the key that has waited longest is behind event %q: %s",
 					describeGroup(name), g.Parked, g.Oldest.EventID, quoteFirstLine(g.Oldest.Error)),
-				Cure: fmt.Sprintf("See them with `%s`", filteredCommand("tailpost parked list", name)),
+				Cure: cure.RetryParked(g.store(name)),
 			}.about(name))
 		}
 		// If a server has failed, that is the reason, and it is a problem already.
@@ -121,7 +128,7 @@ func waitingGroups(s Status) []Finding {
 				Check: "dead_letters",
 				Level: Warning,
 				Text:  "it is unknown whether " + describeGroup(name) + " has dead letters: no consumer has reported",
-				Cure:  "Run a consumer of this release, or give --consumer-database-url. Other clients have none",
+				Cure:  cure.MakeGroupReport(),
 			}.about(name))
 		}
 	}

@@ -5,9 +5,8 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/ops/status/cure"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/support/shell"
-	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // problems finds what needs an operator now. Those of the servers come first, since they may explain the others.
@@ -28,15 +27,11 @@ func problems(s Status) []Finding {
 func serverProblems(s Status) []Finding {
 	found := []Finding{}
 	if s.Relay == "" {
-		cure := "Start one with `tailpost relay`; if one is running, its log says what it cannot reach"
-		if redisrun.Unreachable(s.failures.redis) {
-			cure = "A relay stands by for as long as it cannot reach Redis, so mend that first"
-		}
 		found = append(found, Finding{
 			Check: "relay",
 			Level: Problem,
 			Text:  "no relay is working, so events wait in Postgres",
-			Cure:  cure,
+			Cure:  cureForNoRelay(s),
 		})
 	}
 	if s.failures.redis != nil {
@@ -44,7 +39,7 @@ func serverProblems(s Status) []Finding {
 			Check: "redis",
 			Level: Problem,
 			Text:  describeRedisFailure(s.failures.redis),
-			Cure:  "Check the server, --redis-url and its ACL. Nothing is lost meanwhile",
+			Cure:  cure.CheckRedis(),
 		})
 	}
 	if s.otherRedis {
@@ -52,8 +47,7 @@ func serverProblems(s Status) []Finding {
 			Check: "redis",
 			Level: Problem,
 			Text:  "this Redis has none of the relay's streams",
-			Cure: "Check --redis-url or TAILPOST_REDIS_URL, and its database number. " +
-				"If Redis has just lost them, the relay refills them within seconds",
+			Cure:  cure.UseRelaysRedis(),
 		})
 	}
 	if s.failures.stored != nil {
@@ -61,10 +55,17 @@ func serverProblems(s Status) []Finding {
 			Check: "dead_letters",
 			Level: Problem,
 			Text:  "cannot count dead letters: " + s.failures.stored.Error(),
-			Cure:  "Check --consumer-database-url and its grants",
+			Cure:  cure.CheckConsumerDatabase(),
 		})
 	}
 	return found
+}
+
+func cureForNoRelay(s Status) string {
+	if redisrun.Unreachable(s.failures.redis) {
+		return cure.FixRedisFirst()
+	}
+	return cure.StartRelay()
 }
 
 func describeRedisFailure(err error) string {
@@ -72,51 +73,6 @@ func describeRedisFailure(err error) string {
 		return "Redis does not answer: " + err.Error()
 	}
 	return "Redis refuses to answer: " + err.Error()
-}
-
-// heldStream words the finding from the kind of hold. The text that the relay stored has the details and what to do
-// about them. It may come from any release, so it is shown whole, as the cure.
-func heldStream(stream *Stream) Finding {
-	text := fmt.Sprintf("stream %q is held: %s", stream.Name, describeHold(stream.Reason))
-	cure := stream.Cause
-
-	blocker := stream.Blocker
-	if blocker.EntryID != "" {
-		text += fmt.Sprintf("; the oldest is entry %s of %q", blocker.EntryID, blocker.RedisKey)
-	}
-	if blocker.EventID != "" {
-		text += fmt.Sprintf(", event %q", blocker.EventID)
-		cure = fmt.Sprintf("See why its consumer has not acknowledged it with `%s`. The relay says: %s",
-			shell.Line("tailpost trace", blocker.EventID), stream.Cause)
-	}
-	if blocker.Error != "" {
-		text += fmt.Sprintf(", which has failed %d time(s) with %s", blocker.Attempts, quoteFirstLine(blocker.Error))
-	}
-	return Finding{Check: "held_streams", Level: Problem, Text: text, Cure: cure, Stream: stream.Name}
-}
-
-func describeHold(kind wire.HoldKind) string {
-	switch kind {
-	case wire.HoldFull:
-		return "it is full of entries that have yet to be acknowledged"
-	case wire.HoldNoMemory:
-		return "Redis has too little memory"
-	case wire.HoldBadKey:
-		return "one of its Redis keys is in use for something else"
-	case wire.HoldRefused:
-		return "Redis refuses its events"
-	case wire.HoldCloned:
-		return "two databases with the same identity write it"
-	case wire.HoldResharding:
-		return "it must drain before its keys change"
-	case wire.HoldDisagreed:
-		return "its sources disagree on its shard count"
-	case wire.HoldRemoved:
-		return "another program removes its entries"
-	case wire.HoldUnread:
-		return "Postgres does not return its events"
-	}
-	return fmt.Sprintf("the relay gives the reason %q", kind) // It is of a later release.
 }
 
 func groupProblems(name group.Name, g *Group) []Finding {
@@ -129,35 +85,31 @@ func groupProblems(name group.Name, g *Group) []Finding {
 
 	if g.DeadLetters > 0 {
 		text := fmt.Sprintf("has %d dead letter(s)", g.DeadLetters)
-		cure := fmt.Sprintf("See why with `%s`, mend that, then run `%s`",
-			filteredCommand("tailpost dlq list", name), filteredCommand("tailpost dlq retry", name))
 		if g.HeldKeys > 0 {
 			text += fmt.Sprintf(", which hold %d key(s); %d event(s) wait behind them", g.HeldKeys, g.HeldEvents)
-			cure += ". A key goes on, in order, once its letter has been applied or discarded"
 		}
-		add(Finding{Check: "dead_letters", Text: text, Cure: cure})
+		add(Finding{Check: "dead_letters", Text: text, Cure: cure.RetryLetters(g.store(name))})
 	}
 	if !g.Outage.Since.IsZero() {
 		add(Finding{
 			Check: "outages",
 			Text: fmt.Sprintf("has found a service unavailable since %s: %s",
 				g.Outage.Since.Format(time.RFC3339), quoteFirstLine(g.Outage.Error)),
-			Cure: "Bring the service back. The group goes on by itself, and loses nothing meanwhile",
+			Cure: cure.RestoreService(),
 		})
 	}
 	if g.NotInForce != "" {
 		add(Finding{
 			Check: "controls",
 			Text:  "has a pause or start time that is not in force: " + g.NotInForce,
-			Cure:  "Upgrade that program, or stop it",
+			Cure:  cure.ReplaceClient(),
 		})
 	}
 	if g.parkingIsFull() {
 		add(Finding{
 			Check: "parked",
 			Text:  "has parked all that it may, and reads no more",
-			Cure: fmt.Sprintf("See what the keys wait for with `%s`, and mend that",
-				filteredCommand("tailpost parked list", name)),
+			Cure:  cure.RetryParked(g.store(name)),
 		})
 	}
 	for _, member := range g.Members {
@@ -167,7 +119,7 @@ func groupProblems(name group.Name, g *Group) []Finding {
 		add(Finding{
 			Check: "consumers",
 			Text:  fmt.Sprintf("has a consumer, %q, that cannot work: %s", member.Name, quoteFirstLine(member.Trouble)),
-			Cure:  "See its log",
+			Cure:  cure.FixConsumer(),
 		})
 	}
 	return found

@@ -189,6 +189,12 @@ func summarizeGroup(f *facts, name group.Name) *Group {
 		g.NotInForce = whoIgnoresControl(idleByConsumer, g.Members)
 	}
 
+	database := f.homes[name].identity
+	if reports.Census != nil {
+		database = reports.Census.Database
+	}
+	g.hasOwnDatabase = database != "" && database != f.catalog.Source
+
 	g.setParked(f, name)
 	g.setDeadLetters(f, name)
 	return g

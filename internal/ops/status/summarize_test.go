@@ -368,7 +368,7 @@ func TestFiguresAddUpOverShards(t *testing.T) {
 	require.Equal(t, 1, g.Consumers)
 }
 
-func TestAStoredHoldIsShownWhole(t *testing.T) {
+func TestAStoredHoldIsShownWholeUnlessItWaitsForGroups(t *testing.T) {
 	const cause = `the key "a. b" is taken. Do this. Then do that`
 	for _, kind := range slices.Concat(wire.HoldKinds, []wire.HoldKind{"of_a_later_release"}) {
 		for _, blocker := range []Blocker{{}, {EntryID: "1-0", EventID: "culprit"}} {
@@ -376,8 +376,11 @@ func TestAStoredHoldIsShownWhole(t *testing.T) {
 			f.lanes["orders"][0].Hold = wire.Hold{Kind: kind, Cause: cause}
 			f.blockers["orders"] = blocker
 			held := summarize(f).Problems[0]
-			require.Contains(t, held.Cure, cause)
-			require.Equal(t, blocker.EventID != "", strings.Contains(held.Cure, "`tailpost trace culprit`"))
+			if kind == wire.HoldFull || kind == wire.HoldResharding {
+				require.Equal(t, blocker.EventID != "", strings.Contains(held.Cure, "`tailpost trace culprit`"))
+			} else {
+				require.Equal(t, cause, held.Cure)
+			}
 			require.Equal(t, !slices.Contains(wire.HoldKinds, kind), strings.Contains(held.Text, "gives the reason"), kind)
 		}
 	}

@@ -82,8 +82,7 @@ func (t *Table) holdAsFull(l *lane, maxLen int64) {
 		t.hold(l, wire.Hold{Kind: wire.HoldNoMemory, Cause: cause})
 		return
 	}
-	cause := fmt.Sprintf("the stream is at its max-len of %d, and %s, or raise --max-len",
-		maxLen, t.whoMustRead(l.Stream, l.slowestGroup))
+	cause := fmt.Sprintf("the stream is at its max-len of %d, and %s", maxLen, whoMustRead(l.slowestGroup))
 	t.hold(l, wire.Hold{Kind: wire.HoldFull, Cause: cause})
 }
 
@@ -96,7 +95,7 @@ func (t *Table) holdForRemovals(l *lane) {
 		"so the next refill waits until %s. "+
 		"Stop its XTRIM, XDEL or XADD MAXLEN on %q, and have any XACKDEL or XDELEX say ACKED; "+
 		"or if the entries may be lost, run `%s`",
-		l.losses.restUntil.UTC().Format(time.RFC3339), l.key, t.commandToAllowTrimming(l.Stream))
+		l.losses.restUntil.UTC().Format(time.RFC3339), l.key, t.shellLine("tailpost stream set --on-full trim", l.Stream))
 	t.hold(l, wire.Hold{Kind: wire.HoldRemoved, Cause: cause})
 }
 
@@ -117,12 +116,12 @@ func (t *Table) haltAsCloned(l *lane) {
 
 // mustDrain is the reason of a stream that waits for a group before it changes its keys. An empty group means that
 // the stream has none.
-func (t *Table) mustDrain(stream, group string, keysWanted int) wire.Hold {
+func mustDrain(group string, keysWanted int) wire.Hold {
 	target := fmt.Sprintf("%d shard(s)", keysWanted)
 	if keysWanted == 0 {
 		target = "Pub/Sub alone"
 	}
-	cause := fmt.Sprintf("the stream must drain before it changes to %s, and %s", target, t.whoMustRead(stream, group))
+	cause := fmt.Sprintf("the stream must drain before it changes to %s, and %s", target, whoMustRead(group))
 	return wire.Hold{Kind: wire.HoldResharding, Cause: cause}
 }
 
@@ -141,15 +140,12 @@ func whoIsSlowest(l *lane) string {
 	return fmt.Sprintf(" (group %q is furthest behind)", l.slowestGroup)
 }
 
-// whoMustRead says who has yet to acknowledge a stream's entries, and what to do about it.
-func (t *Table) whoMustRead(stream, group string) string {
+// whoMustRead says who has yet to acknowledge a stream's entries. What frees the stream depends on which groups are
+// paused and which have consumers, and only status knows that.
+func whoMustRead(group string) string {
+	const seeStatus = "`tailpost status` says what to do"
 	if group == "" {
-		return fmt.Sprintf("no group reads it. Start a consumer, or run `%s`", t.commandToAllowTrimming(stream))
+		return "no group reads it. " + seeStatus
 	}
-	dropGroup := t.shellLine("tailpost group drop", stream, group)
-	return fmt.Sprintf("group %q has entries to acknowledge. Run its consumers, or run `%s`", group, dropGroup)
-}
-
-func (t *Table) commandToAllowTrimming(stream string) string {
-	return t.shellLine("tailpost stream set --on-full trim", stream)
+	return fmt.Sprintf("group %q has entries to acknowledge. %s", group, seeStatus)
 }

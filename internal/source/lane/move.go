@@ -124,11 +124,11 @@ func (m *streamMove) whyStillNeeded(key Survey) (reason wire.Hold, needed bool) 
 	}
 	for _, group := range key.Groups {
 		if group.HasWork {
-			return t.mustDrain(name, group.Name, m.newCount), true
+			return mustDrain(group.Name, m.newCount), true
 		}
 	}
 	if len(key.Groups) == 0 && key.Length > 0 && !t.settings.Of(name).Drops() {
-		return t.mustDrain(name, "", m.newCount), true
+		return mustDrain("", m.newCount), true
 	}
 	return wire.Hold{}, false
 }

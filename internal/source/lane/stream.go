@@ -120,7 +120,7 @@ func (t *Table) drainLane(l *lane, end wire.Position, keysWanted int) (drained b
 
 	hasEntries := l.Floor.Before(l.markerAt)
 	if hasEntries && (!willOnlyPublish || l.slowestGroup != "") {
-		t.hold(l, t.mustDrain(l.Stream, l.slowestGroup, keysWanted))
+		t.hold(l, mustDrain(l.slowestGroup, keysWanted))
 		return false
 	}
 	l.Hold = wire.Hold{}
