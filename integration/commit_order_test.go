@@ -248,7 +248,9 @@ func TestCommitOrderNeedsNoGrantAndSeesThroughPolicies(t *testing.T) {
 	e.exec(`CREATE SCHEMA tailpost AUTHORIZATION ` + ownerRole + `; GRANT CREATE ON SCHEMA public TO ` + ownerRole)
 	owner.exec(`ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC`)
 	owner.migrated().withOrder()
-	e.exec(`GRANT USAGE ON SCHEMA tailpost TO ` + producerRole + `; GRANT INSERT ON tailpost.outbox TO ` + producerRole)
+	e.exec(`GRANT USAGE ON SCHEMA tailpost TO ` + producerRole)
+	e.exec(`GRANT INSERT ON tailpost.outbox TO ` + producerRole)
+	e.exec(`GRANT EXECUTE ON FUNCTION tailpost.check_event, tailpost.uuidv7 TO ` + producerRole)
 
 	for name, policy := range map[string]string{
 		"no policy":            `DISABLE ROW LEVEL SECURITY`,

@@ -22,23 +22,65 @@ const ledgerSchema = `
 	CREATE TABLE accounts (stream text, key text, version int NOT NULL, PRIMARY KEY (stream, key));
 	CREATE TABLE ledger (event_id text PRIMARY KEY, stream text, key text, version int, type text, outbox_id bigint);
 	CREATE TABLE unflushed (n int);
-	CREATE TABLE outage ()`
+	CREATE TABLE outage ();
+	CREATE FUNCTION follow_id() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+	    UPDATE public.ledger SET outbox_id = NEW.id WHERE event_id = NEW.event_id AND outbox_id IS NOT NULL;
+	    RETURN NULL;
+	END $$;
+	CREATE TRIGGER follow_id AFTER UPDATE OF id ON tailpost.outbox FOR EACH ROW EXECUTE FUNCTION follow_id()`
 
 // sharedStream has careless neighbours, and changes its mode. Its group must get every event that was
 // written for it, but may get them twice and out of order.
 const sharedStream = "shared"
 
-// enter locks a business row, and then writes its event.
-func enter(ctx context.Context, tx pgx.Tx, stream, key, eventType string) error {
-	id := uuid.NewString()
-	var version int
-	if err := tx.QueryRow(ctx, `
+// revise changes the event's business row, and enters the event in the ledger under the row's new version.
+func revise(ctx context.Context, tx pgx.Tx, event outbox.Event) (version int, err error) {
+	const sql = `
 		WITH account AS (
-		    INSERT INTO accounts AS a VALUES ($2, $3, 1) ON CONFLICT (stream, key) DO UPDATE SET version = a.version + 1 RETURNING version
-		) INSERT INTO ledger SELECT $1, $2, $3, version, $4 FROM account RETURNING version`, id, stream, key, eventType).Scan(&version); err != nil {
+		    INSERT INTO accounts AS a VALUES ($2, $3, 1)
+		    ON CONFLICT (stream, key) DO UPDATE SET version = a.version + 1 RETURNING version
+		) INSERT INTO ledger SELECT $1, $2, $3, version, $4 FROM account RETURNING version`
+	err = tx.QueryRow(ctx, sql, event.ID, event.Stream, event.Key, event.Type).Scan(&version)
+	return version, err
+}
+
+func writeVersion(ctx context.Context, tx pgx.Tx, event outbox.Event, version int) error {
+	event.Payload = fmt.Appendf(nil, "%q %d", event.Stream, version)
+	return outbox.Write(ctx, tx, event)
+}
+
+// enterOvertaken writes its event first, and changes the row only after another transaction has. The payload has to
+// name the version beforehand, so it rolls back if a third has come in between.
+func enterOvertaken(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx, stream, key string) error {
+	const sql = `SELECT coalesce(max(version), 0) + 2 FROM accounts WHERE stream = $1 AND key = $2`
+	var expected int
+	if err := tx.QueryRow(ctx, sql, stream, key).Scan(&expected); err != nil {
 		return err
 	}
-	err := outbox.Write(ctx, tx, outbox.Event{ID: id, Stream: stream, Key: key, Type: eventType, Payload: fmt.Appendf(nil, "%q %d", stream, version)})
+	event := outbox.Event{ID: uuid.NewString(), Stream: stream, Key: key}
+	if err := writeVersion(ctx, tx, event, expected); err != nil {
+		return err
+	}
+	err := pgx.BeginFunc(ctx, db, func(other pgx.Tx) error { return enter(ctx, other, stream, key, "") })
+	if err != nil {
+		return err
+	}
+	version, err := revise(ctx, tx, event)
+	if err == nil && version != expected {
+		return errors.New("roll back")
+	}
+	return err
+}
+
+// enter changes a business row, and then writes its event.
+func enter(ctx context.Context, tx pgx.Tx, stream, key, eventType string) error {
+	id := uuid.NewString()
+	event := outbox.Event{ID: id, Stream: stream, Key: key, Type: eventType}
+	version, err := revise(ctx, tx, event)
+	if err != nil {
+		return err
+	}
+	err = writeVersion(ctx, tx, event, version)
 	if err == nil && stream == sharedStream {
 		_, err = tx.Exec(ctx, `UPDATE ledger SET outbox_id = currval('tailpost.outbox_id_seq') WHERE event_id = $1`, id)
 	}
@@ -52,15 +94,18 @@ func produce(ctx context.Context, db *pgxpool.Pool, seed uint64) {
 		random := rand.New(rand.NewPCG(seed, writer))
 		go func() {
 			for pause.For(ctx, time.Duration(random.IntN(100))*time.Millisecond) {
-				_ = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error { return transact(ctx, tx, random) })
+				_ = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error { return transact(ctx, db, tx, random) })
 			}
 		}()
 	}
 	<-ctx.Done()
 }
 
-func transact(ctx context.Context, tx pgx.Tx, random *rand.Rand) error {
+func transact(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx, random *rand.Rand) error {
 	stream, key := pick(random, "orders", "orders", "orders", "audit", "audit", "fragile", sharedStream), strconv.Itoa(random.IntN(30))
+	if stream != sharedStream && random.IntN(6) == 0 {
+		return enterOvertaken(ctx, db, tx, stream, key)
+	}
 	for range 1 + random.IntN(3) {
 		eventType := ""
 		if random.IntN(15) == 0 {
