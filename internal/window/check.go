@@ -26,7 +26,7 @@ func (w Window) CheckAndTrim(ctx context.Context, checks []wire.Check) []wire.Ch
 
 // checkCall lays out the keys and arguments as the first lines of check_and_trim.lua expect them.
 func (w Window) checkCall(check wire.Check) redisrun.Call {
-	keys := []string{check.Key}
+	keys := []string{check.Key, RequestsKey(check.Key)}
 	var controls []string
 	for group, control := range check.Controls {
 		keys = append(keys, wire.ControlKey(check.Key, group))
@@ -46,6 +46,7 @@ func (w Window) checkCall(check wire.Check) redisrun.Call {
 		check.Appended,
 		check.Cleared,
 		len(controls),
+		check.SparesNewGroups,
 	)
 	return call.With(controls...).With(check.Groups...)
 }
@@ -58,8 +59,8 @@ func parseChecked(reply redisrun.Reply) wire.Checked {
 	}
 	marker := wire.Marker(words[0])
 	switch len(words) {
-	case 1:
-		return wire.Checked{Marker: marker}
+	case 2:
+		return wire.Checked{Marker: marker, Requests: wire.Requests(words[1])}
 	case 3:
 		toClear := wire.Stretch{After: wire.ParseEntryID(words[1]), Through: wire.ParseEntryID(words[2])}
 		return wire.Checked{Marker: marker, Again: toClear}

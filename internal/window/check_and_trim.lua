@@ -1,7 +1,7 @@
 -- Checks that a stream is as a source's relay left it, restores what Redis has lost of its groups, trims it, and
 -- works out its floor. The steps are at the end of the file. The reply has one of three forms:
 --
---   {marker}                  The marker is not the expected one, or has just been moved back.
+--   {marker, requests}        The marker is not the expected one, or has just been moved back.
 --   {marker, after, through}  The relay must first delete its entries in this stretch, which a refill will repeat.
 --   {marker, length, floor, slowest group, a group that had to go back, every group...}
 --
@@ -11,6 +11,7 @@
 --
 -- It uses notes.lua, groups.lua, removals.lua, marks.lua and trim.lua.
 local key = KEYS[1]
+local requests_key = KEYS[2] -- where groups ask to have events sent again: see resend.lua
 local source_group = ARGV[1] -- the source's reserved group, which has its notes
 local expected_marker = ARGV[2]
 local since = ARGV[3] -- a time in seconds: no event that was sequenced earlier can be sent again
@@ -23,13 +24,14 @@ local limit = {
 local appended = tonumber(ARGV[8]) -- how many entries the relay has added since its last check
 local stretch_cleared = ARGV[9] == '1' -- the relay has deleted the stretch that an earlier reply named
 local control_count = tonumber(ARGV[10])
-local NAMED_ARGUMENTS = 10
+local spares_new_groups = ARGV[11] == '1'
+local NAMED_KEYS, NAMED_ARGUMENTS = 2, 11
 
 -- Each further key goes with one further argument.
 local controls = {} -- what operators have told groups, such as to pause
 local recorded_groups = {} -- the groups that Postgres says the stream has
-for i = 1, #KEYS - 1 do
-  local further_key = KEYS[1 + i]
+for i = 1, #KEYS - NAMED_KEYS do
+  local further_key = KEYS[NAMED_KEYS + i]
   local argument = ARGV[NAMED_ARGUMENTS + i]
   if i <= control_count then
     table.insert(controls, {key = further_key, text = argument})
@@ -118,6 +120,24 @@ local function restore_groups(notes, readers)
   end
 end
 
+local function has_unrecorded_group(readers)
+  local is_recorded = {}
+  for _, group in ipairs(recorded_groups) do
+    is_recorded[group.name] = true
+  end
+  for _, name in ipairs(readers.names) do
+    if not is_recorded[name] then
+      return true
+    end
+  end
+  return false
+end
+
+local function unexpected(marker)
+  local requests = redis.call('HGET', requests_key, source_of(source_group))
+  return {marker, requests or ''}
+end
+
 -- Reports whether the marker has moved since a check last marked it.
 local function marker_has_moved(notes)
   local newest = newest_mark(notes)
@@ -188,7 +208,7 @@ end
 -- 1. Go on only if the marker is the expected one, and no stretch waits to be cleared.
 local notes = read_notes(key, source_group)
 if notes.marker == '' or notes.marker ~= expected_marker then
-  return {notes.marker}
+  return unexpected(notes.marker)
 end
 if stretch_cleared then
   set_note(notes, 'again', '')
@@ -222,12 +242,16 @@ local loss_matters = readers.needed_from ~= nil and not limit.drops_oldest
 if can_check_removals and loss_matters and needed_entry_was_removed(previous, snapshot) then
   local earlier_marker = move_marker_back(notes, previous.needed, snapshot.last_added)
   if earlier_marker then
-    return {earlier_marker}
+    return unexpected(earlier_marker)
   end
 end
 
--- 4. Trim.
-local length = trim(notes, snapshot.length, readers.needed_from, limit, now)
+-- 4. Trim, unless the relay has yet to record where a new group began, which it tells by the oldest entry.
+local keeps_its_start = spares_new_groups and has_unrecorded_group(readers)
+local length = snapshot.length
+if not keeps_its_start then
+  length = trim(notes, snapshot.length, readers.needed_from, limit, now)
+end
 if length < snapshot.length then
   count_removed(notes, snapshot.length - length)
   snapshot = snapshot_now()
@@ -246,7 +270,9 @@ place_source_group(sources.own_last_delivered, snapshot)
 if marker_moved then
   add_mark(notes, snapshot.last_added)
 end
-raise_floor(notes, finished_before(snapshot, readers.needed_from, can_check_removals))
+if not keeps_its_start then
+  raise_floor(notes, finished_before(snapshot, readers.needed_from, can_check_removals))
+end
 thin_marks(notes, now)
 set_note(notes, 'since', since)
 

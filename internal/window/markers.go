@@ -13,18 +13,30 @@ var (
 	rewindScript = withHelpers(lua("notes.lua", "rewind.lua"))
 )
 
-// Reset runs the resets. One whose key no longer has the marker that was seen does nothing, and that is
-// not an error. So only a later CheckAndTrim tells whether a reset took effect.
+// Reset runs the resets. One whose key no longer has the marker and the requests that were seen does nothing, and
+// that is not an error. So only a later CheckAndTrim tells whether a reset took effect.
 func (w Window) Reset(ctx context.Context, resets []wire.Reset) []error {
 	calls := make([]redisrun.Call, len(resets))
 	for i, reset := range resets {
-		calls[i] = resetScript.Call([]string{reset.Key}, w.group, string(reset.Seen), string(reset.To))
+		calls[i] = w.resetCall(reset)
 	}
 	errs := make([]error, len(resets))
 	for i, reply := range w.redis.Run(ctx, calls) {
 		errs[i] = reply.Err()
 	}
 	return errs
+}
+
+// resetCall lays out the keys and arguments as the first lines of reset.lua expect them.
+func (w Window) resetCall(reset wire.Reset) redisrun.Call {
+	keys := []string{reset.Key, RequestsKey(reset.Key)}
+	var gaps []string
+	for _, gap := range reset.Gaps {
+		keys = append(keys, GapKey(reset.Key, gap.Group))
+		gaps = append(gaps, gap.Group, gap.Cause)
+	}
+	call := resetScript.Call(keys, w.group, string(reset.Seen), string(reset.To), string(reset.Answered))
+	return call.With(gaps...)
 }
 
 // Withdrawals returns the resets that would remove the source's notes from the keys as they are now.

@@ -15,6 +15,11 @@ local HIGHEST_ID = '18446744073709551615-18446744073709551615'
 -- The kinds of note, other than the marker, of which a source has at most one.
 local SINGLE_NOTES = {floor = true, since = true, removed = true, check = true, again = true}
 
+-- The id of the source that has this reserved group.
+local function source_of(source_group)
+  return source_group:sub(#'tailpost:' + 1)
+end
+
 -- Reads a source's notes. A note that is missing reads as '', except that `removed` reads as '0'.
 local function read_notes(key, source_group)
   local names = consumer_names(key, source_group)
@@ -77,6 +82,12 @@ end
 -- Records that the source has removed entries itself, so that no check takes them for a loss.
 local function count_removed(notes, count)
   set_note(notes, 'removed', integer(tonumber(notes.removed) + count))
+end
+
+-- A marker's position as "BATCH-ID", which `before` can compare as it does entry ids.
+local function position_of(marker)
+  local position = marker:gsub('^at:[^:]+:(%d+):(%d+):.*', '%1-%2')
+  return position
 end
 
 local function mark_name(entry, marker)

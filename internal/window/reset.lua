@@ -1,9 +1,21 @@
 -- Starts a source's notes afresh at a new marker, provided that the marker is still the one that the caller saw.
 -- Returns 1 if it was, and otherwise 0. It uses notes.lua.
+--
+-- It also answers the groups' requests to have events sent again: see resend.lua.
 local key = KEYS[1]
+local requests_key = KEYS[2]
 local source_group = ARGV[1] -- the source's reserved group, which has its notes
 local seen_marker = ARGV[2] -- '' if the caller saw none
 local new_marker = ARGV[3] -- '' withdraws the source from the stream
+local answered_requests = ARGV[4] -- those that the new marker allows for; '' if the caller saw none
+local NAMED_KEYS, NAMED_ARGUMENTS = 2, 4
+
+-- Each further key goes with two further arguments. They are for a group whose request cannot be met.
+local gaps = {}
+for i = 1, #KEYS - NAMED_KEYS do
+  local last_argument = NAMED_ARGUMENTS + 2 * i
+  table.insert(gaps, {key = KEYS[NAMED_KEYS + i], group = ARGV[last_argument - 1], cause = ARGV[last_argument]})
+end
 
 -- Adds a withdrawing source's count of removed entries to another source's, if there is one. Checks compare the
 -- sum over all sources, and would take a fall in it for entries that another program has removed.
@@ -20,6 +32,21 @@ end
 local notes = read_notes(key, source_group)
 if notes.marker ~= seen_marker then
   return 0
+end
+local requests = redis.call('HGET', requests_key, source_of(source_group)) or ''
+if new_marker ~= '' and requests ~= answered_requests then
+  return 0
+end
+
+-- Nothing can be appended before this script ends, so a group learns of a gap before it can read past it.
+for _, gap in ipairs(gaps) do
+  local group_exists = consumer_names(key, gap.group) ~= nil
+  if group_exists then
+    redis.call('SET', gap.key, gap.cause)
+  end
+end
+if requests ~= '' then
+  redis.call('HDEL', requests_key, source_of(source_group))
 end
 if notes.exist then
   redis.call('XGROUP', 'DESTROY', key, source_group)

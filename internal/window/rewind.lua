@@ -15,12 +15,6 @@ local function era_of(marker)
   return marker:match(ERA_PREFIX)
 end
 
--- A marker's position as "BATCH-ID", which `before` can compare as it does entry ids.
-local function position_of(marker)
-  local position = marker:gsub('^at:[^:]+:(%d+):(%d+):.*', '%1-%2')
-  return position
-end
-
 local function is_before_target(marker)
   return before(position_of(marker), position_of(target))
 end

@@ -78,8 +78,7 @@ end
 
 local function source_row(source_group)
   local notes = read_notes(key, source_group)
-  local source_id = source_group:sub(#'tailpost:' + 1)
-  local row = {'source', source_id, notes.marker, notes.since}
+  local row = {'source', source_of(source_group), notes.marker, notes.since}
   for _, mark in ipairs(notes.marks) do
     table.insert(row, mark.entry .. ' ' .. mark.marker)
   end

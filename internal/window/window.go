@@ -9,6 +9,8 @@ package window
 
 import (
 	"context"
+	"encoding/json"
+	"strconv"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -38,8 +40,7 @@ const (
 func (w Window) Append(ctx context.Context, appends []wire.Append) []wire.Appended {
 	calls := make([]redisrun.Call, len(appends))
 	for i, a := range appends {
-		calls[i] = appendScript.Call([]string{a.Key},
-			w.group, string(a.From), string(a.To), a.Count, a.Limit.MaxLen, a.Limit.Drop, []byte(a.Events))
+		calls[i] = w.appendCall(a)
 	}
 	outcomes := make([]wire.Appended, len(appends))
 	for i, reply := range w.redis.Run(ctx, calls) {
@@ -56,4 +57,15 @@ func (w Window) Append(ctx context.Context, appends []wire.Append) []wire.Append
 		}
 	}
 	return outcomes
+}
+
+// appendCall lays out the arguments as the first lines of append.lua expect them.
+func (w Window) appendCall(a wire.Append) redisrun.Call {
+	call := appendScript.Call([]string{a.Key},
+		w.group, string(a.From), string(a.To), a.Count, a.Limit.MaxLen, a.Limit.Drop, []byte(a.Events))
+	for _, exclusion := range a.Exclusions {
+		groups, _ := json.Marshal(exclusion.Groups) // strings always encode
+		call = call.With(strconv.Itoa(exclusion.Count), string(groups))
+	}
+	return call
 }

@@ -22,6 +22,11 @@ type Append struct {
 	Limit    Limit
 	Count    int
 	Events   Packed
+	// Repeats has the positions of the first events, as far as the key has had them before. Stream is theirs.
+	Stream  string
+	Repeats []Position
+	// Exclusions name the groups that must skip the first events.
+	Exclusions []Exclusion
 }
 
 // The ways in which a working Redis turns down an Append.
@@ -56,11 +61,15 @@ type Check struct {
 	Appended int64
 	// Cleared means that the source's entries in the last Again have been deleted.
 	Cleared bool
+	// SparesNewGroups keeps the entries and the floor as they are if the key has a group that is not in Groups.
+	SparesNewGroups bool
 }
 
 // Checked is the outcome of a Check. If Marker is not the expected one, nothing was done.
 type Checked struct {
 	Marker Marker // empty if there is none
+	// Requests wait for the source. They are reported only with a Marker that is not the expected one.
+	Requests Requests
 	// Again, unless zero, means that someone else has removed entries which a group needed. The marker
 	// has gone back, so the source's entries in this stretch will come again. Nothing was done.
 	Again  Stretch
@@ -80,6 +89,9 @@ type Checked struct {
 type Reset struct {
 	Key      string
 	Seen, To Marker
+	// Answered are the requests that To and Gaps answer. If others wait by now, the key is not started afresh.
+	Answered Requests
+	Gaps     []Gap
 }
 
 // A Stretch is the entries after one id, and up to another.

@@ -213,11 +213,15 @@ func keysOf(stream string, shardCount int, groups []string) []string {
 	shards := wire.ShardKeys(stream, shardCount)
 	keys := []string{wire.ShardsKey(stream), wire.DeadStream(stream)}
 	keys = append(keys, shards...)
+	for _, shard := range shards {
+		keys = append(keys, window.RequestsKey(shard))
+	}
 
 	distinctGroups := slices.Compact(slices.Sorted(slices.Values(groups)))
 	for _, name := range distinctGroups {
 		keys = append(keys, group.Keys(stream, shards, name)...)
 		keys = append(keys, deadletter.Keys(stream, name)...)
+		keys = append(keys, window.ResendKeys(shards, name)...)
 		for _, shard := range shards {
 			keys = append(keys, wire.ControlKey(shard, name))
 		}

@@ -74,7 +74,9 @@ func (a Admin) removeGroup(ctx context.Context, plan GroupDrop) error {
 		if err := window.DestroyGroup(ctx, a.Redis, g.shardKeys, plan.Group); err != nil {
 			return err
 		}
-		return window.DeleteKeys(ctx, a.Redis, group.Keys(plan.Stream, g.shardKeys, plan.Group))
+		keys := group.Keys(plan.Stream, g.shardKeys, plan.Group)
+		keys = append(keys, window.ResendKeys(g.shardKeys, plan.Group)...)
+		return window.DeleteKeys(ctx, a.Redis, keys)
 	})
 }
 
