@@ -16,6 +16,7 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/support/identity"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -75,6 +76,9 @@ type Config struct {
 	// takes them. A slow handler keeps its entry. At least 1 s. Default: 10 s.
 	ClaimTimeout time.Duration
 
+	// Propagate names headers, such as "tenant", that the handler's events inherit from the event that it handles,
+	// whether it writes them from Go or from SQL. An event's own header of that name wins. NewBatch cannot have it.
+	Propagate []string
 	// Decode reads the entries that Tailpost did not write. It may see an entry more than once.
 	// If it leaves ID empty, the entry id serves. If it fails, or is nil, the entry is a dead letter.
 	Decode func(fields map[string]string) (Message, error)
@@ -112,6 +116,7 @@ func (c Config) check() error {
 	return cmp.Or(
 		c.checkStreams(),
 		wire.CheckGroup(c.Group),
+		lineage.CheckPropagate(c.Propagate),
 		namespaceOf(c.Namespace).Check(),
 		inRange("MaxAttempts", c.MaxAttempts, 1, 1<<30),
 		inRange("Concurrency", c.Concurrency, 1, 10_000),

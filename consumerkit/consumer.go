@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tailpost/tailpost/internal/consumer/execute"
@@ -43,6 +44,9 @@ func (s shape) check(cfg Config) error {
 		return errors.New("Config.DB is nil: pass the consumer's pool, or use NewRedisOnly")
 	case cfg.EventsPerTx > 1 && s.One == nil:
 		return errors.New("EventsPerTx is for New and NewSQL: unset it; NewBatch has BatchSize")
+	case len(cfg.Propagate) > 0 && s.Batch != nil:
+		return errors.New("a batch has no one event whose headers Propagate could hand on: " +
+			"unset it and give each event its Headers, or use New with EventsPerTx")
 	case !s.given:
 		return errors.New("the handler is nil")
 	}
@@ -57,6 +61,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 		cfg.Concurrency = 16 // a first step holds no connection, so the size of the pool is no limit
 	}
 	cfg = cfg.withDefaults()
+	s.Propagate = slices.Clone(cfg.Propagate)
 	r := &replica.Replica{
 		Timings:               *cfg.Timings,
 		Group:                 cfg.Group,

@@ -9,7 +9,7 @@ ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"prod
 
 -- A producer writes events and cancels delayed ones. It cannot read anyone's payload.
 GRANT INSERT, SELECT (event_id) ON tailpost.outbox TO :"producer";
-GRANT INSERT, SELECT (event_id), DELETE ON tailpost.delayed TO :"producer";
+GRANT INSERT, SELECT (event_id, stream, timer), DELETE ON tailpost.delayed TO :"producer";
 
 -- The relay, with a dashboard that only shows.
 GRANT SELECT, INSERT, DELETE ON tailpost.outbox, tailpost.log, tailpost.published, tailpost.leftovers TO :"relay";

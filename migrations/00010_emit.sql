@@ -1,6 +1,395 @@
+-- Gives the events that a handler writes their ids and headers, adds named timers, and delivers a delayed event
+-- whose id another event has taken. The statements that lock producers' tables come last.
+
 -- +goose Up
 -- +goose StatementBegin
-SELECT;
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Events that a handler writes. The consumer kit and these functions speak through four settings.
+--
+--   tailpost.cause       Set by the kit, for the transaction. It is "SEED:HEADERS" while one event is handled, with
+--                        the headers to inherit as JSON in base64. Otherwise it is one of these words:
+--                          batch    the call handles several events
+--                          unnamed  calls share the transaction, and the kit does not say which one is running
+--                          ended    calls have shared the transaction, and it is committing
+--   tailpost.counts      How many ids the call has derived for each stream, as JSON.
+--   tailpost.derived_id  The latest of those ids.
+--   tailpost.wrote       What the transaction has written: nothing, derived, underivable or unnamed. It is set for the
+--                        session, so that the kit can read it after the commit, when deferred triggers have run.
+--
+-- A savepoint that rolls back takes the settings back with its events.
+
+-- Returns the id of the handler's next event in the stream, or NULL if there is no one cause to derive it from.
+-- The id has the form that wire.IsDerivedID tests. It begins as the seed does, so that ids of one time sort together.
+CREATE FUNCTION tailpost.derived_id(stream text) RETURNS text LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    cause CONSTANT text := current_setting('tailpost.cause', true);
+    seed CONSTANT text := split_part(cause, ':', 1);
+    counts jsonb;
+    number bigint;
+    hash text;
+BEGIN
+    IF cause IS NULL OR seed = cause THEN
+        RETURN NULL;
+    END IF;
+    counts := coalesce(nullif(current_setting('tailpost.counts', true), ''), '{}');
+    number := coalesce((counts ->> stream)::bigint, 0) + 1;
+    PERFORM set_config('tailpost.counts', (counts || jsonb_build_object(stream, number))::text, true);
+    hash := encode(sha256(convert_to(seed || ':' || number || ':' || stream, 'UTF8')), 'hex');
+    RETURN set_config('tailpost.derived_id', format('%s-%s%s-8d1d-a%s-%s',
+        substr(seed, 1, 8), substr(seed, 9, 2), substr(hash, 1, 2), substr(hash, 3, 3), substr(hash, 6, 12)), true);
+END $$;
+
+-- Returns an event's own headers together with those that it inherits from the cause. The two that name the cause
+-- never push it over the limit. Those of Config.Propagate do, because an event must not lose its tenant unnoticed.
+CREATE FUNCTION tailpost.inherited_headers(own jsonb, cause text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    encoded CONSTANT bytea := decode(split_part(cause, ':', 2), 'base64');
+    encoding name := 'UTF8';
+    inherited jsonb;
+    headers jsonb;
+BEGIN
+    IF encoded = '' THEN
+        RETURN own;
+    END IF;
+    -- Where the connection converts nothing, text is stored as it is sent: see tailpost.utf8.
+    IF pg_client_encoding() IN (getdatabaseencoding(), 'SQL_ASCII')
+        AND pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) = 1 THEN
+        encoding := 'SQL_ASCII';
+    END IF;
+    inherited := convert_from(encoded, encoding);
+    headers := inherited || coalesce(own, '{}');
+    IF octet_length(headers::text) > 65536 THEN
+        headers := (inherited - 'causation_id' - 'correlation_id') || coalesce(own, '{}');
+    END IF;
+    RETURN headers;
+END $$;
+
+-- Has the kit run the calls of a shared transaction again, each in a transaction of its own.
+-- No EXCEPTION WHEN OTHERS catches this code, so a user's trigger cannot swallow the error and lose its event.
+CREATE FUNCTION tailpost.refuse_sharing() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE assert_failure USING MESSAGE =
+        'tailpost: an event was written in a shared transaction, and its cause is unknown. '
+        'The consumer handles these events again, one at a time';
+END $$;
+
+-- The kit calls this before it commits a shared transaction.
+CREATE FUNCTION tailpost.end_calls() RETURNS text LANGUAGE sql VOLATILE
+RETURN CASE current_setting('tailpost.wrote')
+    WHEN 'unnamed' THEN tailpost.refuse_sharing()
+    ELSE set_config('tailpost.cause', 'ended', true)
+END;
+
+-- Says whether the outbox or a delayed event has this id. It is for tailpost.inherit, whose rights and settings it needs.
+CREATE FUNCTION tailpost.has_event(wanted text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    is_free boolean;
+BEGIN
+    IF current_setting('transaction_isolation') <> 'serializable' THEN
+        RETURN EXISTS (SELECT FROM tailpost.outbox WHERE event_id = wanted)
+            OR EXISTS (SELECT FROM tailpost.delayed WHERE event_id = wanted);
+    END IF;
+
+    -- A read would lock a page of the index, and fail handlers that have nothing to do with each other.
+    -- So try the id, and take that back.
+    BEGIN
+        PERFORM set_config('tailpost.cause', '', true);
+        INSERT INTO tailpost.outbox (event_id, stream, payload) VALUES (wanted, 'trial', '') ON CONFLICT DO NOTHING;
+        is_free := FOUND;
+        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, payload)
+        VALUES ('infinity', wanted, 'trial', '', '', '') ON CONFLICT DO NOTHING;
+        is_free := is_free AND FOUND;
+        RAISE SQLSTATE 'TP000';
+    EXCEPTION WHEN SQLSTATE 'TP000' THEN
+        RETURN NOT is_free;
+    END;
+END $$;
+
+-- Runs before each event that is written in a handler's transaction, by whatever statement.
+-- It has its owner's rights, so that a producer needs no further grant and no policy hides an id from it.
+CREATE FUNCTION tailpost.inherit() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    cause CONSTANT text := current_setting('tailpost.cause');
+    wrote text;
+BEGIN
+    IF cause = 'ended' THEN
+        PERFORM tailpost.refuse_sharing();
+    END IF;
+    IF NEW.event_id IS NULL THEN
+        NEW.event_id := coalesce(tailpost.derived_id(NEW.stream), tailpost.uuidv7()::text);
+    END IF;
+
+    IF cause = 'unnamed' THEN
+        wrote := 'unnamed';
+    ELSIF NEW.event_id IS DISTINCT FROM current_setting('tailpost.derived_id', true) THEN
+        wrote := 'underivable';
+    ELSIF tailpost.has_event(NEW.event_id) THEN
+        RETURN NULL; -- An earlier run of the handler has written it.
+    ELSIF current_setting('tailpost.wrote', true) = 'nothing' THEN
+        wrote := 'derived';
+    END IF;
+    IF wrote IS NOT NULL THEN
+        PERFORM set_config('tailpost.wrote', wrote, false);
+    END IF;
+
+    NEW.headers := tailpost.inherited_headers(NEW.headers, cause);
+    RETURN NEW;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Named timers, and emit with a parameter for them.
+
+-- Withdraws the stream's pending event of that name, and says whether there was one.
+CREATE FUNCTION tailpost.cancel_timer(stream text, name text) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    names CONSTANT text[] := ARRAY(SELECT tailpost.spellings(name));
+BEGIN
+    -- A DELETE that waits for a transaction which replaces the event misses the new one. So look again, and go on
+    -- until none is left. The bound is for an event that a policy lets this role see, but not delete.
+    FOR round IN 1 .. 10000 LOOP
+        DELETE FROM tailpost.delayed d
+        WHERE d.stream = cancel_timer.stream AND d.timer = ANY (names) AND d.timer IS NOT NULL;
+        IF FOUND THEN
+            RETURN true;
+        END IF;
+        PERFORM FROM tailpost.delayed d
+        WHERE d.stream = cancel_timer.stream AND d.timer = ANY (names) AND d.timer IS NOT NULL;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RAISE insufficient_privilege USING
+        MESSAGE = format('tailpost: timer %L of stream %L cannot be deleted', name, stream),
+        HINT = 'Check the row-level policies of tailpost.delayed.';
+END $$;
+
+-- Writes a delayed event in place of the stream's pending event of the same name.
+CREATE FUNCTION tailpost.set_timer(stream text, payload bytea, key text, type text, event_id text, headers jsonb,
+    deliver_at timestamptz, timer text) RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+BEGIN
+    -- An INSERT that conflicts has waited for another transaction, which set the timer and committed. The next round
+    -- replaces that event. The bound is for an event that a policy hides from this role.
+    FOR round IN 1 .. 10000 LOOP
+        PERFORM tailpost.cancel_timer(stream, timer);
+        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload, timer)
+        VALUES (deliver_at, event_id, stream, key, type, headers, payload, timer)
+        ON CONFLICT (stream, timer) WHERE timer IS NOT NULL DO NOTHING;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    RAISE insufficient_privilege USING
+        MESSAGE = format('tailpost: timer %L of stream %L is set, and this role cannot see it', timer, stream),
+        HINT = 'Under row-level security, put the tenant in the name of the timer.';
+END $$;
+
+-- To drop the earlier signatures would fail the producers that are running them, and users' views and functions may
+-- depend on them. Under another name they make no call ambiguous.
+ALTER FUNCTION tailpost.emit(text, bytea, text, text, text, jsonb, timestamptz) RENAME TO emit_without_timer;
+ALTER FUNCTION tailpost.emit(text, text, text, text, text, jsonb, timestamptz) RENAME TO emit_without_timer;
+ALTER FUNCTION tailpost.emit(text, json, text, text, text, jsonb, timestamptz) RENAME TO emit_without_timer;
+ALTER FUNCTION tailpost.emit(text, jsonb, text, text, text, jsonb, timestamptz) RENAME TO emit_without_timer;
+
+CREATE FUNCTION tailpost.emit(stream text, payload bytea, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    derived text;
+BEGIN
+    IF event_id IS NULL AND current_setting('tailpost.cause', true) <> '' THEN
+        derived := tailpost.derived_id(stream);
+    END IF;
+    event_id := coalesce(event_id, derived, tailpost.uuidv7()::text);
+    key := coalesce(key, '');
+    type := coalesce(type, '');
+
+    IF timer IS NULL AND (deliver_at IS NULL OR deliver_at <= clock_timestamp()) THEN
+        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
+        VALUES (event_id, stream, key, type, headers, payload);
+        RETURN event_id;
+    END IF;
+
+    IF octet_length(timer) NOT BETWEEN 1 AND 255 THEN
+        PERFORM tailpost.refuse(format('the name of the timer is %s bytes', octet_length(timer)), 'Use 1 to 255 bytes.');
+    ELSIF deliver_at IS NULL THEN
+        PERFORM tailpost.refuse(format('timer %L has no time', timer), 'Give deliver_at too.');
+    END IF;
+
+    IF EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = emit.event_id) THEN
+        -- A derived id is there because an earlier run of the handler wrote this event, and it has fallen due.
+        IF derived IS NULL THEN
+            RAISE unique_violation USING MESSAGE = format('tailpost: event id %L is already in the outbox', event_id),
+                HINT = 'Give each event an id of its own, or leave it out.';
+        END IF;
+    ELSIF timer IS NULL THEN
+        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload)
+        VALUES (deliver_at, event_id, stream, key, type, headers, payload);
+    ELSIF NOT EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = derived) THEN
+        -- A timer whose time has passed waits in the table too, so that of two that race only one is left.
+        PERFORM tailpost.set_timer(
+            stream, payload, key, type, event_id, headers, greatest(deliver_at, clock_timestamp()), timer);
+    END IF;
+    RETURN event_id;
+END $$;
+
+-- A bare literal resolves to this one, so its backslashes stay as typed.
+CREATE FUNCTION tailpost.emit(stream text, payload text, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE sql
+RETURN tailpost.emit(stream, convert_to(payload, 'UTF8'), key, type, event_id, headers, deliver_at, timer);
+
+CREATE FUNCTION tailpost.emit(stream text, payload json, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE sql
+RETURN tailpost.emit(stream, payload::text, key, type, event_id, headers, deliver_at, timer);
+
+CREATE FUNCTION tailpost.emit(stream text, payload jsonb, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE sql
+RETURN tailpost.emit(stream, payload::text, key, type, event_id, headers, deliver_at, timer);
+
+-- The other three of this name call this one.
+CREATE OR REPLACE FUNCTION tailpost.emit_without_timer(stream text, payload bytea, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN tailpost.emit(stream, payload, key, type, event_id, headers, deliver_at);
+END $$;
+
+-- Exactly those who could call emit still can.
+DO $$
+DECLARE
+    pair record;
+    role text;
+BEGIN
+    FOR pair IN
+        SELECT later.oid::regprocedure AS function, coalesce(earlier.proacl, acldefault('f', earlier.proowner)) AS acl
+        FROM pg_proc earlier
+        JOIN pg_proc later ON later.pronamespace = earlier.pronamespace AND later.proargtypes[1] = earlier.proargtypes[1]
+        WHERE earlier.pronamespace = 'tailpost'::regnamespace
+          AND earlier.proname = 'emit_without_timer' AND later.proname = 'emit'
+    LOOP
+        EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC', pair.function);
+        FOR role IN SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END FROM aclexplode(pair.acl) LOOP
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', pair.function, role);
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- emit calls these. They do nothing that their caller could not do without them.
+GRANT EXECUTE ON FUNCTION tailpost.derived_id, tailpost.set_timer, tailpost.cancel_timer TO PUBLIC;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Delayed events that fall due.
+
+DROP FUNCTION tailpost.promote, tailpost.undelay;
+
+-- The id for a delayed event whose own was taken while it waited. It is the same if the database goes back.
+CREATE FUNCTION tailpost.spare_id(event_id text, number bigint, payload bytea) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN octet_length(event_id) <= 230 THEN event_id ELSE left(event_id, 57) END
+    || '~delayed-' || left(encode(sha256(int8send(number) || payload), 'hex'), 16);
+
+-- Moves delayed events into the outbox, in order, and says under which id each was written. That is NULL for an event
+-- that the outbox has already, with the same id, stream, key, type and payload.
+CREATE FUNCTION tailpost.undelay(ids text[]) RETURNS TABLE (due_id text, sent_as text) LANGUAGE sql AS $$
+    WITH due AS (
+        DELETE FROM tailpost.delayed WHERE event_id = ANY (ids) RETURNING *
+    ), named AS (
+        SELECT due.*, CASE
+            WHEN holder.is_same IS NULL THEN due.event_id
+            WHEN NOT holder.is_same THEN tailpost.spare_id(due.event_id, due.id, due.payload)
+        END AS sent_as
+        FROM due LEFT JOIN LATERAL (
+            SELECT (o.stream, o.key, o.type, o.payload) = (due.stream, due.key, due.type, due.payload) AS is_same
+            FROM tailpost.outbox o WHERE o.event_id = due.event_id OFFSET 0
+        ) holder ON true
+    ), written AS (
+        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
+        SELECT sent_as, stream, key, type, headers, payload FROM named WHERE sent_as IS NOT NULL ORDER BY deliver_at, id
+    )
+    SELECT event_id, sent_as FROM named
+$$;
+
+-- Moves a bounded number of the events that have fallen due, of those after a place in that order.
+-- Under an old snapshot the index keeps every event that ever did, so a start from the first is slow.
+CREATE FUNCTION tailpost.promote(after_time timestamptz, after_id bigint)
+RETURNS TABLE (due_id text, sent_as text, due_time timestamptz, due_number bigint) LANGUAGE plpgsql
+SET lock_timeout = '20ms' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    ids text[];
+    times timestamptz[];
+    numbers bigint[];
+BEGIN
+    SELECT array_agg(event_id), array_agg(deliver_at), array_agg(id) INTO ids, times, numbers FROM (
+        SELECT *, sum(bytes) OVER (ORDER BY deliver_at, id) - bytes AS bytes_before
+        FROM (SELECT event_id, deliver_at, id, octet_length(payload) AS bytes FROM tailpost.delayed
+              WHERE (deliver_at, id) > (after_time, after_id) AND deliver_at <= statement_timestamp()
+              ORDER BY deliver_at, id LIMIT 1000 FOR UPDATE SKIP LOCKED) due
+    ) due WHERE bytes_before < 16777216;
+    IF ids IS NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT moved.due_id, moved.sent_as, due.at, due.number
+    FROM tailpost.undelay(ids) moved JOIN unnest(ids, times, numbers) due (id, at, number) ON due.id = moved.due_id
+    ORDER BY due.at, due.number;
+EXCEPTION WHEN lock_not_available OR unique_violation THEN
+    -- Another transaction wrote one of the ids, and is open or has just committed. Find that event, and have it step
+    -- aside if it must. Few at a time: beyond 64 subtransactions, every snapshot on the server slows.
+    FOR i IN 1 .. least(coalesce(cardinality(ids), 0), 60) LOOP
+        BEGIN
+            -- The failure has released the rows, so a timer may have been set again since, under the same id.
+            PERFORM FROM tailpost.delayed WHERE event_id = ids[i] AND id = numbers[i] FOR UPDATE SKIP LOCKED;
+            CONTINUE WHEN NOT FOUND;
+            RETURN QUERY SELECT moved.due_id, moved.sent_as, times[i], numbers[i] FROM tailpost.undelay(ids[i:i]) moved;
+        EXCEPTION WHEN lock_not_available THEN
+            UPDATE tailpost.delayed SET deliver_at = clock_timestamp() + interval '1 s'
+            WHERE event_id = (
+                SELECT event_id FROM tailpost.delayed WHERE event_id = ids[i] AND id = numbers[i] FOR UPDATE SKIP LOCKED);
+        END;
+    END LOOP;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- From here on producers wait: first those of delayed events, and then all.
+
+SET LOCAL lock_timeout = '250ms';
+
+ALTER TABLE tailpost.delayed ADD COLUMN timer text COLLATE "C";
+CREATE UNIQUE INDEX delayed_timer ON tailpost.delayed (stream, timer) WHERE timer IS NOT NULL;
+
+-- Whoever may cancel a delayed event may find a timer by its name.
+DO $$
+DECLARE
+    role text;
+BEGIN
+    FOR role IN
+        SELECT CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) acl
+        WHERE oid = 'tailpost.delayed'::regclass AND acl.privilege_type = 'DELETE' AND acl.grantee <> relowner
+    LOOP
+        EXECUTE format('GRANT SELECT (stream, timer) ON tailpost.delayed TO %s', role);
+    END LOOP;
+END $$;
+
+-- The triggers also fire for a handler that has set session_replication_role.
+CREATE TRIGGER inherit BEFORE INSERT ON tailpost.delayed
+FOR EACH ROW WHEN (current_setting('tailpost.cause', true) <> '') EXECUTE FUNCTION tailpost.inherit();
+ALTER TABLE tailpost.delayed ENABLE ALWAYS TRIGGER inherit;
+
+-- In a handler's transaction the trigger fills the id in, since a default cannot see the event's stream.
+ALTER TABLE tailpost.outbox ALTER COLUMN event_id
+SET DEFAULT CASE WHEN current_setting('tailpost.cause', true) <> '' THEN NULL ELSE tailpost.uuidv7()::text END;
+CREATE TRIGGER inherit BEFORE INSERT ON tailpost.outbox
+FOR EACH ROW WHEN (current_setting('tailpost.cause', true) <> '') EXECUTE FUNCTION tailpost.inherit();
+ALTER TABLE tailpost.outbox ENABLE ALWAYS TRIGGER inherit;
 -- +goose StatementEnd
 
 CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 10;

@@ -12,7 +12,8 @@ import (
 
 // An Event is a fact to publish. Only Stream is required.
 type Event struct {
-	// ID is the event's identity: consumers apply each id once. Empty means a new UUIDv7.
+	// ID is the event's identity: consumers apply each id once. Empty means a new UUIDv7 or, in a
+	// handler's transaction, a UUID that is derived from the event being handled, and so is the same on a rerun.
 	ID string
 	// Stream names the Redis stream. It needs no declaration.
 	Stream string
@@ -26,9 +27,12 @@ type Event struct {
 	Headers map[string]string
 	// DeliverAt delays the event until then, by the database's clock. Zero or past means now.
 	DeliverAt time.Time
+	// Timer names a delayed event, and needs DeliverAt. The event replaces its stream's pending event of that name.
+	Timer string
 }
 
 // NewID returns a UUIDv7, for a producer that needs to know its event's id.
+// A handler should leave its events' ids empty, so that a rerun writes the same ones.
 func NewID() string { return uuid.Must(uuid.NewV7()).String() }
 
 // JSON returns an event whose payload is the JSON encoding of payload.
@@ -47,6 +51,7 @@ func (e Event) Validate() error {
 		wire.CheckText("event id", e.ID, wire.MaxName),
 		wire.CheckText("key", e.Key, wire.MaxKey),
 		wire.CheckText("type", e.Type, wire.MaxName),
+		wire.CheckText("timer", e.Timer, wire.MaxName),
 		checkHeaders(e.Headers),
 	} {
 		if err != nil {
@@ -55,6 +60,9 @@ func (e Event) Validate() error {
 	}
 	if len(e.Payload) > wire.MaxPayload {
 		return fmt.Errorf("payload is %d bytes: use at most 8 MiB, or store it elsewhere and send a reference", len(e.Payload))
+	}
+	if e.Timer != "" && e.DeliverAt.IsZero() {
+		return fmt.Errorf("timer %q has no time: give the event a time of delivery", e.Timer)
 	}
 	if year := e.DeliverAt.UTC().Year(); year < 1 || year > 9999 {
 		return fmt.Errorf("delivery time is in the year %d: use 1 to 9999", year)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -18,18 +19,25 @@ import (
 
 // Only text and bytea parameters work in every driver and in each of pgx's query modes. So several
 // events travel as one JSON document.
+//
+// Default ids are left to Postgres, which alone knows whether the transaction is a handler's.
 const (
 	insertOne = `
-		INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
-		VALUES ($1, $2, $3, $4, nullif($5::text, '')::jsonb, $6::bytea)`
-	emitMany = `
-		SELECT count(tailpost.emit(stream, decode(payload, 'base64'), key, type, id, headers, deliver_at))
-		FROM json_to_recordset($1::text::json)
-		  AS (id text, stream text, key text, type text, payload text, headers jsonb, deliver_at timestamptz)`
-)
+		INSERT INTO tailpost.outbox (stream, key, type, headers, payload)
+		VALUES ($1, $2, $3, nullif($4::text, '')::jsonb, $5::bytea)`
+	insertOneWithID = `
+		INSERT INTO tailpost.outbox (stream, key, type, headers, payload, event_id)
+		VALUES ($1, $2, $3, nullif($4::text, '')::jsonb, $5::bytea, $6)`
 
-// emitManyUTF8 is for a document that is not all ASCII.
-var emitManyUTF8 = strings.Replace(emitMany, "$1::text", textFromUTF8, 1)
+	// Events without timers can be written before the database has been migrated to have them.
+	emitMany           = emitEach + `))` + fromDocument
+	emitManyWithTimers = emitEach + `, timer))` + fromDocument
+
+	emitEach     = `SELECT count(tailpost.emit(stream, decode(payload, 'base64'), key, type, id, headers, deliver_at`
+	fromDocument = `
+		FROM json_to_recordset($1::text::json)
+		  AS (id text, stream text, key text, type text, payload text, headers jsonb, deliver_at timestamptz, timer text)`
+)
 
 // textFromUTF8 is SQL for the text whose UTF-8 is in $1. Postgres would take a text parameter to be in the connection's
 // encoding, which a role or a database may have set to anything. Where the connection converts nothing, the bytes are
@@ -48,13 +56,14 @@ type statement struct {
 }
 
 type row struct {
-	ID        string            `json:"id"`
+	ID        string            `json:"id,omitempty"`
 	Stream    string            `json:"stream"`
 	Key       string            `json:"key"`
 	Type      string            `json:"type"`
 	Payload   []byte            `json:"payload"`
 	Headers   map[string]string `json:"headers,omitempty"`
 	DeliverAt time.Time         `json:"deliver_at,omitzero"`
+	Timer     string            `json:"timer,omitempty"`
 }
 
 // prepare checks the events, and returns the one statement that writes them all.
@@ -70,23 +79,31 @@ func prepare(ctx context.Context, events []Event) (statement, error) {
 			headers, _ = json.Marshal(r.Headers) //nolint:errchkjson // strings always encode
 		}
 		if isASCII(r.ID, r.Stream, r.Key, r.Type, string(headers)) {
-			return statement{sql: insertOne, args: []any{r.ID, r.Stream, r.Key, r.Type, string(headers), r.Payload}}, nil
+			args := []any{r.Stream, r.Key, r.Type, string(headers), r.Payload}
+			if r.ID == "" {
+				return statement{sql: insertOne, args: args}, nil
+			}
+			return statement{sql: insertOneWithID, args: append(args, r.ID)}, nil
 		}
 	}
 	document, err := json.Marshal(rows)
 	if err != nil {
 		return statement{}, err
 	}
-	if text := string(document); isASCII(text) {
-		return statement{sql: emitMany, args: []any{text}}, nil
+	sql := emitMany
+	if slices.ContainsFunc(rows, func(r row) bool { return r.Timer != "" }) {
+		sql = emitManyWithTimers
 	}
-	return statement{sql: emitManyUTF8, args: []any{document}}, nil
+	if text := string(document); isASCII(text) {
+		return statement{sql: sql, args: []any{text}}, nil
+	}
+	return statement{sql: strings.Replace(sql, "$1::text", textFromUTF8, 1), args: []any{document}}, nil
 }
 
 // rowOverhead is about what a row's field names and punctuation add to the document.
 const rowOverhead = 100
 
-// toRows checks the events, and fills in their ids and the headers that come from ctx.
+// toRows checks the events, and adds the headers that come from ctx.
 func toRows(ctx context.Context, events []Event) ([]row, error) {
 	rows := make([]row, len(events))
 	indexByID := make(map[string]int)
@@ -98,12 +115,11 @@ func toRows(ctx context.Context, events []Event) ([]row, error) {
 		if first, repeated := indexByID[e.ID]; repeated {
 			return nil, fmt.Errorf("events %d and %d: %w %q", first+1, i+1, ErrDuplicate, e.ID)
 		}
-		if e.ID == "" {
-			e.ID = NewID()
-		} else {
+		if e.ID != "" {
 			indexByID[e.ID] = i
 		}
-		size += rowOverhead + len(e.ID) + len(e.Stream) + len(e.Key) + len(e.Type) + len(e.Payload) + headersSize(e.Headers)
+		size += rowOverhead + len(e.ID) + len(e.Stream) + len(e.Key) + len(e.Type) + len(e.Timer)
+		size += len(e.Payload) + headersSize(e.Headers)
 		if size > maxCall {
 			return nil, fmt.Errorf("%d events are over 256 MiB: write them in several calls", len(events))
 		}
@@ -112,7 +128,7 @@ func toRows(ctx context.Context, events []Event) ([]row, error) {
 		}
 		rows[i] = row{
 			ID: e.ID, Stream: e.Stream, Key: e.Key, Type: e.Type, Payload: e.Payload,
-			Headers: withContext(ctx, e.Headers), DeliverAt: e.DeliverAt.UTC(),
+			Headers: withContext(ctx, e.Headers), DeliverAt: e.DeliverAt.UTC(), Timer: e.Timer,
 		}
 	}
 	return rows, nil
@@ -130,25 +146,38 @@ func isASCII(texts ...string) bool {
 	return true
 }
 
-// withContext adds the cause and the trace of ctx. It yields to the caller's own headers, and never
-// pushes an event over the limit.
-func withContext(ctx context.Context, headers map[string]string) map[string]string {
-	cause, caused := lineage.From(ctx)
-	traced := trace.SpanContextFromContext(ctx).IsValid() && headers["traceparent"] == ""
-	if !caused && !traced {
-		return headers
+// withContext adds the trace of ctx and, if it is a handler's, what the event inherits. The caller's own headers win.
+// Only the headers of Propagate can push an event over the limit, because it must not lose its tenant unnoticed.
+func withContext(ctx context.Context, own map[string]string) map[string]string {
+	cause := lineage.From(ctx)
+	isCaused := cause != nil && !cause.IsBatch()
+	isTraced := trace.SpanContextFromContext(ctx).IsValid() && own["traceparent"] == ""
+	if !isCaused && !isTraced {
+		return own
 	}
-	all := propagation.MapCarrier{}
-	if traced {
-		propagation.TraceContext{}.Inject(ctx, all)
+
+	var propagated map[string]string
+	optional := propagation.MapCarrier{}
+	if isTraced {
+		propagation.TraceContext{}.Inject(ctx, optional)
 	}
-	if caused {
-		all[lineage.Causation] = cause.ID
-		all[lineage.Correlation] = wire.MakeStorable(cause.Correlation, wire.MaxHeaders)
+	if isCaused {
+		propagated = cause.Propagated
+		optional[lineage.Causation] = cause.ID
+		optional[lineage.Correlation] = cause.Correlation
 	}
-	maps.Copy(all, headers)
+	all := merge(propagated, optional, own)
 	if headersSize(all) > wire.MaxHeaders {
-		return headers
+		return merge(propagated, own)
 	}
 	return all
+}
+
+// merge returns the headers of all the layers. A later layer wins.
+func merge(layers ...map[string]string) map[string]string {
+	merged := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(merged, layer)
+	}
+	return merged
 }

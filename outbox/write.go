@@ -2,7 +2,8 @@
 // it commits.
 //
 // Events keep the order in which they were written, provided that the earlier one had committed
-// or is in the same transaction. So lock the business row first, then write its event.
+// or is in the same transaction. If two transactions change or lock the same row, their events of one
+// stream and key are published in the order of the commits, whichever statement came first.
 package outbox
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg/schema"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
 // ErrDuplicate means that an event's id is already in use. If Postgres found that out, it has
@@ -25,9 +27,10 @@ var ErrDuplicate = errors.New("repeated event id")
 
 // Write adds events to the transaction, in one round trip. It refuses an invalid event before
 // any SQL, which leaves the transaction usable. If ctx carries an OpenTelemetry span, its W3C
-// trace context joins the headers. If it is a handler's, so do causation_id and correlation_id.
+// trace context joins the headers. If tx or ctx is a handler's, so do causation_id, correlation_id
+// and the headers of its consumer's Propagate.
 func Write(ctx context.Context, tx pgx.Tx, events ...Event) error {
-	return write(ctx, events, func(s statement) error {
+	return write(ctx, events, func(ctx context.Context, s statement) error {
 		_, err := tx.Exec(ctx, s.sql, s.args...)
 		return err
 	})
@@ -44,7 +47,7 @@ func WriteGORM(ctx context.Context, tx gormConn, events ...Event) error {
 	if _, ok := tx.(driver.Tx); !ok {
 		return fmt.Errorf("outbox: a %T is no transaction: call WriteGORM inside db.Transaction, with the Statement.ConnPool of its tx", tx)
 	}
-	return write(ctx, events, func(s statement) error {
+	return write(ctx, events, func(ctx context.Context, s statement) error {
 		_, err := tx.ExecContext(ctx, s.sql, s.args...)
 		return err
 	})
@@ -54,14 +57,15 @@ type gormConn interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-func write(ctx context.Context, events []Event, exec func(statement) error) error {
+func write(ctx context.Context, events []Event, exec func(context.Context, statement) error) error {
 	if len(events) == 0 {
 		return nil
 	}
 	s, err := prepare(ctx, events)
-	if err == nil {
-		err = exec(s)
+	if err != nil {
+		return explain(err)
 	}
+	err = lineage.WatchWrite(ctx, func(ctx context.Context) error { return exec(ctx, s) })
 	return explain(err)
 }
 

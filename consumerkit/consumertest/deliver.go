@@ -19,6 +19,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/support/lineage"
+	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -65,6 +66,14 @@ type (
 // db is a pool or a transaction, as from DB or Tx. For a RedisOnlyHandler it may be nil.
 func Deliver[H anyHandler](tb testing.TB, db database, handle H, messages ...consumerkit.Message) Result {
 	tb.Helper()
+	return DeliverWith(tb, db, consumerkit.Config{}, handle, messages...)
+}
+
+// DeliverWith is Deliver for a consumer with this Config, of which only Propagate matters.
+func DeliverWith[H anyHandler](
+	tb testing.TB, db database, cfg consumerkit.Config, handle H, messages ...consumerkit.Message,
+) Result {
+	tb.Helper()
 	_, isBatch := as[batch](handle)
 	if len(messages) == 0 || len(messages) > 1 && !isBatch {
 		tb.Fatalf("consumertest: got %d messages: deliver one, or several to a BatchHandler", len(messages))
@@ -76,10 +85,7 @@ func Deliver[H anyHandler](tb testing.TB, db database, handle H, messages ...con
 		m.Attempt = cmp.Or(m.Attempt, 1)
 		m.CreatedAt = cmp.Or(m.CreatedAt, time.Now().UTC())
 	}
-	ctx := tb.Context()
-	if !isBatch {
-		ctx = lineage.With(ctx, messages[0].ID, messages[0].Headers)
-	}
+	ctx := lineage.With(tb.Context(), causeOf(tb, cfg, isBatch, messages[0]))
 	if f, ok := as[redisOnly](handle); ok {
 		return judge(ctx, tb, func(ctx context.Context) error { return f(ctx, messages[0]) })
 	}
@@ -97,6 +103,21 @@ func Deliver[H anyHandler](tb testing.TB, db database, handle H, messages ...con
 	}
 	f, _ := as[batch](handle)
 	return transact(ctx, tb, db, withPgx(func(ctx context.Context, tx pgx.Tx) error { return f(ctx, tx, messages) }))
+}
+
+// causeOf returns what the handler's events inherit from.
+func causeOf(tb testing.TB, cfg consumerkit.Config, isBatch bool, m message) *lineage.Cause {
+	tb.Helper()
+	must(tb, "check the Config", lineage.CheckPropagate(cfg.Propagate))
+	// Each delivery is to a group of its own. Otherwise a message that is delivered again would write no events.
+	subscription := lineage.Subscription{Group: outbox.NewID(), Propagate: cfg.Propagate, Tally: &lineage.Tally{}}
+	if !isBatch {
+		return subscription.CauseOf(wire.Event{ID: m.ID, Headers: m.Headers})
+	}
+	if len(cfg.Propagate) > 0 {
+		tb.Fatal("consumertest: a BatchHandler cannot have Propagate: unset it, and give each event its Headers")
+	}
+	return subscription.CauseOfBatch()
 }
 
 // as also converts a named type, such as consumerkit.Handler.

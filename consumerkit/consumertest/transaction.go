@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/internal/support/written"
 	"github.com/tailpost/tailpost/outbox"
 	"github.com/tailpost/tailpost/outbox/outboxtest"
@@ -21,7 +22,7 @@ type step func(context.Context, handler.Tx) error
 
 // A lender is the kit's own transaction, or its likeness within the test's.
 type lender interface {
-	Lend(ctx context.Context, call func(handler.Tx) handler.Result) (handler.Result, error)
+	Lend(ctx context.Context, cause *lineage.Cause, call func(handler.Tx) handler.Result) (handler.Result, error)
 	Commit(ctx context.Context) error
 	RollBack(ctx context.Context)
 	Abandon(ctx context.Context)
@@ -45,7 +46,7 @@ func onPool(ctx context.Context, tb testing.TB, db *pgxpool.Pool, run step) Resu
 	view := handler.OpenSQL(db)
 	defer func() { go view.Close() }() // it would wait for a handler that was abandoned
 	var txid string
-	tx, err := handler.NewPool(db, view).Begin(ctx, handler.OneCall, func(batch *pgx.Batch) {
+	tx, err := handler.NewPool(db, view).Begin(ctx, handler.OneCall, lineage.From(ctx), func(batch *pgx.Batch) {
 		batch.Queue(`SELECT pg_current_xact_id()::text`).QueryRow(func(row pgx.Row) error { return row.Scan(&txid) })
 	})
 	must(tb, "begin", err)
@@ -85,7 +86,7 @@ func inTestsTx(ctx context.Context, tb testing.TB, db database, run step) Result
 func lendAndEnd(ctx context.Context, tb testing.TB, tx lender, run step) Result {
 	tb.Helper()
 	var c call
-	called, err := tx.Lend(ctx, func(lent handler.Tx) handler.Result {
+	called, err := tx.Lend(ctx, lineage.From(ctx), func(lent handler.Tx) handler.Result {
 		return c.make(ctx, func(ctx context.Context) error { return run(ctx, lent) })
 	})
 	must(tb, "begin", err)

@@ -13,6 +13,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -31,6 +32,7 @@ type Executor struct {
 	// The jobs of a two-step handler have one event each. These let many of them share the statement
 	// that looks an id up before the call, and the one that records it afterwards.
 	looks, records combiner
+	tally          lineage.Tally
 }
 
 // A Job is one of the scheduler's. Sessions[i] is the session through which Events[i] was read.

@@ -21,13 +21,15 @@ type Delivery struct {
 	Fields  wire.Fields
 }
 
-// A Handler is the user's. Exactly one of its fields is set.
+// A Handler is the user's. Exactly one of its functions is set.
 type Handler struct {
 	// One and Batch run in the transaction that records the ids.
 	One   func(context.Context, handler.Tx, Delivery) error
 	Batch func(context.Context, handler.Tx, []Delivery) error
 	// First runs before that transaction, and may return something to do in it.
 	First func(context.Context, Delivery) (Record, error)
+	// Propagate names the headers that its events inherit from the one that it handles.
+	Propagate []string
 }
 
 // A Record is the second step of a Handler that has a First.
@@ -88,9 +90,10 @@ func (r *run) clearMarks(ctx context.Context, marked []int) {
 
 // handleInTransaction runs One or Batch in the transaction that claims the items.
 func (r *run) handleInTransaction(ctx context.Context) {
+	r.setCauses()
 	callHandler := func(tx handler.Tx, indexes []int) handler.Result {
 		batch := r.deliveries(indexes)
-		return r.call(ctx, batch, func(ctx context.Context) error {
+		return r.call(ctx, r.items[indexes[0]].Cause, batch, func(ctx context.Context) error {
 			if r.Handler.Batch != nil {
 				return r.Handler.Batch(ctx, tx, batch)
 			}
@@ -111,8 +114,9 @@ func (r *run) handleInTwoSteps(ctx context.Context) schedule.Outcome {
 	}
 
 	batch := r.deliveries([]int{0})
+	cause := r.subscription().CauseOf(r.items[0].Decoded)
 	var secondStep Record
-	firstResult := r.call(ctx, batch, func(ctx context.Context) error {
+	firstResult := r.call(ctx, cause, batch, func(ctx context.Context) error {
 		var err error
 		secondStep, err = r.Handler.First(ctx, batch[0])
 		return err
@@ -127,8 +131,9 @@ func (r *run) handleInTwoSteps(ctx context.Context) schedule.Outcome {
 	if secondStep == nil {
 		return r.runCombined(recordCtx, &r.records, r.recordIDs)
 	}
+	r.items[0].Cause = cause
 	callSecondStep := func(tx handler.Tx, _ []int) handler.Result {
-		return r.call(ctx, batch, func(ctx context.Context) error { return secondStep(ctx, tx) })
+		return r.call(ctx, cause, batch, func(ctx context.Context) error { return secondStep(ctx, tx) })
 	}
 	results := r.Store.Apply(recordCtx, r.items, store.Work{Call: callSecondStep})
 	return outcomeOfApply(results[0])
@@ -178,11 +183,10 @@ func (r *run) deliveries(indexes []int) []Delivery {
 }
 
 // call runs a piece of the user's code for these events, under the guard and in a span.
-func (r *run) call(ctx context.Context, batch []Delivery, f func(context.Context) error) handler.Result {
-	// The events that a handler writes name their cause. A batch has no one cause, even if it happens to be of one event.
-	if r.Handler.Batch == nil {
-		ctx = lineage.With(ctx, batch[0].ID, batch[0].Headers)
-	}
+func (r *run) call(
+	ctx context.Context, cause *lineage.Cause, batch []Delivery, f func(context.Context) error,
+) handler.Result {
+	ctx = lineage.With(ctx, cause)
 	result := r.Telemetry.observe(ctx, batch, func(ctx context.Context) handler.Result {
 		return r.Guard.Call(ctx, r.Timeout, f)
 	})

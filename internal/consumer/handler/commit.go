@@ -21,17 +21,21 @@ const (
 )
 
 // Commit commits a transaction of the kit's own, and fails unless it is known to be durable.
-func Commit(ctx context.Context, conn *pgx.Conn) error { return commit(ctx, conn.PgConn(), "", "") }
+func Commit(ctx context.Context, conn *pgx.Conn) error {
+	_, err := commit(ctx, conn.PgConn(), "", "")
+	return err
+}
 
-// commit sends COMMIT between two pieces of SQL, in one message.
+// commit sends COMMIT between two pieces of SQL, in one message. The answer is the value that the second
+// has returned, if any.
 //
 // It reads the server's messages itself. A COMMIT that is cancelled while it waits for a synchronous standby
 // reports success, and only a warning tells it from one that is durable.
-func commit(ctx context.Context, conn *pgconn.PgConn, before, after string) error {
+func commit(ctx context.Context, conn *pgconn.PgConn, before, after string) (answer string, err error) {
 	const commitSQL = `SET LOCAL client_min_messages = warning; COMMIT;`
 	conn.Frontend().SendQuery(&pgproto3.Query{String: before + commitSQL + after})
 	if err := conn.Frontend().Flush(); err != nil {
-		return giveUpOnCommit(ctx, conn, err)
+		return "", giveUpOnCommit(ctx, conn, err)
 	}
 
 	var failure error
@@ -39,11 +43,15 @@ func commit(ctx context.Context, conn *pgconn.PgConn, before, after string) erro
 	for {
 		received, err := conn.ReceiveMessage(ctx)
 		if err != nil {
-			return giveUpOnCommit(ctx, conn, err)
+			return "", giveUpOnCommit(ctx, conn, err)
 		}
 		switch message := received.(type) {
 		case *pgproto3.ReadyForQuery:
-			return failure
+			return answer, failure
+		case *pgproto3.DataRow:
+			if committed {
+				answer = string(message.Values[0])
+			}
 		case *pgproto3.CommandComplete:
 			if string(message.CommandTag) == "COMMIT" {
 				committed = true
@@ -52,7 +60,7 @@ func commit(ctx context.Context, conn *pgconn.PgConn, before, after string) erro
 			if committed {
 				// Only the SQL after the COMMIT has failed. The commit stands, but the session's state is unknown.
 				_ = conn.Close(ctx)
-				return failure
+				return answer, failure
 			}
 			failure = pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.NoticeResponse:

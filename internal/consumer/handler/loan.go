@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
 var (
@@ -62,6 +64,7 @@ func (l *loan) enter(ctx context.Context, statements ...statement) (*pgx.Conn, e
 	if err != nil {
 		return nil, err
 	}
+	lineage.NoteLent(ctx)
 	if longest > reachesNothing && l.beforeChange != nil {
 		for _, s := range statements {
 			l.beforeChange(ctx, conn, preparedSQL(conn, s.sql), s.args)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
 // A Nested is a Transaction within a test's own. It is a savepoint, whose Commit does by hand what the end
@@ -44,7 +46,7 @@ func Nest(ctx context.Context, conn *pgx.Conn, view *sql.Conn) (*Nested, error) 
 	if err != nil {
 		return nil, err
 	}
-	names := slices.Concat(builtIn, custom, []string{"session_authorization", "role"})
+	names := slices.Concat(builtIn, custom, []string{"session_authorization", "role", "tailpost.cause"})
 	if err := n.remember(ctx, conn, names); err != nil {
 		return nil, err
 	}
@@ -57,8 +59,8 @@ func Nest(ctx context.Context, conn *pgx.Conn, view *sql.Conn) (*Nested, error) 
 }
 
 // Lend is Transaction.Lend.
-func (n *Nested) Lend(ctx context.Context, call func(Tx) Result) (Result, error) {
-	return n.lent.Lend(ctx, call)
+func (n *Nested) Lend(ctx context.Context, cause *lineage.Cause, call func(Tx) Result) (Result, error) {
+	return n.lent.Lend(ctx, cause, call)
 }
 
 // customSetting matches whatever may be the name of a setting like app.tenant. Postgres lists none of those.

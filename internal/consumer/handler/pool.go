@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
 // MaxTransactions is how many handlers' transactions a pool can bear. One connection is left over,
@@ -28,6 +29,7 @@ type Pool struct {
 	view *sql.DB
 	// hasHooks means that the user's code prepares each connection, in ways that the kit cannot repeat.
 	hasHooks bool
+	habit    habit
 	*common
 }
 
@@ -62,14 +64,17 @@ const (
 )
 
 // Begin begins a transaction, and runs the statements that queue adds, in one round trip.
-func (p *Pool) Begin(ctx context.Context, use Use, queue func(*pgx.Batch)) (*Transaction, error) {
+// The cause is that of the first call. It is nil if none of the user's code is to run.
+func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, queue func(*pgx.Batch)) (*Transaction, error) {
 	t, err := p.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
+	t.use = use
 	var batch pgx.Batch
 	batch.Queue(`BEGIN`)
 	queue(&batch)
+	t.queueCause(&batch, cause)
 	batch.Queue(guardSQL)
 
 	// A function that sets something would leak it to the next call in a shared transaction, so one of those
@@ -106,7 +111,7 @@ func (p *Pool) learnFunctions(ctx context.Context, t *Transaction, version strin
 }
 
 func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
-	t := &Transaction{hasHooks: p.hasHooks}
+	t := &Transaction{hasHooks: p.hasHooks, habit: &p.habit}
 	var err error
 	if p.view == nil {
 		t.pooled, err = pg.Acquire(ctx, p.db)

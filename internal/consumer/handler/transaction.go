@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
 // A Tx is a handler's transaction. SQL is nil unless the connection is from OpenSQL.
@@ -39,6 +40,15 @@ type Transaction struct {
 	beforeChange func(ctx context.Context, conn *pgx.Conn, sql string, args []any)
 	// abandoned is the *sql.Tx of a call that did not return.
 	abandoned *sql.Tx
+
+	use   Use
+	habit *habit
+	calls int64
+	// cause is the latest that was named, unless isUnnamed says that none is.
+	cause     *lineage.Cause
+	isUnnamed bool
+	// refusedSharing means that the commit has failed, because an event was written whose cause was not named.
+	refusedSharing bool
 }
 
 // Conn is for the kit's own statements, between calls.
@@ -48,9 +58,17 @@ func (t *Transaction) Conn() *pgx.Conn { return t.conn }
 // statement inherits. Such a transaction is fit only to be committed or rolled back.
 func (t *Transaction) IsAltered() bool { return t.reach > reachesNothing }
 
+// RefusedSharing reports whether the commit has failed only because the transaction was shared.
+// No call is at fault, and each can be made again in a transaction of its own.
+func (t *Transaction) RefusedSharing() bool { return t.refusedSharing }
+
 // Lend makes one call. The call fails, whatever it returns, if it has misused the transaction.
 // An error means that the call could not be made.
-func (t *Transaction) Lend(ctx context.Context, call func(Tx) Result) (Result, error) {
+func (t *Transaction) Lend(ctx context.Context, cause *lineage.Cause, call func(Tx) Result) (Result, error) {
+	if err := t.nameCause(ctx, cause); err != nil {
+		return Result{}, err
+	}
+	t.calls++
 	l := &loan{conn: t.conn, known: t.known, beforeChange: t.beforeChange}
 	tx := Tx{Pgx: &lentTx{loan: l, ctx: ctx}}
 	if t.view != nil {
@@ -101,11 +119,19 @@ func (t *Transaction) Commit(ctx context.Context) error {
 	if t.IsAltered() {
 		before += durableSQL
 	}
+	if t.cause != nil {
+		after = wroteSQL
+		if t.use == ManyCalls {
+			before += endCallsSQL
+		}
+	}
 	if t.reach == reachesSession {
 		// In the message of the COMMIT, so that a pooler cannot hand its server connection on in between.
-		after = resetSessionSQL
+		after += resetSessionSQL
 	}
-	if err := commit(ctx, t.conn.PgConn(), before, after); err != nil {
+	wrote, err := commit(ctx, t.conn.PgConn(), before, after)
+	t.noteCommit(wrote, err)
+	if err != nil {
 		return explainCommit(err)
 	}
 	if t.reach == reachesSession && (t.hasHooks || startupSettingsOf(t.conn) != t.startup) {

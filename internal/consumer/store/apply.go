@@ -53,6 +53,7 @@ func (p *Postgres) applySeparately(ctx context.Context, items []Item, work Work)
 //
 // If a call alters a transaction that it shares, as by setting a role, all of it is rolled back: not even the earlier
 // calls' deferred triggers may see the change. There are no results then, and mustSeparate is true.
+// The same happens if an event is written whose cause is unknown, as by a deferred trigger.
 func (p *Postgres) applyTogether(ctx context.Context, items []Item, work Work) (results []Result, mustSeparate bool) {
 	t := transaction{store: p, items: items, work: work}
 	if err := t.begin(ctx); err != nil {
@@ -68,5 +69,9 @@ func (p *Postgres) applyTogether(ctx context.Context, items []Item, work Work) (
 		}
 	}
 	ending := t.end(ctx)
+	if t.tx.RefusedSharing() {
+		p.unshared.Store(unsharedEvents)
+		return nil, true
+	}
 	return t.itemResults(ending), false
 }

@@ -40,7 +40,8 @@ func (t *transaction) takeTurn(ctx context.Context) error {
 	if len(indexes) == 0 {
 		return nil
 	}
-	result, err := t.tx.Lend(ctx, func(lent handler.Tx) handler.Result { return t.work.Call(lent, indexes) })
+	call := func(lent handler.Tx) handler.Result { return t.work.Call(lent, indexes) }
+	result, err := t.tx.Lend(ctx, t.items[t.turnStart].Cause, call)
 	t.hasCalled = true
 	t.lastCall = result
 	return err

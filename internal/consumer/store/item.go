@@ -3,6 +3,7 @@ package store
 import (
 	"time"
 
+	"github.com/tailpost/tailpost/internal/support/lineage"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -47,6 +48,8 @@ type Item struct {
 	Unreadable bool
 	// Fingerprint is taken before a handler has the event, since a handler may change its payload.
 	Fingerprint Fingerprint
+	// Cause is what the events that its handler writes inherit from. It is nil unless the user's code is to run.
+	Cause *lineage.Cause
 }
 
 // NewItem returns the item of an event that has just been decoded, or has failed to be.

@@ -58,7 +58,7 @@ func (t *transaction) begin(ctx context.Context) error {
 	claim := t.store.claimStatement(claimed)
 
 	var letters string
-	tx, err := t.store.pool.Begin(ctx, use, func(batch *pgx.Batch) { claim.queue(batch, &letters) })
+	tx, err := t.store.pool.Begin(ctx, use, t.items[0].Cause, func(batch *pgx.Batch) { claim.queue(batch, &letters) })
 	if err != nil {
 		return t.store.explain(err)
 	}

@@ -58,8 +58,9 @@ func ClaimPublishing(ctx context.Context, db *pgxpool.Pool, through wire.Positio
 // A Promoted is a delayed event that has fallen due.
 type Promoted struct {
 	EventID string
-	// Repeated means that the outbox already had its id, so it was dropped.
-	Repeated bool
+	// SentAs is its id in the outbox, which is not EventID if another event had taken that.
+	// It is empty if the outbox had this very event already.
+	SentAs string
 	// Due and Number are its place in the order of the delayed events.
 	Due    time.Time
 	Number int64
@@ -68,7 +69,7 @@ type Promoted struct {
 // Promote moves some of the delayed events that have fallen due into the outbox, and returns them in
 // order. It looks only at those after the given one.
 func Promote(ctx context.Context, db *pgxpool.Pool, after Promoted) ([]Promoted, error) {
-	const sql = `SELECT * FROM tailpost.promote($1::timestamptz, $2::bigint)`
+	const sql = `SELECT due_id, coalesce(sent_as, ''), due_time, due_number FROM tailpost.promote($1::timestamptz, $2::bigint)`
 	return pg.All(ctx, db, pgx.RowToStructByPos[Promoted], sql, after.Due, after.Number)
 }
 

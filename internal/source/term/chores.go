@@ -106,8 +106,11 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 
 func (r *Relay) logRepeatedIDs(promoted []batchlog.Promoted) {
 	for _, event := range promoted {
-		if event.Repeated {
-			r.Log.Warn("dropped a delayed event: the outbox already has its id", "event_id", event.EventID)
+		if event.SentAs == "" {
+			r.Log.Warn("a delayed event is sent only once: the outbox has the same event", "event_id", event.EventID)
+		} else if event.SentAs != event.EventID {
+			r.Log.Warn("a delayed event is sent under another id: a different event has taken its own",
+				"event_id", event.EventID, "sent_as", event.SentAs)
 		}
 	}
 }
