@@ -42,15 +42,16 @@ func (l *loop) trackHandler(jobID int, sessions []*group.Session) (_ context.Con
 	}
 }
 
-func (l *loop) jobOperation(ctx context.Context, job execute.Job, record func()) func() result {
+func (l *loop) jobOperation(ctx context.Context, job execute.Job, update func()) func() result {
 	return func() result {
 		ran := l.executors[job.Stream].Run(ctx, job)
+		l.noteJob(job, ran.Outcomes)
 		returned := schedule.JobReturned{Job: job.ID, Outcomes: ran.Outcomes}
 		if ran.Lost != nil {
 			event := slices.Index(job.Sessions, ran.Lost)
 			returned.Lost = job.Events[event].Ownership
 		}
-		return result{input: returned, record: record}
+		return result{input: returned, record: update}
 	}
 }
 

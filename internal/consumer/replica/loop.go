@@ -8,6 +8,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/internal/consumer/record"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/pause"
@@ -25,7 +26,8 @@ type loop struct {
 	redis     *redisrun.Runner
 	member    group.Member
 	guard     *handler.Guard
-	executors []*execute.Executor // by stream
+	executors []*execute.Executor       // by stream
+	keepers   map[string]*record.Keeper // by the name of the stream
 	results   chan result
 	// runCtx ends when the replica is to stop. It is for operations that a stop makes needless.
 	runCtx context.Context

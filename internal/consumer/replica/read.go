@@ -32,7 +32,7 @@ func (l *loop) startRound(round []schedule.ShardStep) {
 	}
 
 	l.start(func() result {
-		pages := group.Run(l.ioCtx, l.redis, steps)
+		pages := l.runSteps(steps)
 		ended := schedule.RoundEnded{Pages: make([]schedule.ShardPage, len(pages))}
 		for i, page := range pages {
 			ended.Pages[i] = summarize(page)
@@ -81,6 +81,7 @@ func (l *loop) startExamination(examination schedule.PageExamination) {
 			return result{input: schedule.PagesIncomplete{Examination: examination, Err: err, LeaseLost: leaseLost}}
 		}
 		events := executor.Examine(l.runCtx, pages, examination.Start, examination.Look)
+		l.noteDuplicates(examination.Stream, pages, events)
 		return result{input: schedule.PagesExamined{Examination: examination, Events: events}}
 	})
 }

@@ -131,6 +131,7 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 		defer func() { go sqlDB.Close() }()
 	}
 	l := r.newLoop(ctx, r.Redis.In(namespace), subscriptions, sqlDB)
+	l.keepRecords(ctx, &background)
 	for stream, executor := range l.executors {
 		log := l.logFor(stream)
 		background.Go(func() { awaitWriter(ctx, l.redis, l.groupName(stream), r.ShardLease, log) })

@@ -47,6 +47,7 @@ func (l *loop) startClaim(claim schedule.ShardClaim) {
 		// A stop does not cut this short. A lease that was granted unnoticed would make the successor wait for it.
 		sessions, err := group.Acquire(l.ioCtx, l.redis, shards, claim.Most)
 		ended.Err = err
+		l.keeperOf(claim.Stream).Adopt(l.ioCtx, sessions)
 		for _, session := range sessions {
 			ownership := schedule.Ownership(l.lastOwnership.Add(1))
 			ended.Taken = append(ended.Taken, schedule.TakenShard{
@@ -83,7 +84,7 @@ func (l *loop) startRelease(releases []schedule.ShardRelease) {
 	}
 
 	l.start(func() result {
-		_ = group.Release(l.ioCtx, l.redis, partings) // if this fails, the leases expire
+		_ = l.release(partings) // if this fails, the leases expire
 		return result{input: schedule.ReleaseEnded{Ownerships: ownerships}, record: forgetSessions}
 	})
 }

@@ -19,6 +19,7 @@ import (
 // The items of one call are all in the same Place, and their ids differ. Whatever a Store reports
 // as Applied or Known is durable, so the event's entry may be acknowledged.
 type Store interface {
+	Witness
 	// Look returns the verdict that a claim of each item would get, and claims none.
 	Look(ctx context.Context, items []Item) ([]Verdict, error)
 	// Apply claims the items, and does the work for those that are New. It returns a result for each item.

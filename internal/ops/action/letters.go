@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -26,7 +27,8 @@ func (a Admin) PlanRetry(ctx context.Context, f deadletter.Filter) (LetterPlan, 
 		if err != nil {
 			return LetterPlan{}, err
 		}
-		plan.steps = append(plan.steps, step[deadletter.Choice]{members: chosen, apply: store.Retry})
+		retry := a.amendingRecords(store.Retry, group.Revived)
+		plan.steps = append(plan.steps, step[deadletter.Choice]{members: chosen, apply: retry})
 	}
 	return plan, nil
 }
@@ -44,7 +46,7 @@ func (a Admin) PlanDiscard(ctx context.Context, f deadletter.Filter) (LetterPlan
 			if err := a.deleteCopies(ctx, letters); err != nil {
 				return 0, err
 			}
-			return store.Delete(ctx, letters)
+			return a.amendingRecords(store.Delete, group.Discarded)(ctx, letters)
 		}
 		plan.steps = append(plan.steps, step[deadletter.Choice]{members: chosen, apply: discard})
 	}

@@ -28,7 +28,7 @@ func (a Admin) PlanHurry(ctx context.Context, f deadletter.Filter) (ParkedPlan, 
 // not the oldest of its key.
 func (a Admin) PlanBury(ctx context.Context, f deadletter.Filter) (ParkedPlan, error) {
 	bury := func(ctx context.Context, database store.Operator, heads []store.Head) (int64, error) {
-		return database.Bury(ctx, heads, func(letters []deadletter.Letter) { a.copyToRedis(ctx, letters) })
+		return database.Bury(ctx, heads, func(letters []deadletter.Letter) { a.announceBurial(ctx, letters) })
 	}
 	return a.planParked(ctx, f, bury)
 }

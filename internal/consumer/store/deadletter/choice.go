@@ -158,7 +158,9 @@ func (r Redis) Retry(ctx context.Context, chosen []Choice) (int64, error) {
 
 // Delete implements Store.
 func (r Redis) Delete(ctx context.Context, chosen []Choice) (int64, error) {
-	return r.change(ctx, chosen, func(c Choice) redisrun.Call { return remove(c.Ref) })
+	return r.change(ctx, chosen, func(c Choice) redisrun.Call {
+		return discardScript.Call(Keys(c.Stream, c.Group), c.EventID)
+	})
 }
 
 // Erase implements Store. The fingerprints expire with their ids.

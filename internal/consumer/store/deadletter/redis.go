@@ -19,9 +19,12 @@ type Redis struct{ Redis *redisrun.Runner }
 // indexKey is a set of the groups that have had letters, as Refs in JSON.
 const indexKey = wire.Reserved + "dead"
 
-// Keys returns one group's keys, in the order in which every script below takes them: letters, entries, retries.
+// Keys returns one group's keys, in the order in which every script below takes them: letters, entries, retries
+// and discards.
 func Keys(stream, group string) []string {
-	return []string{lettersKey(stream, group), entriesKey(stream, group), retriesKey(stream, group)}
+	return []string{
+		lettersKey(stream, group), entriesKey(stream, group), retriesKey(stream, group), discardedKey(stream, group),
+	}
 }
 
 func lettersKey(stream, group string) string { return wire.GroupKey(stream, "dead", group) }
@@ -119,11 +122,7 @@ func (r Redis) Bury(ctx context.Context, l Letter) error {
 
 // Remove deletes one letter.
 func (r Redis) Remove(ctx context.Context, ref Ref) error {
-	return r.Redis.One(ctx, remove(ref)).Err()
-}
-
-func remove(ref Ref) redisrun.Call {
-	return removeScript.Call(Keys(ref.Stream, ref.Group), ref.EventID)
+	return r.Redis.One(ctx, removeScript.Call(Keys(ref.Stream, ref.Group), ref.EventID)).Err()
 }
 
 // decode reads a stored letter. One that does not say whether it may have been overtaken is judged by its key.
