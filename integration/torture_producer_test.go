@@ -12,7 +12,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -102,14 +101,16 @@ func produce(ctx context.Context, db *pgxpool.Pool, seed uint64) {
 }
 
 func transact(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx, random *rand.Rand) error {
-	stream, key := pick(random, "orders", "orders", "orders", "audit", "audit", "fragile", sharedStream), strconv.Itoa(random.IntN(30))
+	stream := pick(random, "orders", "orders", "orders", "audit", "audit", "fragile", sharedStream)
+	key := strconv.Itoa(random.IntN(30))
 	if stream != sharedStream && random.IntN(6) == 0 {
 		return enterOvertaken(ctx, db, tx, stream, key)
 	}
 	for range 1 + random.IntN(3) {
 		eventType := ""
 		if random.IntN(15) == 0 {
-			eventType = pick(random, "bad", "mendable", "mendable", "panic", "panic", "later", "later", "slow commit", pick(random, "", "", "hang"))
+			rare := pick(random, "", "", "hang")
+			eventType = pick(random, "bad", "mendable", "mendable", "panic", "panic", "later", "later", "slow commit", rare)
 		}
 		if err := enter(ctx, tx, stream, key, eventType); err != nil {
 			return err
@@ -120,30 +121,6 @@ func transact(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx, random *rand.Ran
 		return errors.New("roll back")
 	case 2:
 		linger(random, 300*time.Millisecond) // and commit after later transactions
-	}
-	return nil
-}
-
-// misbehave does what the event's type says, on its first attempt.
-func misbehave(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-	var down bool
-	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM outage)`).Scan(&down); down {
-		return consumerkit.Unavailable(errDown)
-	} else if err != nil || m.Attempt > 1 {
-		return err
-	}
-	switch m.Type {
-	case "mendable":
-		return consumerkit.Permanent(errors.New("until it is retried"))
-	case "panic":
-		panic("boom")
-	case "later":
-		return consumerkit.RetryAfter(4*time.Second, errors.New("long enough to be parked"))
-	case "hang":
-		time.Sleep(6 * time.Second)
-	case "slow commit":
-		_, err := tx.Exec(ctx, `SET LOCAL torture.slow = on`)
-		return err
 	}
 	return nil
 }
