@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -22,11 +23,12 @@ func eventsCommand() *cli.Command {
 		&cli.StringFlag{Name: "before", Usage: "go on from this `PLACE`, which an earlier page has named"},
 	}
 	return &cli.Command{
-		Name:        "events",
-		Usage:       "list the events of a key or a chain, newest first, with each group's state",
-		Description: "It searches the outbox, which has events for the relay's --retention. Exits 1 if it finds none.",
-		Flags:       append(flags, timeRangeFlags("written")...),
-		Action:      operate(noArgs, listEvents),
+		Name:  "events",
+		Usage: "list the events of a key or a chain, newest first, with each group's state",
+		Description: "It finds an event for the relay's --retention, and for as long as it is delayed, parked or dead.\n" +
+			"Exits 1 if it finds none.",
+		Flags:  append(flags, timeRangeFlags("written")...),
+		Action: operate(noArgs, listEvents),
 	}
 }
 
@@ -37,7 +39,8 @@ func listEvents(ctx context.Context, c *call, a action.Admin) error {
 	}
 	searching := c.startProgress("searching")
 	search.Progress = searching.set
-	page, err := a.Events(ctx, search)
+	answering, gaps := a.Answering(ctx)
+	page, err := answering.Events(ctx, search)
 	searching.stop()
 	if err != nil {
 		return err
@@ -46,15 +49,17 @@ func listEvents(ctx context.Context, c *call, a action.Admin) error {
 		return err
 	}
 
+	if page.More {
+		c.tell("More are delayed, parked or dead: raise --limit.")
+	}
 	if page.Next > 0 {
 		c.tell("There are more: add --before %d, or raise --limit.", page.Next)
-		return nil
 	}
-	if len(page.Events) == 0 {
+	if len(page.Events) == 0 && page.Next == 0 {
 		tellIfMistyped(ctx, c, a)
-		return errTrouble
+		return cmp.Or(c.tellGaps(gaps), errTrouble)
 	}
-	return nil
+	return c.tellGaps(gaps)
 }
 
 func searchFromFlags(c *call) (status.Search, error) {

@@ -2,6 +2,7 @@ package action
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -55,6 +56,9 @@ func recordNewGroup(ctx context.Context, tx pgx.Tx, name group.Name) error {
 	return places.AddGroup(ctx, tx, name.Stream, name.Group)
 }
 
+// ErrOnlyStored is the error of an order that Postgres has taken, and Redis has not.
+var ErrOnlyStored = errors.New("it is stored, and takes effect when a relay can write it to Redis")
+
 // Pause stops a group from starting events, or lets it go on. The order holds once Postgres has it: if Redis is out,
 // the relay passes it on before any entry. The stream's other sources take it over from Redis, so that nobody needs
 // their URLs to stop a group in a hurry.
@@ -76,7 +80,7 @@ func (a Admin) Pause(ctx context.Context, stream, name string, paused bool) erro
 		redisErr = window.WriteControl(ctx, a.Redis, g.shardKeys, name, control)
 	}
 	if redisErr != nil {
-		return fmt.Errorf("it is stored, and takes effect when a relay can write it to Redis: %w", redisErr)
+		return fmt.Errorf("%w: %w", ErrOnlyStored, redisErr)
 	}
 	return nil
 }

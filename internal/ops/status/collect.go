@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -33,13 +34,19 @@ type inquiry struct {
 // maxSamples bounds the cost of a Status when many streams or groups are far behind.
 const maxSamples = 20
 
+var errOutOfReach = errors.New("is out of reach")
+
 func (s Servers) collectFacts(ctx context.Context) (*facts, error) {
 	state, err := catalog.Load(ctx, s.DB)
 	if err != nil {
 		return nil, err
 	}
 	s.Redis = s.Redis.In(state.Namespace)
-	q := &inquiry{facts: newFacts(state), servers: s, samplesLeft: maxSamples}
+	answering, gaps := s.Answering(ctx)
+	q := &inquiry{facts: newFacts(state), servers: answering, samplesLeft: maxSamples}
+	for _, gap := range gaps {
+		q.recordStoreFailure(fmt.Errorf("%s %w: %w", gap.Place(), errOutOfReach, gap.Err))
+	}
 	q.relay, err = catalog.Worker(ctx, s.DB)
 	if err != nil {
 		return nil, err

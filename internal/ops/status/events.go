@@ -14,7 +14,8 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Search picks events. An event must match one of Key, Correlation and Cause, and all the other fields that are set.
+// A Search picks events. An event must match one of Key, Correlation and Cause, unless all three are empty.
+// It must also match each of the other fields that is set.
 type Search struct {
 	Key string
 	// Correlation also matches the event that has it as its id, with which the chain began.
@@ -33,14 +34,19 @@ type Search struct {
 	Progress func(float64)
 }
 
-// Events are one page of a search: first any that are delayed, and then the others, newest first.
+func (s Search) picksAll() bool { return s.Key == "" && s.Correlation == "" && s.Cause == "" }
+
+// Events are one page of a search, newest first. The first page begins with those that are delayed, and ends with those
+// that only consumers still have.
 type Events struct {
 	Events []Trace `json:"events"`
-	// Next, unless zero, is where the search can go on.
+	// Next, unless zero, is where the search of the outbox can go on.
 	Next int64 `json:"next"`
+	// More means that a higher limit would find more that are delayed, or that only consumers have.
+	More bool `json:"more"`
 }
 
-// Events searches the outbox, and traces what it finds.
+// Events searches the outbox and the consumers' stores, and traces what it finds.
 func (s Servers) Events(ctx context.Context, search Search) (Events, error) {
 	for _, text := range []string{search.Key, search.Correlation, search.Cause, search.Stream, search.Type} {
 		if err := wire.CheckText("the text to search for", text, wire.MaxKey); err != nil {
@@ -55,20 +61,38 @@ func (s Servers) Events(ctx context.Context, search Search) (Events, error) {
 	if err != nil {
 		return Events{}, err
 	}
-
 	tracer, err := s.newTracer(ctx)
 	if err != nil {
 		return Events{}, err
 	}
-	page := Events{Events: []Trace{}, Next: next}
+	stored, err := tracer.searchStored(ctx, search)
+	if err != nil {
+		return Events{}, err
+	}
+
+	page := Events{Events: []Trace{}, Next: next, More: len(delayed) > search.Limit || len(stored) > search.Limit}
+	delayed = delayed[:min(len(delayed), search.Limit)]
+	stored = stored[:min(len(stored), search.Limit)]
+	slices.Reverse(stored)
+
+	var ids []string
 	for _, found := range slices.Concat(delayed, written) {
-		trace, err := tracer.trace(ctx, found.EventID)
+		ids = append(ids, found.EventID)
+	}
+	for _, id := range slices.Concat(ids, stored) {
+		trace, err := tracer.trace(ctx, id)
 		if err != nil {
 			return Events{}, err
 		}
-		page.Events = append(page.Events, trace)
+		if trace.Stage != Unknown && search.fitsStreamAndType(trace) {
+			page.Events = append(page.Events, trace)
+		}
 	}
 	return page, nil
+}
+
+func (s Search) fitsStreamAndType(t Trace) bool {
+	return (s.Stream == "" || s.Stream == t.Stream) && (s.Type == "" || s.Type == t.Type)
 }
 
 // A hit is an event that matches. A delayed one has no RowID.
@@ -80,19 +104,21 @@ type hit struct {
 // tailpost.spellings returns each way in which a text may have been stored, and tailpost.readable undoes that.
 const (
 	matchesSearchSQL = `
-		(   (@key <> '' AND key = ANY (ARRAY(SELECT tailpost.spellings(@key))))
+		(   @picks_all::boolean
+		 OR (@key <> '' AND key = ANY (ARRAY(SELECT tailpost.spellings(@key))))
 		 OR (@correlation <> '' AND headers->>'correlation_id' = ANY (ARRAY(SELECT tailpost.spellings(@correlation))))
 		 OR (@correlation <> '' AND event_id = ANY (ARRAY(SELECT tailpost.spellings(@correlation))))
 		 OR (@cause <> '' AND headers->>'causation_id' = ANY (ARRAY(SELECT tailpost.spellings(@cause)))))
 		AND @stream IN ('', stream)
 		AND (@type = '' OR type = ANY (ARRAY(SELECT tailpost.spellings(@type))))`
 
+	// One row beyond the limit shows that there are more.
 	searchDelayedSQL = `
 		SELECT 0, tailpost.readable(event_id)
 		FROM tailpost.delayed
 		WHERE ` + matchesSearchSQL + `
 		ORDER BY deliver_at DESC
-		LIMIT @limit`
+		LIMIT @limit::int + 1`
 
 	// One row beyond the limit shows where the next page begins.
 	searchOutboxSQL = `
@@ -107,6 +133,7 @@ const (
 
 func (s Search) args() pgx.NamedArgs {
 	return pgx.NamedArgs{
+		"picks_all":   s.picksAll(),
 		"key":         s.Key,
 		"correlation": s.Correlation,
 		"cause":       s.Cause,

@@ -33,7 +33,7 @@ func Status(w io.Writer, s status.Status) {
 }
 
 func streamsAndGroups(w io.Writer, streams []*status.Stream) {
-	t := newTable("STREAM", "STATE", "SHARDS", "EVENTS/S", "BACKLOG", "OLDEST", "LENGTH", "DELAYED")
+	t := newTable("STREAM", "STATE", "SHARDS", "WRITTEN/S", "BACKLOG", "OLDEST", "LENGTH", "DELAYED")
 	for _, s := range streams {
 		state := words(s.State)
 		if s.State == status.Held {

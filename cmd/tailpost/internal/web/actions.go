@@ -1,149 +1,140 @@
 package web
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
-	"net/url"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgerrcode"
 
-	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/wire"
 )
-
-// A confirmation is the page that asks before a button does anything. Its form is posted to the same address.
-type confirmation struct {
-	button
-	Question string
-	Filter   deadletter.Filter
-	// Unreached names the places that it leaves out.
-	Unreached []string
-	// Target is the address to which the form is posted.
-	Target string
-	// Shown is the form's hidden field, which names what the question is about.
-	Shown string
-	// Back is where to go afterwards.
-	Back string
-	// Overtaken counts the letters that may have been overtaken.
-	Overtaken int64
-	// InOrder is the address that asks about the other letters alone. It is empty unless there are both kinds.
-	InOrder string
-
-	apply func(context.Context) (int64, error)
-}
-
-func (d *dashboard) confirm(ctx context.Context, v visit) (confirmation, error) {
-	return prepare(ctx, v, shown{all: true})
-}
-
-// prepare plans the action that the address names, within the limit. It changes nothing.
-func prepare(ctx context.Context, v visit, limit shown) (confirmation, error) {
-	name := v.query.Get("action")
-	pressed, isKnown := buttons[name]
-	if !isKnown {
-		return confirmation{}, mistake(fmt.Sprintf("There is no action %q.", name))
-	}
-	picked, err := v.selection(ctx)
-	if err != nil {
-		return confirmation{}, err
-	}
-	planned, err := pressed.plan(ctx, picked, limit)
-	if err != nil {
-		return confirmation{}, err
-	}
-
-	switch {
-	case planned.size == 0 && len(picked.unreached) > 0:
-		return confirmation{}, fmt.Errorf("nothing was found, but this relay cannot reach %s", picked.unreached[0])
-	case planned.size == 0:
-		return confirmation{}, mistake(fmt.Sprintf("There is nothing to %s. It may just have been dealt with.",
-			strings.ToLower(pressed.Label)))
-	case planned.size > maxShown:
-		return confirmation{}, mistake(fmt.Sprintf("That is %s, and a page takes at most %s: use the `tailpost` command.",
-			counted(planned.size, pressed.noun), number(maxShown)))
-	}
-
-	c := confirmation{
-		button:    pressed,
-		Question:  fmt.Sprintf(pressed.question, counted(planned.size, pressed.noun)),
-		Filter:    picked.filter,
-		Unreached: picked.unreached,
-		Target:    "./act?" + v.query.Encode(),
-		Shown:     planned.members,
-		Back:      wayBack(v.query.Get("back")),
-		Overtaken: planned.overtaken,
-		apply:     planned.apply,
-	}
-	if planned.overtaken > 0 && planned.overtaken < planned.size {
-		c.InOrder = c.Target + "&in-order=1"
-	}
-	return c, nil
-}
-
-// wayBack returns the address if it is of a page of this site, and otherwise the overview's. Either has a "?", so
-// that more parameters can follow.
-func wayBack(address string) string {
-	rest, isRelative := strings.CutPrefix(address, "./")
-	if !isRelative || !strings.Contains(rest, "?") || strings.ContainsAny(rest, `/\`) {
-		return "./?"
-	}
-	return address
-}
 
 const actionTimeout = 5 * time.Minute
 
-// act changes what its form showed, and nothing that has died or been parked while the question was open.
-// If it succeeds, it returns a redirect.
+// act takes the answer to a confirmation. Unless the form makes no sense, it returns a redirect to the page with the
+// result. A form that is posted again gets the same result, and changes nothing more.
 func (d *dashboard) act(ctx context.Context, v visit) (struct{}, error) {
+	pressed, err := buttonOf(v.query)
+	if err != nil {
+		return struct{}{}, err
+	}
 	limit, err := parseShown(v.request)
 	if err != nil {
 		return struct{}{}, err
 	}
-	confirmed, err := prepare(ctx, v, limit)
-	if err != nil {
-		return struct{}{}, err
+	token := cmp.Or(v.request.PostForm.Get("token"), rand.Text())
+	if !isText(token, wire.MaxName) {
+		return struct{}{}, errDamagedForm
 	}
 
-	// A viewer who leaves does not leave it half done.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), actionTimeout)
-	defer cancel()
-	changed, err := confirmed.apply(ctx)
-	d.watcher.Expire()
-
-	name := v.query.Get("action")
-	user, _, _ := v.request.BasicAuth()
-	log := d.Log.With(
-		"action", name,
-		"user", user,
-		"from", v.request.RemoteAddr,
-		"stream", confirmed.Filter.Stream,
-		"group", confirmed.Filter.Group,
-		"cause", confirmed.Filter.Cause,
-		"event_ids", confirmed.Filter.EventIDs,
-		"count", changed)
-	if err != nil {
-		log.Error("dashboard action failed", "error", err)
-		if pg.SQLState(err) == pgerrcode.InsufficientPrivilege {
-			err = fmt.Errorf("%w: give the relay's role the operator's grants of deploy/grants.sql", err)
-		}
-		return struct{}{}, err
+	posted, isNew := d.submissions.begin(token)
+	if isNew {
+		// A viewer who leaves, or clicks again, does not leave it half done.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), actionTimeout)
+		defer cancel()
+		r, err := d.carryOut(ctx, v, pressed, limit)
+		r.token = token
+		d.submissions.end(posted, r, err)
 	}
-	log.Info("dashboard action")
-
-	outcome := url.Values{"done": {name}, "count": {strconv.FormatInt(changed, 10)}}
-	return struct{}{}, redirect(confirmed.Back + "&" + outcome.Encode())
+	<-posted.ended
+	return struct{}{}, redirect(wayBack(v.query.Get("back")) + "&" + posted.result.encode())
 }
 
-// describeOutcome says what an action has done, from the parameters that act put in the address. They carry no text
-// to show, because anyone could put that in a link.
-func describeOutcome(query url.Values) string {
-	pressed, isKnown := buttons[query.Get("done")]
-	changed, err := strconv.ParseInt(query.Get("count"), 10, 64)
-	if !isKnown || err != nil {
+// carryOut returns a result whether or not it fails.
+func (d *dashboard) carryOut(ctx context.Context, v visit, pressed button, limit shown) (result, error) {
+	applyInTurn := inTurn(d, func(ctx context.Context, v visit) (result, error) {
+		return applyShown(ctx, v, pressed, limit)
+	})
+	r, err := applyInTurn(ctx, v)
+	d.watcher.Expire()
+
+	r.action = v.query.Get("action")
+	r.at = time.Now()
+	r.asked = int64(len(limit.digests))
+	if pressed.isAboutGroup() {
+		r.asked = 1
+	}
+	switch {
+	case errors.Is(err, action.ErrOnlyStored):
+		r.outcome = onlyStored
+	case err != nil:
+		r.outcome = failed
+	case r.changed < r.asked && r.state == "" && len(v.caveats.Gaps) > 0:
+		r.outcome = unreached
+	default:
+		r.outcome = finished
+	}
+	d.logAction(v, r, err)
+
+	if pg.SQLState(err) == pgerrcode.InsufficientPrivilege {
+		err = fmt.Errorf("%w: give the relay's role the operator's grants of deploy/grants.sql", err)
+	}
+	return r, err
+}
+
+// applyShown changes what the form showed, and nothing that has died or been parked while the question was open.
+func applyShown(ctx context.Context, v visit, pressed button, limit shown) (result, error) {
+	picked, err := v.selection(ctx)
+	if err != nil {
+		return result{}, err
+	}
+	planned, err := pressed.plan(ctx, picked, limit)
+	if err != nil {
+		return result{}, err
+	}
+
+	r := result{retrying: planned.retrying}
+	if planned.size > 0 {
+		r.changed, err = planned.apply(ctx)
+	}
+	if err == nil && r.changed == 0 && len(limit.digests) == 1 {
+		r.state = stateOfOnlyEvent(ctx, picked)
+	}
+	return r, err
+}
+
+// stateOfOnlyEvent says what has become of the event that a selection names. It returns "" if that is not known.
+func stateOfOnlyEvent(ctx context.Context, picked selection) status.Progress {
+	if len(picked.filter.EventIDs) != 1 {
 		return ""
 	}
-	return fmt.Sprintf(pressed.done, counted(changed, pressed.noun))
+	trace, err := picked.admin.Trace(ctx, picked.filter.EventIDs[0])
+	if err != nil {
+		return ""
+	}
+	for _, g := range trace.Groups {
+		if g.Name == picked.filter.Group && lateStates[g.State] != "" {
+			return g.State
+		}
+	}
+	return ""
+}
+
+func (d *dashboard) logAction(v visit, r result, err error) {
+	user, _, _ := v.request.BasicAuth()
+	log := d.Log.With(
+		"action", r.action,
+		"user", user,
+		"from", v.request.RemoteAddr,
+		"stream", v.query.Get("stream"),
+		"group", v.query.Get("group"),
+		"key", v.query.Get("key"),
+		"cause", v.query.Get("cause"),
+		"event_ids", v.query["id"],
+		"count", r.changed)
+	switch r.outcome {
+	case failed:
+		log.Error("dashboard action failed", "error", err)
+	case onlyStored:
+		log.Warn("dashboard action", "error", err)
+	default:
+		log.Info("dashboard action")
+	}
 }

@@ -2,6 +2,8 @@ package web
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/tailpost/tailpost/internal/ops/action"
 )
@@ -18,7 +20,11 @@ type button struct {
 	question string
 	done     string
 	plan     func(ctx context.Context, picked selection, limit shown) (change, error)
+	// examples returns the oldest events that it would change. It is nil for a button that changes a group.
+	examples func(ctx context.Context, picked selection) ([]example, error)
 }
+
+func (b button) isAboutGroup() bool { return b.examples == nil }
 
 // buttons is by the name that an address gives as its "action".
 var buttons = map[string]button{
@@ -29,15 +35,17 @@ var buttons = map[string]button{
 		question:    "Retry %s?",
 		done:        "%s will be retried.",
 		plan:        planRetry,
+		examples:    exampleLetters,
 	},
 	"discard": {
 		Label:       "Discard",
-		Consequence: "Each is deleted for good, and never applied. A key that it holds goes on without it.",
+		Consequence: "Each is deleted for good, and never tried again. A key that it holds goes on without it.",
 		Destroys:    true,
 		noun:        "dead letter",
 		question:    "Discard %s?",
 		done:        "%s discarded.",
 		plan:        planDiscard,
+		examples:    exampleLetters,
 	},
 	"hurry": {
 		Label:       "Try now",
@@ -46,6 +54,7 @@ var buttons = map[string]button{
 		question:    "Try %s now?",
 		done:        "%s will be tried now.",
 		plan:        planHurry,
+		examples:    exampleWaiters,
 	},
 	"pause": {
 		Label:       "Pause",
@@ -71,6 +80,8 @@ type change struct {
 	size int64
 	// overtaken counts the letters that it may apply after newer events of their keys.
 	overtaken int64
+	// retrying counts the letters that it would delete although their retry may be running.
+	retrying int64
 	// members is what its form posts back, as parseShown reads it.
 	members string
 	// apply returns how many it has changed.
@@ -97,11 +108,22 @@ func planDiscard(ctx context.Context, picked selection, limit shown) (change, er
 	if err != nil {
 		return change{}, err
 	}
-	return changeOf(plan, limit), nil
+	causes, err := picked.admin.Causes(ctx, picked.filter)
+	if err != nil {
+		return change{}, err
+	}
+	planned := changeOf(plan, limit)
+	for _, cause := range causes {
+		planned.retrying += cause.Retrying
+	}
+	return planned, nil
 }
 
 func planHurry(ctx context.Context, picked selection, limit shown) (change, error) {
 	plan, err := picked.admin.PlanHurry(ctx, picked.filter)
+	if errors.Is(err, action.ErrNotParked) {
+		return change{}, nil
+	}
 	if err != nil {
 		return change{}, err
 	}
@@ -116,7 +138,6 @@ func planResume(ctx context.Context, picked selection, _ shown) (change, error) 
 	return planSetPaused(ctx, picked, false)
 }
 
-// planSetPaused returns an empty change if there is no such group.
 func planSetPaused(ctx context.Context, picked selection, paused bool) (change, error) {
 	current, err := picked.admin.Status(ctx)
 	if err != nil {
@@ -124,10 +145,35 @@ func planSetPaused(ctx context.Context, picked selection, paused bool) (change, 
 	}
 	stream := current.Stream(picked.filter.Stream)
 	if stream == nil || stream.Group(picked.filter.Group) == nil {
-		return change{}, nil
+		return change{}, mistake(fmt.Sprintf("The stream %q has no group %q.", picked.filter.Stream, picked.filter.Group))
 	}
 	apply := func(ctx context.Context) (int64, error) {
-		return 1, picked.admin.Pause(ctx, picked.filter.Stream, picked.filter.Group, paused)
+		err := picked.admin.Pause(ctx, picked.filter.Stream, picked.filter.Group, paused)
+		if err != nil && !errors.Is(err, action.ErrOnlyStored) {
+			return 0, err
+		}
+		return 1, err
 	}
 	return change{size: 1, apply: apply}, nil
+}
+
+func exampleLetters(ctx context.Context, picked selection) ([]example, error) {
+	letters, err := listLetters(ctx, picked, maxExamples)
+	var examples []example
+	for _, letter := range letters {
+		examples = append(examples, example{Ref: letter.Ref, Key: letter.Key, Error: letter.Error})
+	}
+	return examples, err
+}
+
+// exampleWaiters leaves out the keys that a dead letter holds, since those have no next try.
+func exampleWaiters(ctx context.Context, picked selection) ([]example, error) {
+	waiters, err := listParked(ctx, picked, pageSize)
+	var examples []example
+	for _, waiter := range waiters {
+		if !waiter.Held {
+			examples = append(examples, example{Ref: waiter.Ref, Key: waiter.Key, Error: waiter.Error})
+		}
+	}
+	return firstOf(examples, maxExamples), err
 }

@@ -3,12 +3,12 @@ package web
 import (
 	"context"
 	"embed"
+	"fmt"
 	"html/template"
 	"net/http"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/source/catalog"
 )
 
 //go:embed static templates
@@ -20,11 +20,9 @@ type dashboard struct {
 	watcher   *status.Watcher
 	templates *template.Template
 	// turns keeps viewers from taking more than two of the relay's connections.
-	turns chan struct{}
+	turns       chan struct{}
+	submissions submissions
 }
-
-// pageTimeout bounds the loading of a page, with its wait for a turn.
-const pageTimeout = 30 * time.Second
 
 func newDashboard(s Site) *dashboard {
 	templates := template.New("").Funcs(templateFuncs(s))
@@ -42,13 +40,14 @@ func (d *dashboard) routes() http.Handler {
 	mux.Handle("GET /{$}", page(d, "overview", d.overview))
 	mux.Handle("GET /streams", page(d, "streams", d.streams))
 	mux.Handle("GET /stream", page(d, "stream", d.stream))
-	mux.Handle("GET /search", page(d, "search", d.search))
-	mux.Handle("GET /event", page(d, "event", d.event))
-	mux.Handle("GET /parked", page(d, "parked", d.parked))
-	mux.Handle("GET /causes", page(d, "causes", d.causes))
-	mux.Handle("GET /letters", page(d, "letters", d.letters))
+	mux.Handle("GET /search", page(d, "search", inTurn(d, d.search)))
+	mux.Handle("GET /events", page(d, "events", inTurn(d, d.streamEvents)))
+	mux.Handle("GET /event", page(d, "event", inTurn(d, d.event)))
+	mux.Handle("GET /parked", page(d, "parked", storedLoader(d, listParked, groupOfWaiter)))
+	mux.Handle("GET /causes", page(d, "causes", storedLoader(d, listCauses, groupOfCause)))
+	mux.Handle("GET /letters", page(d, "letters", storedLoader(d, listLetters, groupOfLetter)))
 	if d.Password != "" {
-		mux.Handle("GET /act", page(d, "confirm", d.confirm))
+		mux.Handle("GET /act", page(d, "confirm", inTurn(d, d.confirm)))
 		mux.Handle("POST /act", page(d, "", d.act)) // It has no template, because it redirects or fails.
 	}
 	mux.HandleFunc("GET /dashboard/pulse", d.servePulse)
@@ -57,66 +56,45 @@ func (d *dashboard) routes() http.Handler {
 	return mux
 }
 
-// currentStatus returns a recent status, as this dashboard's viewers may see it.
-func (d *dashboard) currentStatus(ctx context.Context) (status.Status, error) {
-	current, err := d.watcher.Status(ctx)
+// statusFor returns the latest status, as this dashboard's viewers may see it, and dates the visit by it. If Postgres
+// is slow or down, that is the last one that could be read.
+func (d *dashboard) statusFor(ctx context.Context, v visit) (status.Status, error) {
+	const patience = 3 * time.Second
+	reading, err := d.watcher.Latest(ctx, patience)
+	if reading.At.IsZero() {
+		return status.Status{}, fmt.Errorf("cannot read Postgres: %w", err)
+	}
 	if err != nil {
-		return status.Status{}, err
+		v.caveats.WhyOld = fmt.Sprintf("Postgres cannot be read: %v.", err)
 	}
+	if reading.At.Before(v.caveats.ReadAt) {
+		v.caveats.ReadAt = reading.At
+	}
+	return d.forViewers(reading.Status), nil
+}
+
+func (d *dashboard) forViewers(s status.Status) status.Status {
 	if d.hidesErrors() {
-		return current.WithoutErrors(), nil
+		return s.WithoutErrors()
 	}
-	return current, nil
+	return s
 }
 
 func (d *dashboard) serveStatus(w http.ResponseWriter, r *http.Request) {
-	current, err := d.currentStatus(r.Context())
+	current, err := d.watcher.Status(r.Context())
 	if err != nil {
 		writeUnavailable(w, err)
 		return
 	}
-	writeJSON(w, current.Capped())
+	writeJSON(w, d.forViewers(current).Capped())
 }
 
 func (d *dashboard) serveTrace(w http.ResponseWriter, r *http.Request) {
-	trace, err := loadInTurn(d, r, func(ctx context.Context, v visit) (status.Trace, error) {
-		return v.admin.Trace(ctx, v.query.Get("id"))
-	})
+	load := func(ctx context.Context, v visit) (status.Trace, error) { return v.admin.Trace(ctx, v.query.Get("id")) }
+	trace, err := loadForViewer(d, newVisit(r), inTurn(d, load))
 	if err != nil {
 		writeUnavailable(w, err)
 		return
 	}
 	writeJSON(w, trace)
-}
-
-// A pulse is a quick look at the servers. The browser asks for one each second, since a page may take longer.
-type pulse struct {
-	Relay string `json:"relay"`
-	// Trouble, unless empty, is why the figures cannot be trusted to be current.
-	Trouble string `json:"trouble"`
-}
-
-func (d *dashboard) servePulse(w http.ResponseWriter, r *http.Request) {
-	writeJSON(w, d.takePulse(r.Context()))
-}
-
-func (d *dashboard) takePulse(ctx context.Context) pulse {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	// Both are asked at once, so that a slow server does not use up the other's time.
-	pinged := make(chan error, 1)
-	go func() { pinged <- d.Admin.Redis.Ping(ctx) }()
-	relay, err := catalog.Worker(ctx, d.Admin.DB)
-	if err != nil {
-		return pulse{Trouble: "Postgres does not answer."}
-	}
-	redisErr := <-pinged
-
-	switch {
-	case redisErr != nil:
-		return pulse{Relay: relay, Trouble: "Redis does not answer."}
-	case relay == "":
-		return pulse{Trouble: "No relay is working."}
-	}
-	return pulse{Relay: relay}
 }

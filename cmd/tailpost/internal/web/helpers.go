@@ -27,6 +27,12 @@ func templateFuncs(s Site) template.FuncMap {
 		"onPage":  onPage,
 		"pageFor": pageFor,
 
+		// What buttons act on.
+		"groupTarget": groupTarget,
+		"eventTarget": eventTarget,
+		"causeTarget": causeTarget,
+		"listTarget":  listTarget,
+
 		// Numbers and times.
 		"int64":   func(n int) int64 { return int64(n) },
 		"number":  number,
@@ -77,13 +83,13 @@ func onPage(address string, pageNumber int) (string, error) {
 	return parsed.Path + "?" + query.Encode(), nil
 }
 
-// pageFor returns the page that has the details of a check's findings, or "".
-func pageFor(check string) string {
-	switch check {
+// pageFor returns the list that has the details of a finding, or "".
+func pageFor(f status.Finding) string {
+	switch f.Check {
 	case "dead_letters":
-		return "./causes"
+		return link("causes", "stream", f.Stream, "group", f.Group)
 	case "parked":
-		return "./parked"
+		return link("parked", "stream", f.Stream, "group", f.Group)
 	}
 	return ""
 }

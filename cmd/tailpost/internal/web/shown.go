@@ -43,15 +43,16 @@ func formatShown[T action.Member](members []T) string {
 	return base64.RawURLEncoding.EncodeToString(packed)
 }
 
+const errDamagedForm = mistake("The form arrived damaged, so nothing was done. Go back, and try again.")
+
 // parseShown reads a posted form. One that names nothing allows nothing.
 func parseShown(r *http.Request) (shown, error) {
-	const damaged = mistake("The form arrived damaged, so nothing was done. Go back, and try again.")
 	if err := r.ParseForm(); err != nil {
-		return shown{}, damaged
+		return shown{}, errDamagedForm
 	}
 	packed, err := base64.RawURLEncoding.DecodeString(r.PostForm.Get("shown"))
 	if err != nil || len(packed)%digestSize != 0 {
-		return shown{}, damaged
+		return shown{}, errDamagedForm
 	}
 	s := shown{digests: map[digest]bool{}}
 	for d := range slices.Chunk(packed, digestSize) {

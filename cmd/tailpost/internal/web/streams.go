@@ -4,25 +4,36 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
+	"slices"
 
 	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
-// The overview shows only this many problems, notes and streams.
+// The overview shows only this many findings and streams.
 const (
-	overviewFindings = 8
+	overviewFindings = 16
 	overviewStreams  = 10
 )
 
 type overview struct {
-	Problems, Notes []status.Finding
-	// Unlisted counts the findings beyond those.
+	// Findings has the worst ones first, and Unlisted counts those beyond them.
+	Findings []status.Finding
 	Unlisted int
 	Charts   []chart
 	// Streams has those that most need attention, and Total counts them all.
 	Streams []*status.Stream
 	Total   int
+}
+
+// Heading goes by the worst finding.
+func (o overview) Heading() string {
+	switch {
+	case len(o.Findings) == 0:
+		return "Nothing needs attention"
+	case o.Findings[0].Level == status.Problem:
+		return "Something needs attention"
+	}
+	return "Running, with something to look at"
 }
 
 // A chart has only its present value. The browser's script keeps the earlier ones.
@@ -31,17 +42,16 @@ type chart struct {
 	figure
 }
 
-func (d *dashboard) overview(ctx context.Context, _ visit) (overview, error) {
-	s, err := d.currentStatus(ctx)
+func (d *dashboard) overview(ctx context.Context, v visit) (overview, error) {
+	s, err := d.statusFor(ctx, v)
 	if err != nil {
 		return overview{}, err
 	}
-	problems := firstOf(s.Problems, overviewFindings)
-	notes := firstOf(s.Notes, overviewFindings)
+	all := status.WorstFirst(slices.Concat(s.Problems, s.Notes))
+	listed := firstOf(all, overviewFindings)
 	return overview{
-		Problems: problems,
-		Notes:    notes,
-		Unlisted: len(s.Problems) - len(problems) + len(s.Notes) - len(notes),
+		Findings: listed,
+		Unlisted: len(all) - len(listed),
 		Charts:   chartsOf(s),
 		Streams:  firstOf(s.Urgent(), overviewStreams),
 		Total:    len(s.Streams),
@@ -60,7 +70,7 @@ func chartsOf(s status.Status) []chart {
 	}
 	return []chart{
 		// The rate comes from the log, which only a working relay writes.
-		{Title: "Events a second", figure: figure{Value: int64(math.Round(rate)), Unknown: s.Relay == ""}},
+		{Title: "Events written a second", figure: figure{Value: int64(math.Round(rate)), Unknown: s.Relay == ""}},
 		{Title: "Waiting in Postgres", figure: backlog},
 		{Title: "Unacknowledged by groups", figure: unacknowledged},
 	}
@@ -71,19 +81,13 @@ type streamList struct {
 	Total int
 }
 
-// streams lists those that have a text in their name.
+// streams lists those that have a text in their name or in a group's.
 func (d *dashboard) streams(ctx context.Context, v visit) (streamList, error) {
-	s, err := d.currentStatus(ctx)
+	s, err := d.statusFor(ctx, v)
 	if err != nil {
 		return streamList{}, err
 	}
-	text := strings.ToLower(strings.TrimSpace(v.query.Get("name")))
-	var found []*status.Stream
-	for _, stream := range s.Streams {
-		if strings.Contains(strings.ToLower(stream.Name), text) {
-			found = append(found, stream)
-		}
-	}
+	found := streamsNamed(s, v.query.Get("name"))
 	return streamList{part: partOf(found, v.pageNumber()), Total: len(found)}, nil
 }
 
@@ -93,7 +97,7 @@ type streamPage struct {
 }
 
 func (d *dashboard) stream(ctx context.Context, v visit) (streamPage, error) {
-	s, err := d.currentStatus(ctx)
+	s, err := d.statusFor(ctx, v)
 	if err != nil {
 		return streamPage{}, err
 	}

@@ -2,6 +2,8 @@ package web
 
 import (
 	"bytes"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -24,13 +26,14 @@ const hostile = `<script>"a  b"</script>`
 type samplePage struct {
 	name string
 	data any
+	// hasGap means that some database is out of reach.
+	hasGap bool
 	// shows is a part of its HTML.
 	shows string
 }
 
 func samplePages() []samplePage {
 	at := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
-	unreached := []string{"a database: run `this`"}
 	findings := []status.Finding{{Check: "parked", Level: status.Problem, Text: hostile, Cure: "run `tailpost doctor`"}}
 
 	held := &status.Stream{Name: hostile, State: status.Held, Reason: wire.HoldBadKey, Backlog: 1200, Delayed: 3}
@@ -60,45 +63,48 @@ func samplePages() []samplePage {
 		},
 	}
 	delayed := status.Trace{EventID: "later", Stage: status.Delayed, DeliverAt: at}
-	found := status.Events{Events: []status.Trace{sent, delayed}, Next: 7}
+	found := status.Events{Events: []status.Trace{sent, delayed}, Next: 7, More: true}
+	listed := eventList{Events: found, Older: "./search?before=7", Longer: "./search?limit=80"}
 
 	past, future := time.Unix(1, 0), time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)
 	waiters := []store.Waiter{{Held: true, Error: hostile}, {NextTry: &past, Key: hostile}, {NextTry: &future}}
 	causes := []deadletter.Cause{{Cause: hostile, Letters: 3, Retrying: 1, MayBeOvertaken: 2, Last: at}}
 	letters := []deadletter.Letter{{Error: hostile, Retry: true, MayBeOvertaken: true}, {HoldsKey: true, DiedAt: at}}
 	risky := confirmation{
-		button: buttons["retry"], Overtaken: 1, InOrder: "./act?", Shown: "x", Unreached: unreached,
+		button: buttons["retry"], Overtaken: 1, InOrder: "./act?", Shown: "x",
+		Examples: []example{{Key: hostile, Error: hostile}}, Unlisted: 2, Findings: findings,
 		Filter: deadletter.Filter{Cause: hostile, EventIDs: []string{hostile}},
 	}
 
 	return []samplePage{
-		{name: "error", data: hostile, shows: "That did not work"},
+		{name: "error", data: hostile, shows: "cannot be shown"},
 		{name: "overview", data: overview{}, shows: "Nothing needs attention"},
-		{name: "overview", data: overview{Notes: findings, Streams: streams, Total: 3}, shows: "held: bad key"},
+		{name: "overview", data: overview{Findings: findings, Streams: streams, Total: 3}, shows: "held: bad key"},
 		{
 			name:  "overview",
-			data:  overview{Problems: findings, Unlisted: 2, Charts: charts, Streams: streams, Total: 30},
+			data:  overview{Findings: findings, Unlisted: 2, Charts: charts, Streams: streams, Total: 30},
 			shows: "Run <code>tailpost doctor</code>.",
 		},
 		{name: "streams", data: streamList{}, shows: "0 streams"},
 		{name: "streams", data: streamList{part: partOf(slices.Repeat(streams, 40), 2)}, shows: "page=3"},
 		{name: "stream", data: streamPage{Stream: held, Findings: findings}, shows: "1 held key, 2 events waiting"},
 		{name: "stream", data: streamPage{Stream: streams[1]}, shows: "drops the oldest"},
-		{name: "search", data: found, shows: "before=7"},
-		{name: "search", data: status.Events{Next: 7}, shows: "None among the newest"},
-		{name: "search", data: status.Events{}, shows: "--retention"},
+		{name: "search", data: searchPage{eventList: listed, Streams: streams, StreamTotal: 30}, shows: "Show more"},
+		{name: "search", data: searchPage{eventList: eventList{Older: "./search?"}}, shows: "None among the newest"},
+		{name: "search", data: searchPage{}, shows: "--retention"},
+		{name: "events", data: listed, shows: "before=7"},
 		{name: "event", data: eventPage{Trace: sent, Caused: found}, shows: "2 failed attempts"},
 		{name: "event", data: eventPage{Trace: delayed, Caused: status.Events{Next: 7}}, shows: "<b>Due</b>"},
 		{name: "event", data: eventPage{Trace: status.Trace{Stage: status.Expired}}, shows: "None in this outbox"},
 		{name: "event", data: eventPage{Trace: status.Trace{Stage: status.Unknown}}, shows: "not found"},
 		{name: "parked", data: storedList[store.Waiter]{part: partOf(waiters, 1)}, shows: "due now"},
-		{name: "parked", data: storedList[store.Waiter]{Unreached: unreached}, shows: "within reach"},
+		{name: "parked", data: storedList[store.Waiter]{}, hasGap: true, shows: "within reach"},
 		{name: "causes", data: storedList[deadletter.Cause]{part: partOf(causes, 1)}, shows: "1 to be retried"},
-		{name: "causes", data: storedList[deadletter.Cause]{Unreached: unreached}, shows: "within reach"},
+		{name: "causes", data: storedList[deadletter.Cause]{}, hasGap: true, shows: "within reach"},
 		{name: "letters", data: storedList[deadletter.Letter]{part: partOf(letters, 1), Cause: hostile}, shows: "held, with"},
-		{name: "letters", data: storedList[deadletter.Letter]{Unreached: unreached}, shows: "within reach"},
+		{name: "letters", data: storedList[deadletter.Letter]{}, hasGap: true, shows: "within reach"},
 		{name: "confirm", data: risky, shows: "Retry anyway"},
-		{name: "confirm", data: confirmation{button: buttons["discard"]}, shows: `class="danger"`},
+		{name: "confirm", data: confirmation{button: buttons["discard"], Retrying: 1}, shows: `class="danger"`},
 		{name: "confirm", data: confirmation{button: buttons["pause"]}, shows: `class="primary"`},
 	}
 }
@@ -110,9 +116,13 @@ func TestEveryPageRendersAndKeepsUsersTextAsText(t *testing.T) {
 	for _, site := range []Site{readOnly, acting} {
 		d := newDashboard(site)
 		for _, sample := range samplePages() {
-			address := &url.URL{Path: "/" + sample.name, RawQuery: query.Encode()}
+			address := "/" + sample.name + "?" + query.Encode()
+			v := newVisit(httptest.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
+			if sample.hasGap {
+				v.caveats.Gaps = []status.Gap{{Kind: status.MissingDatabase, Group: hostile, Database: hostile}}
+			}
 			var html strings.Builder
-			err := d.templates.ExecuteTemplate(&html, sample.name+".html", newView(sample.name, address, sample.data))
+			err := d.templates.ExecuteTemplate(&html, sample.name+".html", newView(d, sample.name, v, sample.data))
 			require.NoError(t, err, sample.name)
 			require.Contains(t, html.String(), sample.shows, sample.name)
 			require.NotContains(t, html.String(), "<script>", sample.name)

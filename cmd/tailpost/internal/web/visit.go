@@ -1,7 +1,6 @@
 package web
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,10 +14,26 @@ import (
 
 // A visit is one request for a page.
 type visit struct {
-	// admin is in the database's namespace.
+	// admin is set only within inTurn. It is in the database's namespace, and has only the databases that answer.
 	admin   action.Admin
 	query   url.Values
 	request *http.Request
+	// caveats is for the loader to fill in.
+	caveats *caveats
+}
+
+// caveats say how far a page can be trusted. Every page shows its own.
+type caveats struct {
+	// ReadAt is when the oldest of its facts was read.
+	ReadAt time.Time
+	// WhyOld, unless empty, is why no newer facts could be read.
+	WhyOld string
+	// Gaps are the places that it leaves out.
+	Gaps []status.Gap
+}
+
+func newVisit(r *http.Request) visit {
+	return visit{query: r.URL.Query(), request: r, caveats: &caveats{ReadAt: time.Now()}}
 }
 
 // A loader returns the data that a route shows.
@@ -37,79 +52,61 @@ func (m mistake) Error() string { return string(m) }
 // page returns a handler that loads some data, and shows it with the named template.
 func page[T any](d *dashboard, name string, load loader[T]) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		data, err := loadInTurn(d, r, load)
+		v := newVisit(r)
+		data, err := loadForViewer(d, v, load)
 		target, isRedirect := errors.AsType[redirect](err)
 		_, isMistake := errors.AsType[mistake](err)
 		switch {
 		case isRedirect:
-			http.Redirect(w, r, string(target), http.StatusSeeOther) //nolint:gosec // always one of these pages
+			// http.Redirect would make the address absolute, and so lose a proxy's prefix.
+			w.Header().Set("Location", string(target))
+			w.WriteHeader(http.StatusSeeOther)
 		case isMistake:
-			writePage(d, w, http.StatusNotFound, newView("error", r.URL, err.Error()))
+			writePage(d, w, http.StatusNotFound, newView(d, "error", v, err.Error()))
 		case err != nil:
-			writePage(d, w, http.StatusServiceUnavailable, newView("error", r.URL, err.Error()))
+			writePage(d, w, http.StatusServiceUnavailable, newView(d, "error", v, err.Error()))
 		default:
-			writePage(d, w, http.StatusOK, newView(name, r.URL, data))
+			writePage(d, w, http.StatusOK, newView(d, name, v, data))
 		}
 	})
 }
 
-// loadInTurn waits for a turn, and calls load. It hides the text of handlers' errors in the result if this dashboard's
-// viewers may not see it, so that no page has to think of that.
-func loadInTurn[T any](d *dashboard, r *http.Request, load loader[T]) (T, error) {
-	var nothing T
-	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
+// pageTimeout bounds the loading of a page, with its wait for a turn.
+const pageTimeout = 30 * time.Second
+
+// loadForViewer hides the text of handlers' errors in the result if this dashboard's viewers may not see it, so that
+// no page has to think of that.
+func loadForViewer[T any](d *dashboard, v visit, load loader[T]) (T, error) {
+	ctx, cancel := context.WithTimeout(v.request.Context(), pageTimeout)
 	defer cancel()
-	select {
-	case d.turns <- struct{}{}:
-		defer func() { <-d.turns }()
-	case <-ctx.Done():
-		return nothing, errors.New("the relay is busy with other pages: try again")
-	}
-
-	// The first statement has little time, so that a Postgres that is down does not keep the turn for long.
-	firstCtx, cancelFirst := context.WithTimeout(ctx, 3*time.Second)
-	defer cancelFirst()
-	admin, err := d.Admin.InNamespace(firstCtx)
-	if err != nil {
-		return nothing, fmt.Errorf("cannot read Postgres: %w", err)
-	}
-
-	data, err := load(ctx, visit{admin: admin, query: r.URL.Query(), request: r})
+	data, err := load(ctx, v)
 	if d.hidesErrors() {
 		data = status.HideErrors(data)
 	}
 	return data, err
 }
 
-// A view is what every template gets.
-type view[T any] struct {
-	// Name is that of the template, without ".html".
-	Name  string
-	Query url.Values
-	// Here is the page's own address, to come back to.
-	Here string
-	// Done says what an action has just done.
-	Done string
-	Data T
-}
+// inTurn wraps a loader that asks the servers itself. It waits for a turn, and gives the visit its admin.
+func inTurn[T any](d *dashboard, load loader[T]) loader[T] {
+	return func(ctx context.Context, v visit) (T, error) {
+		var nothing T
+		waitingCtx, cancelWaiting := context.WithTimeout(ctx, pageTimeout)
+		defer cancelWaiting()
+		select {
+		case d.turns <- struct{}{}:
+			defer func() { <-d.turns }()
+		case <-waitingCtx.Done():
+			return nothing, errors.New("the relay is busy with other pages: try again")
+		}
 
-func newView[T any](name string, address *url.URL, data T) view[T] {
-	query := address.Query()
-	done := describeOutcome(query)
-	// The outcome is shown once, and is no part of the address to come back to.
-	query.Del("done")
-	query.Del("count")
-	return view[T]{Name: name, Query: query, Here: "." + address.Path + "?" + query.Encode(), Done: done, Data: data}
-}
-
-// writePage renders the whole page first, so that a template that fails does not leave half of one.
-func writePage[T any](d *dashboard, w http.ResponseWriter, code int, v view[T]) {
-	var html bytes.Buffer
-	if err := d.templates.ExecuteTemplate(&html, v.Name+".html", v); err != nil {
-		writeUnavailable(w, err)
-		return
+		// The first statement has little time, so that a Postgres that is down does not keep the turn for long.
+		firstCtx, cancelFirst := context.WithTimeout(ctx, 3*time.Second)
+		defer cancelFirst()
+		admin, err := d.Admin.InNamespace(firstCtx)
+		if err != nil {
+			return nothing, fmt.Errorf("cannot read Postgres: %w", err)
+		}
+		v.admin.Servers, v.caveats.Gaps = admin.Answering(ctx)
+		return load(ctx, v)
 	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(code)
-	_, _ = html.WriteTo(w) // It fails only if the viewer has gone.
 }

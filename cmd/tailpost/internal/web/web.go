@@ -93,7 +93,7 @@ func (s Site) probesAndMetrics() *http.ServeMux {
 
 // guard asks for the password if there is one, and keeps other web sites from using a viewer's browser.
 func (s Site) guard(next http.Handler) http.Handler {
-	next = http.NewCrossOriginProtection().Handler(next)
+	next = refusingOtherSites(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", "default-src 'self'; form-action 'self'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -108,6 +108,21 @@ func (s Site) guard(next http.Handler) http.Handler {
 		default:
 			next.ServeHTTP(w, r)
 		}
+	})
+}
+
+// refusingOtherSites refuses a form that another site has posted. Where a browser does not say whether one has, the
+// form's origin must be the host that the browser asked for. Behind a proxy that is X-Forwarded-Host, which no site can
+// make a browser send.
+func refusingOtherSites(next http.Handler) http.Handler {
+	protected := http.NewCrossOriginProtection().Handler(next)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		firstHost, _, _ := strings.Cut(r.Header.Get("X-Forwarded-Host"), ",")
+		if firstHost != "" {
+			r = r.Clone(r.Context())
+			r.Host = firstHost
+		}
+		protected.ServeHTTP(w, r)
 	})
 }
 

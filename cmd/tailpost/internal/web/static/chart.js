@@ -43,7 +43,7 @@ function unbrokenRuns(samples) {
 }
 
 // draw adds the figure's value to its chart. A value that is unknown or stale ends the line.
-export function draw(figure, isCurrent) {
+function draw(figure, isCurrent) {
   const { chart, value } = figure.dataset;
   const now = Date.now();
   const samples = addSample(chart, { at: now, value: isCurrent && value ? Number(value) : null });
@@ -67,4 +67,10 @@ export function draw(figure, isCurrent) {
   }
   figure.querySelector("svg")?.remove();
   figure.append(picture);
+}
+
+export function drawCharts(main, isCurrent) {
+  for (const figure of main.querySelectorAll("[data-chart]")) {
+    draw(figure, isCurrent);
+  }
 }

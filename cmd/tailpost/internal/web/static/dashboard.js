@@ -1,171 +1,132 @@
-// The server renders every page whole. This script only fetches the page again, and says when it is stale.
+// The server renders every page whole. This script fetches the page again, and says how old it is.
 
-import { draw } from "./chart.js";
+import { drawCharts } from "./chart.js";
+import * as freshness from "./freshness.js";
+import { decorate, watchForms, watchKeyboard } from "./page.js";
+import { isPointerDown, patch, wouldLoseSelection } from "./patch.js";
 
 const main = document.querySelector("main");
 
-function sleep(ms) {
-  return new Promise((resolve) => setTimeout(resolve, ms));
+const PULSE_PERIOD_MS = 1000;
+const PULSE_TIMEOUT_MS = 3000;
+const PAGE_TIMEOUT_MS = 35000;
+// A page that is costly to make is fetched less often: the rest between two loads is longer than a load.
+const REST_PER_LOAD = 3;
+const LEAST_REST_MS = 1000;
+const MOST_REST_MS = 10000;
+
+// sleep ends early if the signal is aborted.
+function sleep(ms, signal) {
+  return new Promise((resolve) => {
+    setTimeout(resolve, ms);
+    signal?.addEventListener("abort", resolve);
+  });
 }
 
-function get(path, timeoutMs) {
+function get(path, signal) {
   // A page that was opened with a password in its address may not fetch a relative one.
   const address = new URL(path, location.origin + location.pathname);
-  return fetch(address, { signal: AbortSignal.timeout(timeoutMs) });
+  return fetch(address, { signal });
 }
 
-// Each of these says why what is shown may be out of date, or is empty.
-const staleReasons = { pulse: "", page: "" };
-let lastCurrentAt = new Date();
-
-function staleReason() {
-  return staleReasons.pulse || staleReasons.page;
-}
-
-function setStaleReason(source, why) {
-  staleReasons[source] = why;
-  const reason = staleReason();
-  let text = "";
-  if (reason) {
-    text = `Stale since ${lastCurrentAt.toLocaleTimeString()}. ${reason}`;
-  } else {
-    lastCurrentAt = new Date();
+// describeRefusal is for an answer that is not the dashboard's own, such as a proxy's.
+function describeRefusal(response) {
+  if (response.status === 401 || response.redirected) {
+    return "You are no longer signed in. Reload the page to sign in again.";
   }
-
-  const banner = document.getElementById("stale");
-  // A screen reader announces the banner each time that its text is set.
-  if (banner.textContent !== text) {
-    banner.textContent = text;
-  }
-  banner.hidden = !reason;
-  document.body.classList.toggle("stale", Boolean(reason));
+  return `The relay that serves this page, or a proxy in front of it, answers with status ${response.status}.`;
 }
 
 async function fetchPulse() {
   try {
-    const response = await get("dashboard/pulse", 3000);
+    const response = await get("dashboard/pulse", AbortSignal.timeout(PULSE_TIMEOUT_MS));
+    if (!response.ok || response.redirected) {
+      return { trouble: describeRefusal(response) };
+    }
     return await response.json();
   } catch {
     return { trouble: "The relay that serves this page does not answer." };
   }
 }
 
+// Aborting this ends the present load or rest, so that the page is fetched at once.
+let round = new AbortController();
+
 async function watchPulse() {
+  let previous = null;
   while (true) {
     const pulse = await fetchPulse();
-    document.getElementById("relay").textContent = pulse.relay ? `${pulse.relay} is relaying.` : "";
-    setStaleReason("pulse", pulse.trouble);
-    await sleep(1000);
-  }
-}
-
-// localize shows a time in the viewer's zone, with its date unless that is today.
-function localize(time) {
-  const at = new Date(time.dateTime);
-  const format = { hour: "2-digit", minute: "2-digit", second: "2-digit", hour12: false };
-  if (at.toDateString() !== new Date().toDateString()) {
-    Object.assign(format, { year: "numeric", month: "short", day: "numeric" });
-  }
-  if (time.closest(".timeline")) {
-    format.fractionalSecondDigits = 3;
-  }
-  time.title = time.dateTime;
-  time.textContent = at.toLocaleString([], format);
-}
-
-function decorate() {
-  document.title = `${main.querySelector("h1").textContent} · Tailpost`;
-  for (const time of main.querySelectorAll("time")) {
-    localize(time);
-  }
-}
-
-function drawCharts() {
-  const isCurrent = !staleReason();
-  for (const figure of main.querySelectorAll("[data-chart]")) {
-    draw(figure, isCurrent);
-  }
-}
-
-// The HTML of each block of the page as the server sent it, before this script decorated it.
-let shownHTML = [...main.children].map((block) => block.outerHTML);
-
-function isBeingTypedIn(block) {
-  return document.activeElement.matches("input") && block.contains(document.activeElement);
-}
-
-// update replaces only the blocks that have changed, so that a selection, a half-typed filter and the focus stay.
-function update(newMain) {
-  const focusedLink = main.contains(document.activeElement) ? document.activeElement.getAttribute("href") : null;
-  const blocks = [...newMain.children];
-  const html = blocks.map((block) => block.outerHTML);
-
-  for (const [i, block] of blocks.entries()) {
-    const old = main.children[i];
-    if (!old) {
-      main.append(block);
-    } else if (html[i] !== shownHTML[i] && !isBeingTypedIn(old)) {
-      old.replaceWith(block);
+    freshness.notePulse(pulse);
+    const hasChanged = previous !== null && (pulse.trouble !== previous.trouble || pulse.lacking !== previous.lacking);
+    if (hasChanged) {
+      round.abort();
     }
-  }
-  while (main.children.length > blocks.length) {
-    main.lastElementChild.remove();
-  }
-  shownHTML = html;
-
-  const lostFocus = focusedLink && document.activeElement === document.body;
-  if (lostFocus) {
-    const links = [...main.querySelectorAll("a")];
-    links.find((link) => link.getAttribute("href") === focusedLink)?.focus();
-  }
-  decorate();
-}
-
-// reload fetches the page again, and returns whether that worked. If not, what is shown stays, and is marked as stale.
-async function reload() {
-  const slowTimer = setTimeout(() => setStaleReason("page", "The page is slow to load."), 4000);
-  try {
-    const response = await get(main.dataset.live, 35000);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const newMain = page.querySelector("main");
-    if (response.status >= 500) {
-      setStaleReason("page", newMain.querySelector("#error").textContent);
-      return false;
-    }
-    update(newMain);
-    setStaleReason("page", "");
-    return true;
-  } catch {
-    setStaleReason("page", "The page cannot be loaded.");
-    return false;
-  } finally {
-    clearTimeout(slowTimer);
+    previous = pulse;
+    await sleep(PULSE_PERIOD_MS);
   }
 }
 
-// A page that is costly to make is fetched less often.
+// reload fetches the page again. If that fails, what is shown stays, and is marked as stale.
+async function reload(signal) {
+  const response = await get(location.search, AbortSignal.any([signal, AbortSignal.timeout(PAGE_TIMEOUT_MS)]));
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const newMain = page.querySelector("main[data-age-ms]");
+  if (newMain === null) {
+    freshness.noteFailure(describeRefusal(response));
+    return;
+  }
+  if (response.status >= 500) {
+    freshness.noteFailure(newMain.querySelector("#error").textContent);
+    return;
+  }
+
+  decorate(newMain);
+  if (isPointerDown()) {
+    return; // What is about to be clicked must not move.
+  }
+  if (wouldLoseSelection(main, newMain)) {
+    freshness.noteFailure("The selected text has changed. The page waits until you deselect it.");
+    return;
+  }
+  patch(main, newMain);
+  freshness.noteShown(main);
+}
+
 async function keepCurrent() {
-  let tookMs = 0;
+  let lastLoadMs = 0;
+  let restMs = LEAST_REST_MS;
   while (true) {
-    await sleep(Math.min(Math.max(1000, 3 * tookMs), 10000));
-    if (!document.hidden) {
-      const began = Date.now();
-      const worked = await reload();
-      tookMs = worked ? Date.now() - began : 0;
+    await sleep(restMs, round.signal);
+    round = new AbortController();
+    if (document.hidden) {
+      continue;
     }
-    drawCharts();
+
+    const began = Date.now();
+    try {
+      await reload(round.signal);
+    } catch {
+      if (!round.signal.aborted) {
+        freshness.noteFailure("The page cannot be loaded.");
+      }
+    }
+    drawCharts(main, !freshness.isStale());
+
+    // One slow load may have waited out an outage. It takes two to show that the page is costly.
+    const loadMs = Date.now() - began;
+    const costMs = Math.min(loadMs, lastLoadMs);
+    lastLoadMs = loadMs;
+    restMs = round.signal.aborted ? 0 : Math.min(Math.max(REST_PER_LOAD * costMs, LEAST_REST_MS), MOST_REST_MS);
   }
 }
 
-addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.matches("input")) {
-    event.preventDefault();
-    document.getElementById("search").select();
-  }
-});
-decorate();
-drawCharts();
+decorate(main);
+freshness.noteShown(main);
+drawCharts(main, !freshness.isStale());
+watchKeyboard();
+watchForms();
 watchPulse();
-if (main.dataset.live) {
+if ("live" in main.dataset) {
+  document.addEventListener("visibilitychange", () => round.abort());
   keepCurrent();
 }
