@@ -24,14 +24,15 @@ func emitCommand() *cli.Command {
 		Description: "With a payload, writes that one event. Without, reads JSON Lines from standard input and writes\n" +
 			"all of them or none. STREAM and the flags fill in what a line leaves out:\n\n" +
 			`  {"stream": "orders", "key": "7", "type": "order.created", "payload": {"id": 7}}` + "\n\n" +
-			"A line may also have event_id, headers and deliver_at. A payload that is a string is sent as its text,\n" +
-			"any other as its JSON; payload_base64 carries other bytes.",
+			"A line may also have event_id, headers, deliver_at and timer. A payload that is a string is sent as its\n" +
+			"text, any other as its JSON; payload_base64 carries other bytes.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "key", Usage: "the `KEY` within which order is kept"},
 			&cli.StringFlag{Name: "type", Usage: "the event's `TYPE`"},
 			&cli.StringFlag{Name: "event-id", Usage: "the event's `ID` (default: a new UUIDv7)"},
 			&cli.StringSliceFlag{Name: "header", Usage: "a header, as `NAME=VALUE`"},
 			&cli.StringFlag{Name: "deliver-at", Usage: "delay until this `TIME`, like 15m or '2026-03-01 14:30'"},
+			&cli.StringFlag{Name: "timer", Usage: "with --deliver-at, replace the stream's pending event of this `NAME`"},
 		},
 		Action: run(atMost(2), emit),
 	}
@@ -121,5 +122,6 @@ func eventFromFlags(c *call) (outbox.Event, error) {
 		Type:      c.String("type"),
 		Headers:   headers,
 		DeliverAt: deliverAt,
+		Timer:     c.String("timer"),
 	}, nil
 }

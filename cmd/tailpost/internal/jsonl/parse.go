@@ -26,6 +26,7 @@ type line struct {
 	EventID       text            `json:"event_id"`
 	Headers       map[string]text `json:"headers"`
 	DeliverAt     text            `json:"deliver_at"`
+	Timer         text            `json:"timer"`
 	Payload       json.RawMessage `json:"payload"`
 	PayloadBase64 []byte          `json:"payload_base64"`
 }
@@ -55,6 +56,7 @@ func Parse(data []byte, defaults outbox.Event) (outbox.Event, error) {
 		ID:        cmp.Or(string(given.EventID), defaults.ID),
 		Headers:   map[string]string{},
 		DeliverAt: defaults.DeliverAt,
+		Timer:     cmp.Or(string(given.Timer), defaults.Timer),
 	}
 	maps.Copy(event.Headers, defaults.Headers)
 	for name, value := range given.Headers {
@@ -145,7 +147,7 @@ func explainDecodeError(err error) error {
 	}
 	// This error has no type of its own.
 	if strings.Contains(err.Error(), "unknown field") {
-		return fmt.Errorf("%.80s: use stream, key, type, event_id, headers, deliver_at, "+
+		return fmt.Errorf("%.80s: use stream, key, type, event_id, headers, deliver_at, timer, "+
 			"and put your own fields inside payload", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return fmt.Errorf("%w: %s", err, shapeAdvice)
