@@ -8,7 +8,8 @@ SCALE = ^TestScale|^TestLocalTorture
 COMPAT = ^TestReleased
 TORTURE_TIME ?= 5m
 
-.PHONY: help build demo test test-scale test-compat test-containers test-matrix torture steady mutants fuzz bench lint golden dist
+.PHONY: help build demo test test-scale test-compat test-containers test-matrix torture steady mutants fuzz bench lint golden \
+	snapshot test-chart lint-shipping
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -67,8 +68,14 @@ lint: ## Vet and lint all code
 golden: ## Record the public surface after adding to it
 	$(TEST) -run '^TestSurface' ./integration -update
 
-dist: ## Build static binaries in dist/
-	for os in linux darwin; do for arch in amd64 arm64; do \
-	  GOOS=$$os GOARCH=$$arch $(BUILD) -o dist/tailpost-$$os-$$arch ./cmd/tailpost || exit; \
-	done; done
-	cd dist && { sha256sum tailpost-* 2>/dev/null || shasum -a 256 tailpost-*; } > SHA256SUMS
+snapshot: ## Build a release in dist/, and publish nothing; needs Linux and micromamba
+	scripts/with-tools goreleaser release --snapshot --clean
+	scripts/with-tools scripts/image push oci-archive:dist/tailpost-image.tar
+
+test-chart: ## Install and upgrade the Helm chart on a real API server; needs Linux and micromamba
+	scripts/with-tools scripts/test-chart
+
+lint-shipping: ## Check the workflows, the release and the scripts; needs micromamba
+	scripts/with-tools actionlint
+	scripts/with-tools goreleaser check
+	scripts/with-tools shellcheck scripts/image scripts/test-chart scripts/with-tools

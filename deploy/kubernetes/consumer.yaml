@@ -11,9 +11,15 @@ spec:
       labels: {app: billing}
     spec:
       terminationGracePeriodSeconds: 30 # more than the kit's ShutdownTimeout
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: billing
           image: billing:dev
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           envFrom:
             - secretRef: {name: billing}
           env:

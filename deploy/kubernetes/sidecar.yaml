@@ -1,4 +1,5 @@
-# A relay in each pod of the producing service. One of them works.
+# A relay in each pod of the producing service. One of them works. For relays in pods of their own, use the Helm chart.
+# The Secret holds TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,9 +14,15 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7678"}
     spec:
       enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: orders
           image: orders:dev
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
       initContainers:
         # No readiness probe: the service can take orders while Redis is down.
         - name: relay
@@ -33,4 +40,7 @@ spec:
           resources:
             requests: {cpu: 50m, memory: 64Mi}
             limits: {memory: 256Mi}
-          securityContext: {runAsNonRoot: true, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
