@@ -75,7 +75,7 @@ func (c *call) openPool(ctx context.Context, setting, url, passwordFile string) 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", setting, err)
 	}
-	c.closers = append(c.closers, func() { closePool(db) })
+	c.closers = append(c.closers, func() { connect.Close(db) })
 	return db, nil
 }
 
@@ -89,19 +89,6 @@ func (c *call) openPools(ctx context.Context, setting string, urls []string) ([]
 		pools = append(pools, db)
 	}
 	return pools, nil
-}
-
-// closePool waits for at most a second. Saying goodbye to a server that has gone silent would hold up the exit.
-func closePool(db *pgxpool.Pool) {
-	closed := make(chan struct{})
-	go func() {
-		db.Close()
-		close(closed)
-	}()
-	select {
-	case <-closed:
-	case <-time.After(time.Second):
-	}
 }
 
 // otherURLs returns the databases that a repeatable flag names, except the outbox's own.

@@ -11,6 +11,8 @@ import (
 type Set struct {
 	Registerer prometheus.Registerer
 	Err        error
+	// added has the collectors that this Set has registered.
+	added []prometheus.Collector
 }
 
 // Add returns the collector to use: c, or its twin if the registry already has one, as it does
@@ -26,5 +28,16 @@ func Add[C prometheus.Collector](s *Set, c C) C {
 		}
 	}
 	s.Err = err
+	if err == nil {
+		s.added = append(s.added, c)
+	}
 	return c
+}
+
+// Remove unregisters what Add has registered.
+func (s *Set) Remove() {
+	for _, c := range s.added {
+		s.Registerer.Unregister(c)
+	}
+	s.added = nil
 }

@@ -14,6 +14,8 @@ type Retrier struct {
 	Log *slog.Logger
 	// What completes the sentence "cannot …".
 	What string
+	// Rest is how Repeat waits. The default is For.
+	Rest Rest
 
 	// failures counts those since the last success. The other fields describe them.
 	failures int
@@ -23,6 +25,9 @@ type Retrier struct {
 
 	warnings *rate.Limiter
 }
+
+// A Rest waits for about the usual time, and reports whether ctx is still live.
+type Rest func(ctx context.Context, usual time.Duration) bool
 
 // Failed records a failure, and returns how long to wait before the next try.
 func (r *Retrier) Failed(err error) time.Duration {
@@ -64,7 +69,11 @@ func (r *Retrier) Over() {
 // Repeat runs step until ctx ends. It runs it again at once while step says that there is more to do,
 // and otherwise after the period. Each step has the given time to finish.
 func (r *Retrier) Repeat(ctx context.Context, period, timeout time.Duration, step func(context.Context) (more bool, err error)) {
-	for wait := time.Duration(0); For(ctx, wait); {
+	rest := r.Rest
+	if rest == nil {
+		rest = For
+	}
+	for isLive := rest(ctx, 0); isLive; {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		more, err := step(bounded)
 		cancel()
@@ -72,12 +81,10 @@ func (r *Retrier) Repeat(ctx context.Context, period, timeout time.Duration, ste
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			wait = max(r.Failed(err), period)
-		case more:
-			wait = 0
-		default:
+			isLive = rest(ctx, max(r.Failed(err), period))
+		case !more:
 			r.Over()
-			wait = OnBeat(period)
+			isLive = rest(ctx, OnBeat(period))
 		}
 	}
 }
