@@ -9,16 +9,16 @@
 --   first               the id of the first entry; in an empty stream, the lowest id that the next can have
 --   needed              the id of the oldest entry that some group needs
 --   idle                true if no entry was needed; `needed` is then the lowest id that the next can have
+--   last_added          the id of the last entry ever added; nil in a snapshot that schema version 6 saved
 --
--- A fresh snapshot also has two fields that are not saved:
+-- A snapshot that was read from Redis afresh has one more field, which is not saved:
 --
---   last_added          the id of the last entry ever added
 --   last_deleted        the highest id that XDEL has removed; nil on Redis 6.2
 
 -- Returns nil if the text is no snapshot.
 local function parse_snapshot(text)
-  local added, length, removed_by_sources, first, needed, idle =
-    text:match('^(%d+):(%d+):(%d+):([%d-]+):([%d-]+):(%a*)$')
+  local added, length, removed_by_sources, first, needed, idle, last_added =
+    text:match('^(%d+):(%d+):(%d+):([%d-]+):([%d-]+):(%a*):?([%d-]*)$')
   if not added then
     return nil
   end
@@ -29,6 +29,7 @@ local function parse_snapshot(text)
     first = first,
     needed = needed,
     idle = idle ~= '',
+    last_added = last_added ~= '' and last_added or nil,
   }
 end
 
@@ -40,12 +41,36 @@ local function format_snapshot(snapshot)
     snapshot.first,
     snapshot.needed,
     snapshot.idle and 'idle' or '',
+    snapshot.last_added,
   }, ':')
+end
+
+-- Reports whether the stream has the same entries as at the previous snapshot. It copies no entry if it has, whereas
+-- XINFO STREAM always copies the first and the last, however large they are.
+local function is_unchanged(key, previous, appended, removed_by_sources)
+  if not previous or not previous.last_added or appended > 0 or removed_by_sources ~= previous.removed_by_sources then
+    return false
+  end
+  if redis.call('XLEN', key) ~= previous.length then
+    return false
+  end
+  return #redis.call('XRANGE', key, successor(previous.last_added), '+', 'COUNT', 1) == 0
 end
 
 -- Describes the stream as it is now, but for `needed` and `idle`, which find_needed adds.
 -- `previous` is the last check's snapshot or nil, and `appended` is how many entries the relay has added since.
 local function take_snapshot(key, previous, appended, removed_by_sources)
+  if is_unchanged(key, previous, appended, removed_by_sources) then
+    return {
+      added = previous.added,
+      length = previous.length,
+      removed_by_sources = removed_by_sources,
+      first = previous.first,
+      last_added = previous.last_added,
+      known_entry = not previous.idle and previous.needed, -- it spares find_needed a copy
+    }
+  end
+
   local stream = record(redis.call('XINFO', 'STREAM', key))
   local snapshot = {
     added = stream['entries-added'],
@@ -67,14 +92,26 @@ local function take_snapshot(key, previous, appended, removed_by_sources)
   return snapshot
 end
 
+-- Returns the id of the first entry from one id through another, or nil if there is none.
+local function first_id_between(key, from, through)
+  if before(through, from) then
+    return nil
+  end
+  local entry = redis.call('XRANGE', key, from, through, 'COUNT', 1)[1]
+  return entry and entry[1]
+end
+
 -- Sets the snapshot's `needed` and `idle`, given that every group has acknowledged the entries before needed_from.
 local function find_needed(key, snapshot, needed_from)
-  local entry = nil
-  if not before(snapshot.last_added, needed_from) then
-    entry = redis.call('XRANGE', key, needed_from, '+', 'COUNT', 1)[1]
+  local needed = nil
+  local known_entry = snapshot.known_entry
+  if known_entry and not before(known_entry, needed_from) then
+    needed = first_id_between(key, needed_from, predecessor(known_entry)) or known_entry
+  else
+    needed = first_id_between(key, needed_from, snapshot.last_added)
   end
-  if entry then
-    snapshot.needed = entry[1]
+  if needed then
+    snapshot.needed = needed
     snapshot.idle = false
   else
     snapshot.needed = successor(snapshot.last_added)
