@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tailpost/tailpost/internal/ops/places"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/source/term"
@@ -90,7 +91,7 @@ func New(cfg Config) (*Relay, error) {
 	}
 	subject := gauges.Watch(status.Servers{DB: cfg.DB, Redis: runner, Consumers: cfg.ConsumerDBs})
 
-	recorder := placeRecorder{db: cfg.DB, log: logger, timings: timings}
+	recorder := places.Recorder{DB: cfg.DB, Log: logger, Timings: timings}
 	terms := term.New(term.Config{
 		DB:        cfg.DB,
 		Redis:     runner,
@@ -100,7 +101,7 @@ func New(cfg Config) (*Relay, error) {
 		Timings:   timings,
 		Metrics:   counters,
 		Working:   &subject.Working,
-		Chore:     recorder.run,
+		Chore:     recorder.Run,
 	})
 	return &Relay{terms: terms, subject: subject}, nil
 }

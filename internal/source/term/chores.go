@@ -12,13 +12,14 @@ import (
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/source/lane"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/window"
 )
 
 // The chores run beside a term's loop, each in its own goroutine, until the term ends. None of them touches the table.
 
 // keepLease renews the lease three times in each of its periods. It ends the term if it cannot.
 func (t *term) keepLease(ctx context.Context, lease catalog.Lease) error {
-	for pause.For(ctx, pause.OnBeat(lease.Duration/3)) {
+	for t.dozer.rest(ctx, renewingLease, pause.OnBeat(lease.Duration/3)) {
 		held, err := t.renew(ctx, lease)
 		if err != nil {
 			return fmt.Errorf("renew the lease in Postgres: %w", err)
@@ -42,12 +43,21 @@ func (t *term) renew(ctx context.Context, lease catalog.Lease) (held bool, err e
 
 // watchRedis ends the term when Redis as a whole is out of reach, since a standby may still reach it.
 func (r *Relay) watchRedis(ctx context.Context) error {
-	for pause.For(ctx, pause.OnBeat(r.Timings.RedisPing)) {
+	for r.dozer.rest(ctx, pingingRedis, pause.OnBeat(r.Timings.RedisPing)) {
 		if err := r.Redis.Ping(ctx); err != nil {
 			return fmt.Errorf("reach Redis: %w", err)
 		}
 	}
 	return nil
+}
+
+// showPresence shows the streams' other sources that this one has a relay. The lifetime leaves time for a takeover.
+func (t *term) showPresence(ctx context.Context) {
+	for ctx.Err() == nil {
+		// If Redis is down or full, that is reported by other means.
+		_ = window.ShowPresence(ctx, t.redis, t.source, 3*t.Timings.RelayLease)
+		pause.For(ctx, pause.OnBeat(t.Timings.RelayLease))
+	}
 }
 
 // watchMemory gives warning before Redis refuses writes.
@@ -66,7 +76,7 @@ func (t *term) watchMemory(ctx context.Context) {
 		})
 		isFirstLook = false
 		evictedBefore = evicted
-		pause.For(ctx, pause.OnBeat(t.Timings.MemoryPoll))
+		t.dozer.rest(ctx, watchingMemory, pause.OnBeat(t.Timings.MemoryPoll))
 	}
 }
 
@@ -100,7 +110,7 @@ func (r *Relay) promoteDelayed(ctx context.Context) {
 		})
 		return more, err
 	}
-	retrier := pause.Retrier{Log: r.Log, What: "release delayed events"}
+	retrier := pause.Retrier{Log: r.Log, What: "release delayed events", Rest: r.dozer.restFor(promoting)}
 	retrier.Repeat(ctx, r.Timings.DelayedPoll, r.Timings.PostgresSilence, promoteSome)
 }
 
@@ -120,7 +130,7 @@ func (r *Relay) settleIDs(ctx context.Context) {
 	settle := func(ctx context.Context) (more bool, err error) {
 		return false, batchlog.SettleIDs(ctx, r.DB)
 	}
-	retrier := pause.Retrier{Log: r.Log, What: "note which ids are settled"}
+	retrier := pause.Retrier{Log: r.Log, What: "note which ids are settled", Rest: r.dozer.restFor(settling)}
 	retrier.Repeat(ctx, r.Timings.SettlePeriod, r.Timings.PostgresSilence, settle)
 }
 
@@ -142,6 +152,6 @@ func (r *Relay) cleanUp(ctx context.Context) {
 		return rested, nil
 	}
 	period := min(max(r.Retention/10, r.Timings.ShortestCleanup), r.Timings.LongestCleanup)
-	retrier := pause.Retrier{Log: r.Log, What: "clean up the outbox"}
+	retrier := pause.Retrier{Log: r.Log, What: "clean up the outbox", Rest: r.dozer.restFor(cleaningUp)}
 	retrier.Repeat(ctx, period, cleanupStepTimeout, cleanSome)
 }

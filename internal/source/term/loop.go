@@ -15,11 +15,9 @@ func (t *term) loop(ctx context.Context, retrier *pause.Retrier) error {
 	if err != nil {
 		return err
 	}
-	tick := time.NewTimer(pause.OnBeat(t.Timings.UpkeepTick))
-	defer tick.Stop()
 
 	for {
-		input := t.waitForInput(ctx, idle, tick)
+		input := t.waitForInput(ctx, idle)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -40,7 +38,7 @@ func (t *term) loop(ctx context.Context, retrier *pause.Retrier) error {
 }
 
 // waitForInput returns the next input that the idle table takes, or nil once ctx has ended.
-func (t *term) waitForInput(ctx context.Context, idle lane.Plan, tick *time.Timer) lane.Input {
+func (t *term) waitForInput(ctx context.Context, idle lane.Plan) lane.Input {
 	// A nil channel is never ready.
 	var pages <-chan lane.Page
 	if idle.TakesPages {
@@ -60,9 +58,18 @@ func (t *term) waitForInput(ctx context.Context, idle lane.Plan, tick *time.Time
 		return lane.CatchUp{}
 	case done := <-t.reader.results:
 		return done
-	case <-tick.C:
-		tick.Reset(pause.OnBeat(t.Timings.UpkeepTick))
-		return lane.Tick{}
+	case tick := <-t.ticks:
+		return tick
+	}
+}
+
+// tick paces the table's upkeep. Each wait begins when the loop has taken the last tick.
+func (t *term) tick(ctx context.Context) {
+	for t.dozer.rest(ctx, keepingUp, pause.OnBeat(t.Timings.UpkeepTick)) {
+		select {
+		case t.ticks <- lane.Tick{}:
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -73,6 +80,7 @@ func (t *term) carryOutPlans(ctx context.Context) (lane.Plan, error) {
 		plan := t.table.Plan(time.Now())
 		t.report(plan)
 		if plan.Read != nil {
+			t.dozer.stir()
 			t.reader.requests <- *plan.Read
 		}
 		if plan.Err != nil || plan.Call == nil {

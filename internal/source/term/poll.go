@@ -20,7 +20,8 @@ const maxLightStreams = 256
 // A poller sequences what has committed, which gives it a place in the log, and sends the log down the main path, page
 // by page. The goroutine of run owns every field that is not atomic or a channel.
 type poller struct {
-	db *pgxpool.Pool
+	db    *pgxpool.Pool
+	dozer *dozer
 	// patience is how long Postgres may be silent.
 	patience time.Duration
 	pages    chan lane.Page
@@ -42,9 +43,10 @@ type poller struct {
 }
 
 // newPoller starts after a position. Its reads fail if the log loses the anchor, since Postgres has then gone back.
-func newPoller(db *pgxpool.Pool, after, anchor wire.Position, patience time.Duration) *poller {
+func newPoller(db *pgxpool.Pool, dozer *dozer, after, anchor wire.Position, patience time.Duration) *poller {
 	return &poller{
 		db:       db,
+		dozer:    dozer,
 		patience: patience,
 		pages:    make(chan lane.Page),
 		backlogs: make(chan struct{}, 1),
@@ -69,6 +71,7 @@ func (p *poller) run(ctx context.Context) error {
 		}
 		p.hasPolled.Store(true)
 		if snapshot == batchlog.More {
+			p.dozer.stir()
 			p.isSequencing.Store(true)
 			p.backlogs <- struct{}{}
 		}
@@ -76,9 +79,17 @@ func (p *poller) run(ctx context.Context) error {
 
 		if page.To == p.request.After {
 			p.idleSnapshot = snapshot
+			if p.dozer.isDozing() && !p.isBehind && snapshot != "" {
+				if err := p.doze(ctx, snapshot); err != nil {
+					return fmt.Errorf("poll the outbox: %w", err)
+				}
+				p.idleSnapshot = ""
+				lastEventAt = time.Now()
+			}
 			pause.For(ctx, waitAfterNothing(time.Since(lastEventAt)))
 			continue
 		}
+		p.dozer.stir()
 		p.idleSnapshot = ""
 		lastEventAt = time.Now()
 		took := lastEventAt.Sub(began)
@@ -86,6 +97,23 @@ func (p *poller) run(ctx context.Context) error {
 		if !p.isBehind {
 			pause.For(ctx, waitAfterEvents(page.Chunk, took))
 		}
+	}
+	return nil
+}
+
+// doze glances at the outbox until the relay wakes, given a snapshot at which there was nothing to do.
+func (p *poller) doze(ctx context.Context, snapshot string) error {
+	for p.dozer.rest(ctx, lookingForWork, 0) && p.dozer.isDozing() {
+		bounded, cancel := context.WithTimeout(ctx, p.patience)
+		glance, err := batchlog.GlanceSince(bounded, p.db, snapshot)
+		cancel()
+		if err != nil {
+			return err
+		}
+		if glance.HasEvents {
+			p.dozer.stir()
+		}
+		snapshot = glance.Snapshot
 	}
 	return nil
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Config configures a Relay. Every field is required.
+// Config configures a Relay. Every field but MayDoze is required.
 type Config struct {
 	DB    *pgxpool.Pool
 	Redis *redisrun.Runner
@@ -36,13 +36,17 @@ type Config struct {
 	Metrics *Metrics
 	// Working is set for as long as a term lasts.
 	Working *atomic.Bool
-	// Chore runs beside each term, until its context ends. It is given Redis in the database's namespace.
-	Chore func(context.Context, *redisrun.Runner)
+	// Chore runs beside each term, until its context ends. It is given Redis in the database's namespace, and
+	// the way to wait between its rounds.
+	Chore func(context.Context, *redisrun.Runner, pause.Rest)
+	// MayDoze lets the relay slow down while its database is idle. Timings.RelayLease must then be DozingLease.
+	MayDoze bool
 }
 
 // A Relay works for one term after another, and stands by while another relay has the lease.
 type Relay struct {
 	Config
+	dozer *dozer
 	// trouble points to the reason why the relay is not ready, or to nil.
 	trouble atomic.Pointer[error]
 }
@@ -54,13 +58,16 @@ var errDeposed = errors.New("another relay took the lease")
 
 // New returns a relay that has yet to run.
 func New(cfg Config) *Relay {
-	r := &Relay{Config: cfg}
+	r := &Relay{Config: cfg, dozer: newDozer(cfg.MayDoze)}
 	r.setTrouble(errors.New("not started"))
 	return r
 }
 
 // Ready returns nil while the relay reaches both servers, whether it works or stands by.
 func (r *Relay) Ready() error { return *r.trouble.Load() }
+
+// IsIdle reports whether the relay knows of no recent work. It is always false without MayDoze.
+func (r *Relay) IsIdle() bool { return r.dozer.isDozing() }
 
 func (r *Relay) setTrouble(err error) { r.trouble.Store(&err) }
 
@@ -97,7 +104,7 @@ func (r *Relay) Run(ctx context.Context) error {
 				r.Log.Info("standing by: another relay is working")
 			}
 			isStandingBy = true
-			pause.For(ctx, r.Timings.StandbyPoll)
+			r.standBy(ctx)
 		default:
 			r.setTrouble(err)
 			wait := retrier.Failed(err)
@@ -105,6 +112,23 @@ func (r *Relay) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// standBy waits before the next try to take the lease. A try costs several queries, which is too much for a process
+// with hundreds of relays. So one that may doze goes on waiting for as long as it sees another relay work.
+func (r *Relay) standBy(ctx context.Context) {
+	for r.dozer.rest(ctx, standingBy, r.Timings.StandbyPoll) {
+		if !r.MayDoze || !r.seesAnotherWork(ctx) {
+			return
+		}
+	}
+}
+
+func (r *Relay) seesAnotherWork(ctx context.Context) bool {
+	ctx, cancel := r.boundPostgres(ctx)
+	defer cancel()
+	worker, err := catalog.Worker(ctx, r.DB)
+	return err == nil && worker != "" && r.Redis.Ping(ctx) == nil
 }
 
 // tryToTake takes the lease if it is free, unless this relay could not do the work.

@@ -30,10 +30,12 @@ type term struct {
 
 	// redis is Relay.Redis in the database's namespace.
 	redis  *redisrun.Runner
+	source string
 	window window.Window
 	// revision is the catalog's, as this term loaded or last saved it. Postgres refuses a save under any other.
 	revision uuid.UUID
 
+	ticks      chan lane.Tick
 	poller     *poller
 	reader     *reader
 	notices    *notices
@@ -67,11 +69,13 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, retrier *pause
 	// These ride out their own failures.
 	var chores sync.WaitGroup
 	chores.Go(func() { t.reader.run(working) })
+	chores.Go(func() { t.tick(working) })
 	chores.Go(func() { t.watchMemory(working) })
 	chores.Go(func() { t.promoteDelayed(working) })
 	chores.Go(func() { t.settleIDs(working) })
 	chores.Go(func() { t.cleanUp(working) })
-	chores.Go(func() { t.Chore(working, t.redis) })
+	chores.Go(func() { t.Chore(working, t.redis, t.dozer.restFor(doingChore)) })
+	chores.Go(func() { t.showPresence(working) })
 
 	err = group.Wait()
 	chores.Wait()
@@ -113,9 +117,11 @@ func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 		Relay:      r,
 		table:      table,
 		redis:      redis,
+		source:     state.Source,
 		window:     window.New(redis, state.Source),
 		revision:   state.Revision,
-		poller:     newPoller(r.DB, state.Checkpoint, anchor, r.Timings.PostgresSilence),
+		ticks:      make(chan lane.Tick),
+		poller:     newPoller(r.DB, r.dozer, state.Checkpoint, anchor, r.Timings.PostgresSilence),
 		reader:     newReader(r.DB, r.Timings.PostgresSilence),
 		notices:    newNotices(r.Log),
 		publishing: pause.Retrier{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
