@@ -2,7 +2,6 @@ package redisrun
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -64,7 +63,7 @@ func (c *client) runPipeline(ctx context.Context, calls []Call) []Reply {
 		return c.send(ctx, via, calls)
 	})
 	if err != nil {
-		return failedReplies(ctx, len(calls), err)
+		return failedReplies(ctx, len(calls), c.namePool(err))
 	}
 	return replies
 }
@@ -128,21 +127,6 @@ func (c *client) resend(ctx context.Context, via redis.UniversalClient, calls []
 	}
 	_, _ = sameServer.Exec(ctx) // each reply carries its own error
 	_, _ = redirected.Exec(ctx)
-}
-
-func (c *client) awaitEntries(ctx context.Context, keys, afterIDs []string, block time.Duration) ([]string, error) {
-	args := &redis.XReadArgs{Streams: append(keys, afterIDs...), Count: 1, Block: block}
-	streams, err := within(ctx, Timeout, func(ctx context.Context) ([]redis.XStream, error) {
-		return c.redis.XRead(ctx, args).Result()
-	})
-	if err != nil && !errors.Is(err, redis.Nil) {
-		return nil, err
-	}
-	var woken []string
-	for _, stream := range streams {
-		woken = append(woken, stream.Stream)
-	}
-	return woken, nil
 }
 
 // unrepeatable is a command that go-redis does not send again when its reply is lost.

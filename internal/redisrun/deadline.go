@@ -3,6 +3,7 @@ package redisrun
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -12,6 +13,20 @@ import (
 const Timeout = 4 * time.Second
 
 var errSilent = errors.New("no answer from Redis in time")
+
+// namePool adds to a silence that the client's pool is exhausted, if it is. The call may never have been sent.
+func (c *client) namePool(err error) error {
+	if !errors.Is(err, errSilent) || c.standalone == nil {
+		return err
+	}
+	stats := c.standalone.PoolStats()
+	size := c.standalone.Options().PoolSize
+	if stats.IdleConns > 0 || int(stats.TotalConns) < size {
+		return err
+	}
+	return fmt.Errorf("%w (the client's pool is exhausted, with all %d connections in use: "+
+		"if Redis is up, raise PoolSize)", err, size)
+}
 
 // within runs use, and stops waiting for it when ctx ends or the limit passes. By default go-redis
 // interrupts a read for neither, so use runs in a goroutine that may outlive this call.

@@ -80,8 +80,8 @@ func (r *Runner) All(ctx context.Context, calls []Call) error {
 }
 
 // AwaitEntries waits until some stream keys[i] has an entry after afterIDs[i], and returns the keys
-// that have one. It returns none once block has passed. It holds a connection while it waits.
-// In a Cluster the keys must share a slot.
+// that have one. It returns none once block has passed. It holds a connection while it waits, unless the pool
+// has none to spare: then it looks once, after a short pause. In a Cluster the keys must share a slot.
 func (r *Runner) AwaitEntries(ctx context.Context, keys, afterIDs []string, block time.Duration) ([]string, error) {
 	fullKeys := make([]string, len(keys), len(keys)+len(afterIDs))
 	for i, key := range keys {
