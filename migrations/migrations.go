@@ -29,6 +29,7 @@ func FS() fs.FS { return files }
 // If another session, such as that of pg_dump, has locked a table, Up does not queue behind it, because
 // the relay would then queue behind Up. It names that session in slog's default logger, and tries
 // again when the session's transaction has ended. After an hour of that it returns an error.
+// A migration that rewrites a large table tells the same logger how far it has got.
 func Up(ctx context.Context, db *pgxpool.Pool) error {
 	if err := up(ctx, db); err != nil {
 		return fmt.Errorf("migrations: %w", err)
@@ -64,5 +65,11 @@ func up(ctx context.Context, db *pgxpool.Pool) error {
 	if _, err := lockHolder.Exec(ctx, lockSQL); err != nil {
 		return err
 	}
-	return retryWhileBlocked(ctx, lockHolder, func() error { return applyMissing(ctx, db) })
+
+	reporting, err := openReportingPool(ctx, db)
+	if err != nil {
+		return err
+	}
+	defer reporting.Close()
+	return retryWhileBlocked(ctx, lockHolder, func() error { return applyMissing(ctx, reporting) })
 }

@@ -51,7 +51,7 @@ func migrateUp(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	// A migration names a session that blocks it in the default log.
+	// A migration tells the default log of its progress, and of a session that blocks it.
 	slog.SetDefault(c.log)
 	waiting := c.startProgress("waiting for Postgres")
 	err = migrations.Up(ctx, db)
