@@ -14,7 +14,7 @@ GRANT INSERT, SELECT (event_id, stream, timer), DELETE ON tailpost.delayed TO :"
 -- The relay, with a dashboard that only shows.
 GRANT SELECT, INSERT, DELETE ON tailpost.outbox, tailpost.log, tailpost.published, tailpost.leftovers TO :"relay";
 GRANT SELECT, UPDATE, DELETE ON tailpost.delayed TO :"relay";
-GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.lanes TO :"relay";
+GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.lanes, tailpost.beginnings, tailpost.cleaned TO :"relay";
 GRANT SELECT, UPDATE ON tailpost.relay, tailpost.outbox_id_seq TO :"relay";
 GRANT SELECT, DELETE ON tailpost.declared_groups TO :"relay";
 GRANT SELECT, INSERT ON tailpost.places TO :"relay";
@@ -48,6 +48,7 @@ GRANT INSERT ON tailpost.log TO :"operator";
 GRANT INSERT, DELETE ON tailpost.places TO :"operator";
 GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons TO :"operator";
 GRANT INSERT, UPDATE ON tailpost.subscriptions TO :"operator";
+GRANT INSERT, UPDATE, DELETE ON tailpost.beginnings, tailpost.cleaned TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.settings, tailpost.lanes, tailpost.declared_groups, tailpost.group_controls,
     tailpost.inbox, tailpost.dead_letters, tailpost.waiting_keys, tailpost.parked TO :"operator";
 \endif

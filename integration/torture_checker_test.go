@@ -40,11 +40,13 @@ func (w *torture) checkAuditor(a *auditor) {
 }
 
 const (
+	discardedIDsSQL = `SELECT tailpost.unpack_id(event_id) FROM ` + discardedRows
+
 	// unfinishedOrdersSQL finds those that have been neither applied nor discarded.
 	unfinishedOrdersSQL = `
 		SELECT event_id FROM ledger WHERE stream = 'orders'
 		EXCEPT SELECT event_id FROM effects
-		EXCEPT SELECT event_id FROM ` + discardedRows
+		EXCEPT ` + discardedIDsSQL
 
 	disorderedEffectsSQL = `
 		SELECT format('key %s: version %s after %s', key, version, previous)
@@ -70,7 +72,7 @@ func (e *env) checkOrders() {
 	})
 	e.never("P1", `SELECT event_id FROM effects EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'`)
 	e.never("P8", doubledEffectsSQL)
-	e.never("P9", `SELECT event_id FROM `+discardedRows+` EXCEPT SELECT event_id FROM ledger WHERE type = 'bad'`)
+	e.never("P9", discardedIDsSQL+` EXCEPT SELECT event_id FROM ledger WHERE type = 'bad'`)
 	e.never("P9", disorderedEffectsSQL)
 }
 

@@ -23,7 +23,7 @@ type Replay struct {
 	Events int64  `json:"events"`
 	// From is when the first of them was sequenced.
 	From time.Time `json:"from,omitzero"`
-	// Groups exist, and will be given the events again.
+	// Groups exist, and will be given the events again. Those on the kit skip the ones from before they began.
 	Groups []string `json:"groups"`
 	// NewGroup, if named, starts with the first of them.
 	NewGroup string `json:"new_group"`
@@ -233,6 +233,9 @@ func (plan Replay) lowerFloors(ctx context.Context, tx pgx.Tx, start wire.Positi
 	}
 	if plan.NewGroup != "" {
 		if err := recordNewGroup(ctx, tx, group.Name{Stream: plan.Stream, Group: plan.NewGroup}); err != nil {
+			return wire.Era{}, err
+		}
+		if err := catalog.BeginAt(ctx, tx, plan.Stream, plan.NewGroup, start); err != nil {
 			return wire.Era{}, err
 		}
 	}

@@ -56,8 +56,11 @@ const removeGroupSQL = `
 	)
 	DELETE FROM tailpost.declared_groups WHERE stream = $1 AND name = $2`
 
-// RemoveGroup undoes AddGroup.
+// RemoveGroup undoes AddGroup, and forgets where the group began.
 func RemoveGroup(ctx context.Context, amending pgx.Tx, stream, group string) error {
+	if _, err := amending.Exec(ctx, forgetBeginningSQL, stream, group); err != nil {
+		return err
+	}
 	_, err := amending.Exec(ctx, removeGroupSQL, stream, group)
 	return err
 }
@@ -120,7 +123,7 @@ const clearControlsSQL = `
 
 // Forget removes the streams from the catalog.
 func Forget(ctx context.Context, amending pgx.Tx, streams []string) error {
-	for _, table := range []string{"lanes", "settings", "declared_groups", "leftovers"} {
+	for _, table := range []string{"lanes", "settings", "declared_groups", "leftovers", "cleaned", "beginnings"} {
 		if _, err := amending.Exec(ctx, `DELETE FROM tailpost.`+table+whereListed, streams); err != nil {
 			return err
 		}

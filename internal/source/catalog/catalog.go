@@ -1,5 +1,5 @@
 // Package catalog keeps in Postgres what all relays must agree on: each stream's settings, each lane's
-// floor and groups, the groups' controls, the checkpoint, and the lease.
+// floor and groups, the groups' controls and beginnings, the checkpoint, and the lease.
 //
 // The catalog has a revision, which is replaced whenever a relay saves, a relay takes the lease, or an operator
 // amends it. A relay can save only under the revision that it last saw, so a stale one overwrites nothing.
@@ -33,6 +33,8 @@ type State struct {
 	// Declared has the groups of streams that have no lane yet, by stream.
 	Declared map[string][]string
 	Controls Controls
+	// Beginnings lacks a group until a relay has recorded where it began.
+	Beginnings Beginnings
 }
 
 // ErrStale means that the catalog has changed since it was loaded: another relay took over, an
@@ -41,7 +43,12 @@ var ErrStale = errors.New("the catalog has changed")
 
 // Load reads the catalog.
 func Load(ctx context.Context, db *pgxpool.Pool) (State, error) {
-	state := State{Settings: wire.SettingsByStream{}, Declared: map[string][]string{}, Controls: Controls{}}
+	state := State{
+		Settings:   wire.SettingsByStream{},
+		Declared:   map[string][]string{},
+		Controls:   Controls{},
+		Beginnings: Beginnings{},
+	}
 	err := pg.Run(ctx, db, func(b *pgx.Batch) {
 		// Each statement has its own snapshot, and a relay may save between two. So the checkpoint is read
 		// first: the lanes may then be newer than it, but never older.
@@ -50,6 +57,7 @@ func Load(ctx context.Context, db *pgxpool.Pool) (State, error) {
 		queueSettings(b, state.Settings)
 		queueControls(b, state.Controls)
 		queueDeclaredGroups(b, state.Declared)
+		collectBeginnings(b.Queue(beginningsSQL), state.Beginnings)
 	})
 	if err != nil {
 		return state, fmt.Errorf("load the catalog: %w", err)

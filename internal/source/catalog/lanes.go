@@ -13,13 +13,14 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-const lanesSQL = `
+const lanesSQL = selectLanesSQL + ` ORDER BY stream, shard`
+
+const selectLanesSQL = `
 	SELECT stream, shard, shards, replays,
 	       floor_batch, floor_id, floor_token,
 	       head_batch, head_id, head_token,
 	       behind, groups, hold, cause
-	FROM tailpost.lanes
-	ORDER BY stream, shard`
+	FROM tailpost.lanes`
 
 func scanLane(row pgx.CollectableRow) (wire.Lane, error) {
 	var lane wire.Lane

@@ -53,6 +53,22 @@ type (
 		Lanes      []wire.Lane
 	}
 
+	// LowerFloor lowers a saved lane's floor as far as the requests need, and is answered by FloorLowered. It fails if
+	// the catalog has changed since this relay last saved it.
+	LowerFloor struct {
+		call
+		Lane     wire.Lane
+		Requests []wire.Request
+	}
+
+	// FloorLowered has the floor that Postgres now has, and a gap for each request that it could not meet.
+	FloorLowered struct {
+		reply
+		Floor wire.Position
+		Gaps  []wire.Gap
+		Err   error
+	}
+
 	// FindBatches looks batches up in the log, and is answered by BatchesFound. It fails unless the log has Anchor.
 	FindBatches struct {
 		call

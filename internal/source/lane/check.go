@@ -31,6 +31,8 @@ type surprise struct {
 	lane *lane
 	// marker is empty if the key has none.
 	marker wire.Marker
+	// requests are those of groups that need events again. Each such group has removed the marker.
+	requests wire.Requests
 }
 
 // checkAndTrim checks the lanes in one round trip. If there are surprises, it passes them to surprised.
@@ -55,7 +57,7 @@ func (t *Table) checkAndTrim(lanes []*lane, surprised func([]surprise)) {
 				t.holdForRedisError(l, found.Err)
 			case found.Marker != l.marker:
 				t.enter(l, unchecked)
-				surprises = append(surprises, surprise{lane: l, marker: found.Marker})
+				surprises = append(surprises, surprise{lane: l, marker: found.Marker, requests: found.Requests})
 			case !found.Again.Empty():
 				t.startClearing(l, found.Again)
 			default:
@@ -81,6 +83,8 @@ func (t *Table) checkOrder(l *lane) wire.Check {
 		Controls: t.controls[l.Stream],
 		Appended: l.appendedSinceCheck,
 		Cleared:  l.cleared,
+
+		SparesNewGroups: !l.hasUnstorableGroup,
 	}
 	if l.Behind {
 		order.Wanted = min(max(l.roomWanted, 1), order.Limit.MaxLen)
@@ -121,6 +125,7 @@ func (t *Table) noteChecked(l *lane, found wire.Checked) {
 
 	// A group whose name Postgres cannot store is waited for like any other, but is not restored.
 	l.Groups = slices.DeleteFunc(found.Groups, func(name string) bool { return !wire.Storable(name) })
+	l.hasUnstorableGroup = len(l.Groups) < len(found.Groups)
 	slices.Sort(l.Groups)
 
 	if floor, ok := found.Floor.Position(l.Era()); ok {

@@ -52,6 +52,8 @@ type lane struct {
 	length       int64
 	room         int64
 	slowestGroup string
+	// hasUnstorableGroup means that the key has a group whose name Postgres cannot store, so it is never recorded.
+	hasUnstorableGroup bool
 	// roomWanted counts the events that did not fit.
 	roomWanted int64
 	// appendedSinceCheck lets Redis tell whether someone else has removed entries.

@@ -128,6 +128,10 @@ func (t *Table) appendOrder(ld load) wire.Append {
 		}
 	}
 	l := ld.lane
+	repeats := make([]wire.Position, wire.CountThrough(ld.events, l.Head))
+	for i := range repeats {
+		repeats[i] = ld.events[i].Position
+	}
 	return wire.Append{
 		Key:    l.key,
 		From:   l.marker,
@@ -135,6 +139,9 @@ func (t *Table) appendOrder(ld load) wire.Append {
 		Limit:  t.limit(l),
 		Count:  len(ld.events),
 		Events: packed,
+
+		Stream:  l.Stream,
+		Repeats: repeats,
 	}
 }
 

@@ -12,6 +12,8 @@ type resumption struct {
 	logged map[int64]wire.Position
 	// lost are the lanes whose marker is of no use, and which are refilled from their floor.
 	lost []surprise
+	// gaps has the answers to the requests that a lost lane cannot meet.
+	gaps map[*lane][]wire.Gap
 	// resumed are the lanes that know their marker again.
 	resumed []*lane
 }
@@ -22,8 +24,8 @@ type resumption struct {
 // Otherwise a crash could leave entries in Redis that nothing would ever refill. The save also shows that the floor is
 // current, and not that of a relay which has been replaced.
 func (t *Table) resume(surprises []surprise) {
-	r := &resumption{table: t, surprises: surprises, logged: map[int64]wire.Position{}}
-	t.agenda.add(r.findBatches, r.judgeMarkers, r.confirmFloors, r.resetMarkers, r.checkAgain)
+	r := &resumption{table: t, surprises: surprises, logged: map[int64]wire.Position{}, gaps: map[*lane][]wire.Gap{}}
+	t.agenda.add(r.findBatches, r.judgeMarkers, r.confirmFloors, r.lowerFloors, r.resetMarkers, r.checkAgain)
 }
 
 // findBatches asks Postgres for the tokens that would show the markers to be of this log.
@@ -100,6 +102,35 @@ func (r *resumption) confirmFloors() {
 	}
 }
 
+// lowerFloors lowers the floors of the lost lanes as far as their groups have asked.
+func (r *resumption) lowerFloors() {
+	for _, s := range r.lost {
+		if s.requests != "" {
+			r.table.agenda.add(func() { r.lowerFloor(s.lane, s.requests.List()) })
+		}
+	}
+}
+
+// lowerFloor ends the term if it fails, since it is then not known which floor Postgres has.
+func (r *resumption) lowerFloor(l *lane, requests []wire.Request) {
+	t := r.table
+	// The groups of a stream that drops its oldest entries put up with gaps anyway.
+	if t.limit(l).Drop {
+		for i := range requests {
+			requests[i].AcceptsGap = true
+		}
+	}
+	ask(t, LowerFloor{Lane: l.saved, Requests: requests}, func(lowered FloorLowered) {
+		if lowered.Err != nil {
+			t.agenda.fail(lowered.Err)
+			return
+		}
+		l.Floor = lowered.Floor
+		l.saved.Floor = lowered.Floor
+		r.gaps[l] = lowered.Gaps
+	})
+}
+
 // resetMarkers puts the marker of each lost lane at its floor.
 func (r *resumption) resetMarkers() {
 	if len(r.lost) == 0 {
@@ -108,7 +139,13 @@ func (r *resumption) resetMarkers() {
 	resets := make([]wire.Reset, len(r.lost))
 	for i, s := range r.lost {
 		l := s.lane
-		resets[i] = wire.Reset{Key: l.key, Seen: s.marker, To: l.Floor.Marker(l.Era())}
+		resets[i] = wire.Reset{
+			Key:      l.key,
+			Seen:     s.marker,
+			To:       l.Floor.Marker(l.Era()),
+			Answered: s.requests,
+			Gaps:     r.gaps[l],
+		}
 	}
 
 	ask(r.table, ResetMarkers{Resets: resets}, func(reset MarkersReset) {

@@ -135,6 +135,11 @@ func (s *scene) change(t *testing.T, line string) {
 		s.moveMarker(k, to)
 	case "remove-entry":
 		s.removeEntry(k, number(t, change, "event", 1))
+	case "ask-to-resend":
+		after := at(number(t, change, "after", 0)).Marker(eraOf(k.marker))
+		k.requests = wire.Requests(`[{"group": "billing", "after": "` + after + `"}]`)
+		k.marker = ""
+		k.floor = ""
 	case "other-source":
 		k.otherSource = !change.HasArg("gone")
 	case "prune-log":

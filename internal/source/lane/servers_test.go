@@ -61,6 +61,7 @@ type redisKey struct {
 	groups      []string
 	toClear     wire.Stretch
 	otherSource bool
+	requests    wire.Requests
 }
 
 func (s *servers) key(name string) *redisKey {
@@ -83,6 +84,8 @@ func (s *servers) answer(call Call) Reply {
 		return SettingsRead{Settings: wire.SettingsByStream{streamName: s.settings}}
 	case Save:
 		s.save(call)
+	case LowerFloor:
+		return s.lowerFloor(call)
 	case FindBatches:
 		var found BatchesFound
 		for _, batch := range call.Batches {
@@ -152,6 +155,8 @@ func refuse(call Call, err error) Reply {
 	switch call := call.(type) {
 	case ReadSettings:
 		return SettingsRead{Err: err}
+	case LowerFloor:
+		return FloorLowered{Err: err}
 	case FindBatches:
 		return BatchesFound{Err: err}
 	case FindEvents:
@@ -196,6 +201,15 @@ func (s *servers) save(call Save) {
 	slices.SortFunc(s.savedLanes, func(a, b wire.Lane) int { return cmp.Compare(a.Shard, b.Shard) })
 }
 
+func (s *servers) lowerFloor(call LowerFloor) FloorLowered {
+	row := &s.savedLanes[call.Lane.Shard]
+	for _, request := range call.Requests {
+		row.Floor = wire.Earlier(row.Floor, at(eventOf(request.After)))
+		row.Behind = true
+	}
+	return FloorLowered{Floor: row.Floor}
+}
+
 func eventsIn(order wire.Append) []int64 {
 	const fieldsPerEvent = 6
 	var events []int64
@@ -224,7 +238,7 @@ func (s *servers) appendTo(order wire.Append) wire.Appended {
 func (s *servers) checkAndTrim(order wire.Check) wire.Checked {
 	k := s.key(order.Key)
 	if k.marker != order.Marker {
-		return wire.Checked{Marker: k.marker}
+		return wire.Checked{Marker: k.marker, Requests: k.requests}
 	}
 	if order.Cleared {
 		k.toClear = wire.Stretch{}
@@ -251,7 +265,8 @@ func (s *servers) checkAndTrim(order wire.Check) wire.Checked {
 
 func (s *servers) reset(order wire.Reset) error {
 	k := s.key(order.Key)
-	if k.marker == order.Seen {
+	if k.marker == order.Seen && k.requests == order.Answered {
+		k.requests = ""
 		k.marker = order.To
 		k.floor = ""
 		k.toClear = wire.Stretch{}

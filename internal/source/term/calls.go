@@ -38,6 +38,8 @@ func (t *term) call(ctx context.Context, call lane.Call) lane.Reply {
 		return t.readSettings(ctx)
 	case lane.Save:
 		return t.save(ctx, call)
+	case lane.LowerFloor:
+		return t.lowerFloor(ctx, call)
 	case lane.FindBatches:
 		return t.findBatches(ctx, call)
 	case lane.FindEvents:
@@ -47,6 +49,7 @@ func (t *term) call(ctx context.Context, call lane.Call) lane.Reply {
 
 	// Redis, whose runner bounds each call.
 	case lane.Append:
+		t.exclude(call.Appends)
 		return lane.Appended{Outcomes: t.window.Append(ctx, call.Appends)}
 	case lane.Publish:
 		t.publish(ctx, call)
@@ -88,6 +91,13 @@ func (t *term) readSettings(ctx context.Context) lane.SettingsRead {
 }
 
 func (t *term) save(ctx context.Context, call lane.Save) lane.Done {
+	if err := t.saveLanes(ctx, call); err != nil {
+		return lane.Done{Err: err}
+	}
+	return lane.Done{Err: t.recordBeginnings(ctx, call.Lanes)}
+}
+
+func (t *term) saveLanes(ctx context.Context, call lane.Save) error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
 	timeout := t.Timings.PostgresSilence + time.Duration(len(call.Lanes))*saveTimePerLane
@@ -96,10 +106,26 @@ func (t *term) save(ctx context.Context, call lane.Save) lane.Done {
 
 	revision, err := catalog.Save(ctx, t.DB, t.revision, call.Checkpoint, call.Lanes)
 	if err != nil {
-		return lane.Done{Err: err}
+		return err
 	}
 	t.revision = revision
-	return lane.Done{}
+	return nil
+}
+
+func (t *term) lowerFloor(ctx context.Context, call lane.LowerFloor) lane.FloorLowered {
+	ctx, cancel := t.boundPostgres(ctx)
+	defer cancel()
+	floor, gaps, err := catalog.LowerFloor(ctx, t.DB, t.revision, call.Lane, call.Requests)
+	if err != nil {
+		return lane.FloorLowered{Err: err}
+	}
+	for _, gap := range gaps {
+		t.Log.Error("cannot send a group all that it has lost, so it stops: see `tailpost status`",
+			"stream", call.Lane.Key(), "group", gap.Group, "cause", gap.Cause)
+	}
+	// A request may have moved its group's beginning.
+	err = t.reloadBeginnings(ctx, []string{call.Lane.Stream})
+	return lane.FloorLowered{Floor: floor, Gaps: gaps, Err: err}
 }
 
 func (t *term) findBatches(ctx context.Context, call lane.FindBatches) lane.BatchesFound {

@@ -28,7 +28,7 @@ const noticeBurst = 5
 var noticeMessages = map[lane.NewsKind]string{
 	lane.Held:      "stream held: its events wait in Postgres",
 	lane.Flowing:   "stream flows again",
-	lane.Refilling: "refilling: Redis has lost events, or a replay asks for them",
+	lane.Refilling: "refilling: Redis has lost events, or a replay or a group asks for them",
 	lane.Removed: "someone else has removed entries that a group had yet to acknowledge, " +
 		"as XTRIM, XDEL, XADD MAXLEN and XACKDEL without ACKED do",
 	lane.WentBack:  "a group reads again what was pending: someone dropped it, as XGROUP DELCONSUMER does",

@@ -34,6 +34,8 @@ type term struct {
 	window window.Window
 	// revision is the catalog's, as this term loaded or last saved it. Postgres refuses a save under any other.
 	revision uuid.UUID
+	// beginnings says where each group began. See recordBeginnings.
+	beginnings catalog.Beginnings
 
 	ticks      chan lane.Tick
 	poller     *poller
@@ -90,13 +92,13 @@ func (r *Relay) runTerm(ctx context.Context, lease catalog.Lease, retrier *pause
 }
 
 func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
-	ctx, cancel := r.boundPostgres(ctx)
+	loading, cancel := r.boundPostgres(ctx)
 	defer cancel()
-	state, err := catalog.Load(ctx, r.DB)
+	state, err := catalog.Load(loading, r.DB)
 	if err != nil {
 		return nil, err
 	}
-	endOfLog, err := batchlog.Head(ctx, r.DB)
+	endOfLog, err := batchlog.Head(loading, r.DB)
 	if err != nil {
 		return nil, fmt.Errorf("find the end of the log: %w", err)
 	}
@@ -120,6 +122,7 @@ func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 		source:     state.Source,
 		window:     window.New(redis, state.Source),
 		revision:   state.Revision,
+		beginnings: state.Beginnings,
 		ticks:      make(chan lane.Tick),
 		poller:     newPoller(r.DB, r.dozer, state.Checkpoint, anchor, r.Timings.PostgresSilence),
 		reader:     newReader(r.DB, r.Timings.PostgresSilence),
@@ -127,5 +130,8 @@ func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 		publishing: pause.Retrier{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
 	}
 	t.memory.Store(&lane.Memory{})
+	if err := t.recordBeginnings(ctx, state.Lanes); err != nil {
+		return nil, err
+	}
 	return t, nil
 }

@@ -1,0 +1,189 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/pg"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+const beginLoweringSQL = `
+	-- A relay that freezes must not keep its successor waiting for these locks.
+	SET LOCAL idle_in_transaction_session_timeout = '5s';
+	-- This is the lock of clean-up, so no events are deleted meanwhile. See beginAmendingSQL.
+	SELECT pg_advisory_xact_lock(1952541036, 2), tailpost.commit_durably()`
+
+const lowerFloorSQL = `
+	UPDATE tailpost.lanes
+	SET behind = true, floor_batch = $3, floor_id = $4, floor_token = $5
+	WHERE stream = $1 AND shard = $2`
+
+// LowerFloor lowers a saved lane's floor as far as the requests need, and returns the new floor. A request for events
+// of which some may have been cleaned up lowers nothing, and is answered with a gap.
+//
+// It returns ErrStale if the revision is no longer the given one.
+func LowerFloor(
+	ctx context.Context, db *pgxpool.Pool, revision uuid.UUID, lane wire.Lane, requests []wire.Request,
+) (floor wire.Position, gaps []wire.Gap, err error) {
+	floor = lane.Floor
+	err = pg.Transact(ctx, db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, beginLoweringSQL); err != nil {
+			return err
+		}
+		locked, err := tx.Exec(ctx, `SELECT FROM tailpost.relay WHERE revision = $1 FOR UPDATE`, revision)
+		if err != nil {
+			return err
+		}
+		if locked.RowsAffected() == 0 {
+			return ErrStale
+		}
+
+		for _, request := range requests {
+			answer, err := resending{tx: tx, lane: lane, request: request}.answer(ctx)
+			if err != nil {
+				return err
+			}
+			if answer.gap != "" {
+				gaps = append(gaps, wire.Gap{Group: request.Group, Cause: answer.gap})
+			} else {
+				floor = wire.Earlier(floor, answer.from)
+			}
+		}
+		if floor == lane.Floor {
+			return nil
+		}
+		_, err = tx.Exec(ctx, lowerFloorSQL, lane.Stream, lane.Shard, floor.Batch, floor.ID, floor.Token)
+		return err
+	})
+	if err != nil {
+		return wire.Position{}, nil, fmt.Errorf("lower a floor to send events again: %w", err)
+	}
+	return floor, gaps, nil
+}
+
+// A resending works out the answer to one request.
+type resending struct {
+	tx      pgx.Tx
+	lane    wire.Lane
+	request wire.Request
+}
+
+// An answer has either the position after which the group needs the events, or the cause of a gap.
+type answer struct {
+	from wire.Position
+	gap  string
+}
+
+func (r resending) answer(ctx context.Context) (answer, error) {
+	asked, hasPosition := r.request.After.AnyPosition()
+	if r.request.Precaution && !asked.Before(r.lane.Floor) {
+		return answer{from: r.lane.Floor}, nil
+	}
+	began, isAssumed, err := r.floorWhenGroupBegan(ctx)
+	if err != nil {
+		return answer{}, err
+	}
+	if !hasPosition && isAssumed && !r.request.AcceptsGap {
+		return answer{gap: "its database has no record of its progress, and may be from before the upgrade " +
+			"that began that record. Events from before the upgrade cannot be sent to it again"}, nil
+	}
+	cleaned, hasCleaned, err := r.position(ctx, cleanedSQL, r.lane.Stream)
+	if err != nil {
+		return answer{}, err
+	}
+
+	from := began
+	if hasPosition {
+		inThisLog, err := r.inThisLog(ctx, asked, cleaned)
+		if err != nil {
+			return answer{}, err
+		}
+		from = wire.Later(began, inThisLog)
+	}
+
+	// Whatever the stream's other shards have lost, this lane's events above its floor are all there.
+	mayLackEvents := hasCleaned && from.Before(cleaned) && from.Before(r.lane.Floor)
+	if mayLackEvents && !r.request.AcceptsGap {
+		return answer{gap: fmt.Sprintf("it needs the events since %s, and the outbox has cleaned up those until %s",
+			formatTime(from), formatTime(cleaned))}, nil
+	}
+	if mayLackEvents {
+		from = cleaned
+	}
+
+	// The group's database is the authority on where it stands, even if that is before its recorded beginning.
+	_, err = r.tx.Exec(ctx, lowerBeginningSQL, r.lane.Stream, r.request.Group, from.Batch, from.ID)
+	return answer{from: from}, err
+}
+
+func formatTime(p wire.Position) string { return p.Time().UTC().Format(time.RFC3339) }
+
+const (
+	cleanedSQL = `SELECT batch, id, token FROM tailpost.cleaned WHERE stream = $1`
+
+	lowerBeginningSQL = `
+		UPDATE tailpost.beginnings SET after_batch = $3, after_id = $4
+		WHERE stream = $1 AND group_name = $2 AND (after_batch, after_id) > ($3, $4)`
+
+	floorWhenGroupBeganSQL = `
+		SELECT floor_batch, floor_id, floor_token, assumed FROM tailpost.beginnings WHERE stream = $1 AND group_name = $2`
+)
+
+// floorWhenGroupBegan returns a position before every event that the group has got.
+func (r resending) floorWhenGroupBegan(ctx context.Context) (floor wire.Position, isAssumed bool, err error) {
+	row := r.tx.QueryRow(ctx, floorWhenGroupBeganSQL, r.lane.Stream, r.request.Group)
+	err = row.Scan(&floor.Batch, &floor.ID, &floor.Token, &isAssumed)
+	if errors.Is(err, pgx.ErrNoRows) {
+		// The floor never rises past an event of a group that has not been recorded.
+		return r.lane.Floor, false, nil
+	}
+	return floor, isAssumed, err
+}
+
+// A batch that clean-up has deleted cannot be compared, and is taken to have been this log's.
+const isInLogSQL = `
+	SELECT coalesce((SELECT token = $2 FROM tailpost.log WHERE batch = $1), $1 <= swept) FROM tailpost.relay`
+
+// The minute allows for two servers whose clocks differ.
+const sharedBatchSQL = `
+	SELECT batch, $3::bigint, token FROM tailpost.log
+	WHERE created_at < $2::timestamptz - interval '1 min' AND batch < $1
+	ORDER BY created_at DESC LIMIT 1`
+
+// inThisLog returns the position, if it is one of this log. Otherwise this database has gone back too, and has lost
+// the position's batch. It then returns a position from before the two histories parted, which it tells by the time:
+// every batch of the new history was sequenced after every batch of the lost one.
+func (r resending) inThisLog(ctx context.Context, asked, cleaned wire.Position) (wire.Position, error) {
+	var isInLog bool
+	if err := r.tx.QueryRow(ctx, isInLogSQL, asked.Batch, asked.Token).Scan(&isInLog); err != nil {
+		return wire.Position{}, err
+	}
+	if isInLog {
+		return asked, nil
+	}
+
+	shared, _, err := r.position(ctx, sharedBatchSQL, asked.Batch, asked.Time(), int64(wire.EndOfBatch))
+	if err != nil {
+		return wire.Position{}, err
+	}
+	if cleaned.Time().Before(asked.Time()) {
+		return wire.Later(shared, cleaned), nil
+	}
+	return shared, nil
+}
+
+// position runs a query for at most one position.
+func (r resending) position(ctx context.Context, sql string, args ...any) (p wire.Position, found bool, err error) {
+	err = r.tx.QueryRow(ctx, sql, args...).Scan(&p.Batch, &p.ID, &p.Token)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return wire.Position{}, false, nil
+	}
+	return p, err == nil, err
+}
