@@ -93,6 +93,7 @@ func rootCommand() *cli.Command {
 			parkedCommand(),
 			emitCommand(),
 			replayCommand(),
+			backfillCommand(),
 			eraseCommand(),
 			sourceCommand(),
 			versionCommand(),
