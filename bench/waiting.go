@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"strconv"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -18,14 +18,19 @@ import (
 )
 
 // runParker is a consumer in a process of its own, whose memory can be read. Keys that start with
-// "bad" fail their first attempt, and would wait an hour.
+// "bad" fail at their first try, and would wait an hour.
 func runParker(ctx context.Context, databaseURL, redisURL string) {
 	apply := ordinary(func(int) {})
+	var failedKeys sync.Map
 	check(must(consumerkit.New(consumerkit.Config{
 		DB: must(pgxpool.New(ctx, databaseURL+"&pool_max_conns=20")), Redis: redis.NewClient(must(redis.ParseURL(redisURL))),
 		Stream: "s0", Group: "billing", Concurrency: workers, Logger: slog.New(slog.DiscardHandler),
 	}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-		if n, _ := strconv.Atoi(m.ID[27:]); strings.HasPrefix(m.Key, "bad") && m.Attempt == 1 && n <= 1e8+manyKeys {
+		if !strings.HasPrefix(m.Key, "bad") {
+			return apply(ctx, tx, m)
+		}
+		_, hasFailed := failedKeys.LoadOrStore(m.Key, true)
+		if !hasFailed {
 			return consumerkit.RetryAfter(time.Hour, errors.New("not yet"))
 		}
 		return apply(ctx, tx, m)
@@ -52,6 +57,11 @@ func (b *bench) parking() {
 		b.add("parking: 100,000 behind 1,000 keys", perSecond, float64(parked)/b.until(100*time.Millisecond, func() bool {
 			return d.number(`SELECT coalesce(sum(last), 0) FROM tailpost.waiting_keys`) == parked
 		}).Seconds())
+		// They look like an outage until a healthy event has succeeded. Then each is tried, and waits alone.
+		b.addEntries(1, strconv.Itoa)
+		b.until(100*time.Millisecond, func() bool {
+			return d.number(`SELECT count(*) FROM tailpost.waiting WHERE attempts + strikes > 0`) == manyKeys
+		})
 		b.add("parking: healthy keys beside them / nothing parked", "ratio", rate(healthy, sendHealthy)/live)
 		b.add("parking: working them off / live", "ratio", rate(parked, func() { d.spawn(b.binary, "parked", "retry", "--all").State() })/live)
 		b.add("parking: the consumer's peak memory", "MiB", consumer.peakMiB())
@@ -74,33 +84,6 @@ func (b *bench) parking() {
 		stop()
 		d.drop()
 	}
-}
-
-// outage takes its measure once, because it has to wait.
-func (b *bench) outage() {
-	d := b.newDatabase("outage")
-	defer d.drop()
-	b.fillStream(10_000, manyKeys)
-	ctx, stop := context.WithCancel(b.ctx)
-	defer stop()
-	var calls, applied atomic.Int64
-	var back atomic.Bool
-	apply := ordinary(func(int) { applied.Add(1) })
-	consumer := must(consumerkit.New(d.config(workers), func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-		if !back.Load() {
-			calls.Add(1)
-			return consumerkit.Unavailable(errors.New("503"))
-		}
-		return apply(ctx, tx, m)
-	}))
-	go func() { check(consumer.Run(ctx)) }()
-	for _, minute := range []string{"first", "second"} {
-		pause.For(b.ctx, time.Minute)
-		b.add("outage: calls in its "+minute+" minute", "calls", float64(calls.Swap(0)))
-	}
-	b.until(time.Millisecond, func() bool { return calls.Load() > 0 }) // the worst moment to come back
-	back.Store(true)
-	b.add("outage: from its end to 1,000 events applied", "s", b.until(10*time.Millisecond, func() bool { return applied.Load() >= 1000 }).Seconds())
 }
 
 // shards measures what must not grow with their number, or faster than that of the groups.

@@ -37,8 +37,8 @@ type Config struct {
 	// NoNamespace says that it has none. Default: the namespace of DB, if that has one.
 	Namespace string
 
-	// MaxAttempts is how many failures make an event a dead letter. An outage of Postgres or
-	// Redis is not a failure. Default: 5.
+	// MaxAttempts is how many failures make an event a dead letter. A failure does not count while
+	// Postgres or Redis is out, or while the events of its type all fail, on three keys or more. Default: 5.
 	MaxAttempts int
 	// Backoff is the wait after the given failed attempt, counting from 1. Default: 1 s, 5 s,
 	// 30 s, then 300 s, with jitter.

@@ -116,7 +116,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 }
 
 // Ready is for a readiness probe: it says why the consumer cannot work, if it cannot. One that is
-// a standby, is paused or waits for an Unavailable service is ready. It contacts no server.
+// a standby, is paused or waits out an outage is ready. It contacts no server.
 func (c *Consumer) Ready() error {
 	if err := c.replica.Ready(); err != nil {
 		return fmt.Errorf("consumerkit: the consumer is not ready: %w", err)

@@ -18,7 +18,7 @@ type Message struct {
 	Payload   []byte
 	Headers   map[string]string
 	CreatedAt time.Time
-	// Attempt counts from 1.
+	// Attempt counts from 1. It stands still during an outage.
 	Attempt int
 
 	fields wire.Fields
@@ -50,11 +50,11 @@ func (m Message) event() wire.Event {
 func Permanent(err error) error { return handler.Permanent(err) }
 
 // RetryAfter fails the attempt with err, and asks for the next one after delay in place of the
-// Backoff. It counts towards MaxAttempts like any failure.
+// Backoff. Like any failure it counts towards MaxAttempts, unless its type is in an outage.
 func RetryAfter(delay time.Duration, err error) error { return handler.RetryAfter(delay, err) }
 
-// Unavailable marks an error as that of something which the handler needs, and which is down. The
-// event uses no attempt and keeps its place. Once several keys have said so, the consumer probes with
-// one event at a time until one succeeds. Unavailable(RetryAfter(d, err)) makes every key wait for d.
+// Unavailable marks an error as that of something which the handler needs, and which is down. The event
+// uses no attempt and keeps its place. A plain error has the same effect once three keys fail, so this
+// is for a handler that knows at once. Unavailable(RetryAfter(d, err)) makes every key wait for d.
 // Unavailable(nil) is nil.
 func Unavailable(err error) error { return handler.Unavailable(err) }

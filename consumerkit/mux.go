@@ -10,15 +10,15 @@ import (
 
 // A Mux routes events by type: New(cfg, mux.Dispatch). Tx is pgx.Tx or *sql.Tx. The zero Mux is ready.
 type Mux[Tx any] struct {
-	// IgnoreOthers acknowledges an event whose type has no route. By default it is a dead letter,
-	// so that a type which a newer producer sends can be retried once it has a route.
+	// IgnoreOthers acknowledges an event whose type has no route. By default that is an error like any other,
+	// so the events of a type that a newer producer sends wait, as in an outage, until a deploy adds its route.
 	IgnoreOthers bool
 
 	routes map[string]func(context.Context, Tx, Message) error
 }
 
 // On adds a route, whose handler takes a payload decoded from JSON. A payload that does not decode
-// is a dead letter at once. Add all routes before the consumer runs. On panics if the type has one.
+// is an error like any other. Add all routes before the consumer runs. On panics if the type has one.
 func On[Tx, T any](mux *Mux[Tx], eventType string, handle func(ctx context.Context, tx Tx, m Message, payload T) error) {
 	if handle == nil {
 		panic(fmt.Sprintf("consumerkit: the handler for type %q is nil", eventType))
@@ -40,11 +40,11 @@ func (mux *Mux[Tx]) Dispatch(ctx context.Context, tx Tx, m Message) error {
 	if mux.IgnoreOthers {
 		return nil
 	}
-	return Permanent(fmt.Errorf("no route for type %q: add one with On and retry the letter, or set IgnoreOthers", m.Type))
+	return fmt.Errorf("no route for type %q: add one with On, or set IgnoreOthers", m.Type)
 }
 
-// JSON makes a Handler of one that takes a decoded payload. A payload that does not decode is a
-// dead letter at once.
+// JSON makes a Handler of one that takes a decoded payload. A payload that does not decode is an
+// error like any other, since a deploy may cure it.
 func JSON[T any](handle func(ctx context.Context, tx pgx.Tx, m Message, payload T) error) Handler {
 	return decoding(handle)
 }
@@ -53,7 +53,7 @@ func decoding[Tx, T any](handle func(context.Context, Tx, Message, T) error) fun
 	return func(ctx context.Context, tx Tx, m Message) error {
 		var payload T
 		if err := json.Unmarshal(m.Payload, &payload); err != nil {
-			return Permanent(fmt.Errorf("decode the payload as %T: %w", payload, err))
+			return fmt.Errorf("decode the payload as %T: %w", payload, err)
 		}
 		return handle(ctx, tx, m, payload)
 	}

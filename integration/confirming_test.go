@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"html"
 	"io"
@@ -101,11 +102,23 @@ func (e *env) askInDashboard(query string) (question string, agree func() string
 	}
 }
 
-// writeKeys writes one event for each of n keys. Ids and keys start with the prefix.
-func (e *env) writeKeys(prefix string, n int) {
-	for i := range n {
-		name := fmt.Sprint(prefix, i)
-		e.write(outbox.Event{ID: name, Stream: "orders", Key: name, Type: "bad"})
+// failUnlessHealthy fails on every key but "healthy".
+func failUnlessHealthy(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	if m.Key == "healthy" {
+		return apply(ctx, tx, m)
+	}
+	return errors.New("no such customer")
+}
+
+// failKeys has an event of each of n keys fail and reach the table. A healthy event follows each, so that the failures
+// are not taken for an outage.
+func (e *env) failKeys(table, prefix string, n int) {
+	for _, name := range numbered(prefix, n) {
+		rows := e.count(table)
+		e.write(outbox.Event{ID: name, Stream: "orders", Key: name})
+		e.untilRows(table, rows+1)
+		e.write(outbox.Event{Stream: "orders", Key: "healthy"})
+		e.untilEffects(rows + 1)
 	}
 }
 
@@ -150,10 +163,8 @@ func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
 			if c.table == parkedRows {
 				cfg = consumerkit.Config{Backoff: backoff(time.Hour)}
 			}
-			var d defect
-			stop := e.consume(cfg, d.handle)
-			e.writeKeys("shown", 3)
-			e.untilRows(c.table, 3)
+			stop := e.consume(cfg, failUnlessHealthy)
+			e.failKeys(c.table, "shown", 3)
 
 			var question string
 			var agree func() string
@@ -163,8 +174,7 @@ func TestWhatAsksFirstChangesOnlyWhatItShowed(t *testing.T) {
 				question, agree = e.askAtTerminal(c.command...)
 			}
 			e.Contains(question, c.asks)
-			e.writeKeys("later", 5)
-			e.untilRows(c.table, 8)
+			e.failKeys(c.table, "later", 5)
 			stop()
 			// The clock that dates them need not be the one that dates the question.
 			e.backdateLettersAndWaits()

@@ -69,6 +69,7 @@ func TestMisbehavingHandlerFailsItsAttempt(t *testing.T) {
 		}
 		return misdeeds[m.ID].do(ctx, tx)
 	})
+	e.untilLettersAmidSuccesses(len(misdeeds), e.injectHealthy)
 	e.untilAcknowledged("billing", "orders")
 
 	e.Len(e.letters(), len(misdeeds))
@@ -179,7 +180,7 @@ func TestForeignEntriesAreDecodedOrDead(t *testing.T) {
 	e.Len(e.lettersThatSay("set Config.Decode"), 5)
 	undecodable := e.lettersThatSay("decode the payload as int")
 	e.Len(undecodable, 1)
-	e.Equal(1, undecodable[0].Attempts)
+	e.Equal(5, undecodable[0].Attempts, "a deploy may cure it, so it gets all its attempts")
 }
 
 func TestPendingEntryTrimmedBySomeoneElseIsReported(t *testing.T) {
@@ -228,7 +229,9 @@ func TestShutdownLeavesARetryRequestedAndDiscardShowsInTrace(t *testing.T) {
 func TestCopiesOfLargeDeadLettersCannotFillRedis(t *testing.T) {
 	e := newEnv(t)
 	e.startRelay()
-	e.consume(consumerkit.Config{MaxAttempts: 1}, func(context.Context, pgx.Tx, consumerkit.Message) error { return errors.New("no") })
+	e.consume(consumerkit.Config{}, func(context.Context, pgx.Tx, consumerkit.Message) error {
+		return consumerkit.Permanent(errors.New("no"))
+	})
 	e.write(slices.Repeat([]outbox.Event{{Stream: "orders", Payload: make([]byte, 1<<20)}}, 12)...)
 	e.untilLetters(12)
 	e.untilAcknowledged("billing", "orders")

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -102,9 +103,26 @@ func (c child) run(ctx context.Context) error {
 	return consumer.Run(ctx)
 }
 
+// triedByChild has the ids that countTry has seen.
+var triedByChild sync.Map
+
+// countTry returns 1 at this process's first try of an event, and 2 after that. An event that is to fail only once
+// cannot go by Message.Attempt alone, since that stands still in what looks like an outage.
+func countTry(eventID string) int {
+	_, wasTried := triedByChild.LoadOrStore(eventID, true)
+	if wasTried {
+		return 2
+	}
+	return 1
+}
+
 func (c child) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 	if _, err := tx.Exec(ctx, insertEffect, m.ID, m.Key, m.Attempt, c.Name); err != nil {
 		return err
+	}
+	isFlaky := c.Flaky && crc32.ChecksumIEEE([]byte(m.ID))%20 == 0
+	if isFlaky || m.Type == "panic" || m.Type == "later" {
+		m.Attempt = max(m.Attempt, countTry(m.ID))
 	}
 	switch {
 	case m.Type == "kill":
@@ -117,7 +135,7 @@ func (c child) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) err
 	case m.Type == "lock":
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(7)`)
 		return err
-	case c.Flaky && m.Attempt == 1 && crc32.ChecksumIEEE([]byte(m.ID))%20 == 0:
+	case isFlaky && m.Attempt == 1:
 		return errors.New("flaky")
 	case c.Wild:
 		return misbehave(ctx, tx, m)

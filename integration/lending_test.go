@@ -101,9 +101,10 @@ func TestNothingIsWrittenAfterAHandlersRollback(t *testing.T) {
 				}
 				return err
 			})
+			e.untilLettersAmidSuccesses(len(misdeeds), e.injectHealthy)
 			e.untilAcknowledged("billing", "orders")
 			e.Zero(e.count(`effects WHERE key IS DISTINCT FROM 'healthy'`))
-			e.Equal(len(misdeeds), e.count(`effects`))
+			e.Equal(len(misdeeds), e.count(`effects WHERE event_id LIKE 'beside %'`))
 			e.Len(e.lettersThatSay("ended its transaction"), len(misdeeds))
 		})
 	}

@@ -35,9 +35,9 @@ func TestCancelledAccountsStayCancelledAfterTheRunbooksRetry(t *testing.T) {
 	r := e.spawnRelay("a")
 	var d defect
 	e.consume(consumerkit.Config{}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-		// The fault outlasts the attempts of each account's first event, and no more.
+		// The fault kills each account's first event, and no other.
 		if m.Type == "pro" && !d.mended.Load() {
-			return errors.New("the price list cannot be read")
+			return consumerkit.Permanent(errors.New("the price list cannot be read"))
 		}
 		_, err := tx.Exec(ctx, `INSERT INTO plans VALUES ($1, $2) ON CONFLICT (account) DO UPDATE SET plan = $2`, m.Key, m.Type)
 		return err

@@ -12,9 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
 
@@ -36,18 +34,19 @@ func (s *service) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) 
 }
 
 func TestOutageUsesNoAttemptAndLosesNoOrder(t *testing.T) {
-	e := newEnv(t).tuned(quickly).tuned(func(v *wire.Timings) { v.ParkAfter = 5 * time.Second })
+	e := newEnv(t).tuned(quickly)
 	relay := e.startRelay()
 	var bank service
 	c, err := consumerkit.New(e.config(consumerkit.Config{MaxAttempts: 1}), bank.handle)
 	e.run(c, err)
 	e.emit("orders", 201)
 	e.untilLogged(atWarn("error", errDown.Error()))
-	e.trouble("has found a service unavailable", errDown.Error())
+	e.trouble("has been in an outage", errDown.Error())
 	e.until("a gauge shows it", func() bool { return e.metric(relay.metrics, "tailpost_group_outage_seconds") > 0 })
 	e.until("it has probed for long", func() bool { return bank.refused.Load() > 20 })
 	e.NoError(c.Ready())
-	e.Zero(e.count(parkedRows), "the backlog stays in the stream")
+	e.untilParked(201)
+	e.untilAcknowledged("billing", "orders")
 
 	e.do("flushall")
 	e.emit("orders", 20)
@@ -89,10 +88,10 @@ func TestBrokenTenantIsParkedAndStopsNoOther(t *testing.T) {
 	e.untilEffects(100)
 	stop := e.load("orders")
 	e.untilParked(30)
+	e.until("they are tried for ever", func() bool { return e.waiters()[0].Unavailable > 6 })
+	e.untilWell()
 	stop()
 	e.untilAcknowledged("billing", "orders")
-	e.untilCommand("they are tried for ever", func() bool { return ask[[]store.Waiter](e, "parked", "list")[0].Unavailable > 6 })
-	e.untilWell()
 	tenant.up.Store(true)
 	e.wantApplied("orders")
 }

@@ -34,6 +34,11 @@ func (d *defect) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) e
 	return failing(&d.calls)(ctx, tx, m)
 }
 
+// handleOnce is like handle, but its failures are permanent. So they make dead letters, however many keys fail.
+func (d *defect) handleOnce(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	return consumerkit.Permanent(d.handle(ctx, tx, m))
+}
+
 // account writes a key's events, with the given ids. The first is of type "bad".
 func (e *env) account(key string, ids ...string) {
 	events := make([]outbox.Event, len(ids))
@@ -162,7 +167,7 @@ func TestScaleThousandsOfHeldKeysAreReleasedAcrossAChangeOfShards(t *testing.T) 
 	e.startRelay()
 	var d defect
 	for range 2 {
-		e.consume(consumerkit.Config{MaxAttempts: 1, Name: outbox.NewID()}, d.handle)
+		e.consume(consumerkit.Config{Name: outbox.NewID()}, d.handleOnce)
 	}
 	e.exec(`INSERT INTO tailpost.outbox (stream, key, type, payload) SELECT 'orders', n::text, 'bad', '' FROM generate_series(1, $1::int) n`, keys)
 	e.bulk(2*keys, `(n % 2000 + 1)::text`, `''`)
@@ -182,14 +187,14 @@ func TestUnorderedEventIsParkedAlone(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		e.consume(consumerkit.Config{Unordered: true, Backoff: backoff(time.Hour), Name: name}, d.handle)
 	}
-	for i := range 8 {
+	for i := range 2 {
 		e.account("k", "bad"+strconv.Itoa(i), "good"+strconv.Itoa(i))
 	}
-	e.untilEffects(8)
-	e.untilParked(8)
+	e.untilEffects(2)
+	e.untilParked(2)
 	d.mended.Store(true)
 	e.tailpost("parked", "retry", "--all")
-	e.untilEffects(16)
+	e.untilEffects(4)
 	e.ElementsMatch(e.sent.ids("orders"), e.effects())
 }
 

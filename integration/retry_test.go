@@ -51,10 +51,14 @@ func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
 }
 
 func TestRetriesKeepTheKeysOrder(t *testing.T) {
-	e := newEnv(t)
+	e := newEnv(t).tuned(quickly)
 	e.startRelay()
+	// Not every failure uses an attempt, so the handler counts its own calls.
+	var calls [151]atomic.Int64
 	e.consume(consumerkit.Config{}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-		if serial, _ := strconv.Atoi(m.ID[1:]); m.Attempt <= serial%3 {
+		serial, _ := strconv.Atoi(m.ID[1:])
+		call := calls[serial].Add(1)
+		if call <= int64(serial%3) {
 			return errors.New("not yet")
 		}
 		return apply(ctx, tx, m)

@@ -14,35 +14,50 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/outbox"
 )
 
-func TestTypeWithoutARouteIsADeadLetterUntilItHasOne(t *testing.T) {
-	e := newEnv(t)
+func TestProducerThatIsDeployedFirstKillsNothing(t *testing.T) {
+	e := newEnv(t).tuned(quickly)
 	e.startRelay()
-	route := func(ctx context.Context, tx *sql.Tx, m consumerkit.Message, _ struct{ N int }) error {
-		return applySQL(ctx, tx, m)
-	}
 	var old, next consumerkit.Mux[*sql.Tx]
-	consumerkit.On(&old, "known", route)
-	consumerkit.On(&next, "new", route)
-	e.PanicsWithValue(`consumerkit: type "new" has a route already: call On once for each type`, func() { consumerkit.On(&next, "new", route) })
+	consumerkit.On(&old, "known", routeOf[struct{ N int }])
+	consumerkit.On(&old, "changed", routeOf[struct{ N int }])
+	consumerkit.On(&next, "changed", routeOf[struct{ N string }])
+	consumerkit.On(&next, "new", routeOf[struct{ N int }])
+	e.PanicsWithValue(`consumerkit: type "new" has a route already: call On once for each type`, func() {
+		consumerkit.On(&next, "new", routeOf[int])
+	})
 
-	stop := e.run(consumerkit.NewSQL(e.config(consumerkit.Config{}), old.Dispatch))
-	e.write(
-		outbox.Event{ID: "a", Stream: "orders", Key: "k", Type: "new", Payload: []byte(`{"N": 1}`)},
-		outbox.Event{ID: "b", Stream: "orders", Key: "kb", Type: "known", Payload: []byte(`{"N": "1"}`)},
-		outbox.Event{ID: "c", Stream: "orders", Key: "kc", Type: "known", Payload: []byte(`{"N": 1}`)})
-	e.wantAppliedBut([]string{"a", "b"}, "orders")
-	e.Equal([]string{"a"}, e.listed("--error", `no route for type "new"`))
-	e.Equal([]string{"b"}, e.listed("--error", "decode the payload"))
-
+	cfg := consumerkit.Config{Backoff: backoff(time.Second)}
+	stop := e.run(consumerkit.NewSQL(e.config(cfg), old.Dispatch))
+	for range 3 {
+		e.write(
+			outbox.Event{Stream: "orders", Type: "new", Payload: []byte(`{"N": 1}`)},
+			outbox.Event{Stream: "orders", Type: "changed", Payload: []byte(`{"N": "1"}`)})
+	}
+	e.untilGroup("both types are out", func(g *status.Group) bool { return g.Outage.MoreTypes == 1 })
+	e.untilParked(6)
+	e.write(outbox.Event{Stream: "orders", Type: "known", Payload: []byte(`{"N": 1}`)})
+	e.untilEffects(1)
+	listed := e.tailpost("parked", "list", "--json")
+	e.Contains(listed, "no route for type")
+	e.Contains(listed, "decode the payload")
 	stop()
+
 	next.IgnoreOthers = true
-	e.run(consumerkit.NewSQL(e.config(consumerkit.Config{}), next.Dispatch))
-	e.tailpost("dlq", "retry", "--all")
-	e.untilRows(letterRows, 0)
-	e.Equal([]string{"c", "a"}, e.effects())
+	e.run(consumerkit.NewSQL(e.config(cfg), next.Dispatch))
+	e.wantApplied("orders")
+	e.write(outbox.Event{ID: "ignored", Stream: "orders", Type: "unheard of"})
+	e.untilLength("orders", 8)
+	e.untilAcknowledged("billing", "orders")
+	e.Len(e.effects(), 7)
+	e.Zero(e.count(parkedRows))
+}
+
+func routeOf[Payload any](ctx context.Context, tx *sql.Tx, m consumerkit.Message, _ Payload) error {
+	return applySQL(ctx, tx, m)
 }
 
 func TestStreamsShareTheWorkersFairly(t *testing.T) {

@@ -63,6 +63,7 @@ func TestSharedTransactionCostsOnlyTheEventAtFault(t *testing.T) {
 					return handle(m, func(sql string, args ...any) error { _, err := tx.ExecContext(ctx, sql, args...); return err })
 				}))
 			}
+			e.untilLettersAmidSuccesses(len(dead), func() { e.emit("orders", 1) })
 			e.wantAppliedBut(dead, "orders")
 			e.Equal([]int{1}, column[int](e, `SELECT DISTINCT attempt FROM effects`))
 			e.Less(e.transactions(), 500)

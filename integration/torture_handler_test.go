@@ -12,12 +12,16 @@ import (
 
 // misbehave does what the event's type says, on its first attempt.
 func misbehave(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-	var down bool
-	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM outage)`).Scan(&down); err != nil {
+	var isDown, isNamed bool
+	const outageSQL = `SELECT count(*) > 0, count(*) FILTER (WHERE is_named) > 0 FROM outage`
+	if err := tx.QueryRow(ctx, outageSQL).Scan(&isDown, &isNamed); err != nil {
 		return err
 	}
-	if down {
+	if isNamed {
 		return consumerkit.Unavailable(errDown)
+	}
+	if isDown {
+		return errDown
 	}
 	if m.Attempt > 1 {
 		return nil

@@ -21,7 +21,7 @@ const ledgerSchema = `
 	CREATE TABLE accounts (stream text, key text, version int NOT NULL, PRIMARY KEY (stream, key));
 	CREATE TABLE ledger (event_id text PRIMARY KEY, stream text, key text, version int, type text, outbox_id bigint);
 	CREATE TABLE unflushed (n int);
-	CREATE TABLE outage ();
+	CREATE TABLE outage (is_named boolean NOT NULL);
 	CREATE FUNCTION follow_id() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 	    UPDATE public.ledger SET outbox_id = NEW.id WHERE event_id = NEW.event_id AND outbox_id IS NOT NULL;
 	    RETURN NULL;

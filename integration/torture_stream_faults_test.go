@@ -16,6 +16,7 @@ var streamFaults = []fault{
 	{"a stream's key holds a string, and must hold back no other (P7)", surely((*torture).spoilKey)},
 	{"orders changes its shard count", surely((*torture).reshardOrders)},
 	{"a service that the handlers need is down (P10)", surely((*torture).takeServiceDown)},
+	{"that service is down, and the handlers only return its error (P10)", surely((*torture).takeServiceDownUnnamed)},
 	{"the group is paused, and Redis flushed meanwhile", surely((*torture).pauseAndFlush)},
 }
 
@@ -50,8 +51,17 @@ func (w *torture) reshardOrders(random *rand.Rand) {
 }
 
 func (w *torture) takeServiceDown(random *rand.Rand) {
+	w.keepServiceDown(random, `INSERT INTO outage (is_named) VALUES (true)`)
+}
+
+func (w *torture) takeServiceDownUnnamed(random *rand.Rand) {
+	w.keepServiceDown(random, `INSERT INTO outage (is_named) VALUES (false)`)
+}
+
+// keepServiceDown begins an outage with the statement, and ends it some time after a consumer has recognised it.
+func (w *torture) keepServiceDown(random *rand.Rand, beginSQL string) {
 	seenBefore := w.log.count(serviceUnavailable)
-	w.exec(`INSERT INTO outage DEFAULT VALUES`)
+	w.exec(beginSQL)
 	w.until("a handler finds that out", func() bool { return w.Failed() || w.log.count(serviceUnavailable) > seenBefore })
 	linger(random, 5*time.Second)
 	w.exec(`DELETE FROM outage`)

@@ -59,8 +59,9 @@ func TestLocalTorture(t *testing.T) {
 	}
 }
 
-// serviceUnavailable is a consumer's line for an event that met the outage of the handlers' service.
-var serviceUnavailable = atWarn("event_id", anyValue, "error", errDown.Error())
+// serviceUnavailable is a consumer's line for an event that met the outage of the handlers' service, and used
+// no attempt. Only that line has the event's type.
+var serviceUnavailable = atWarn("event_id", anyValue, "type", anyValue, "error", errDown.Error())
 
 // Unless a transaction asks otherwise, a crash can take its commit back.
 var tortureSettings = []string{

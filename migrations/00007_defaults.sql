@@ -27,6 +27,9 @@ DROP FUNCTION tailpost.claim, tailpost.admit, tailpost.admit_one, tailpost.look,
 DROP FUNCTION tailpost.confirm, tailpost.record, tailpost.give_back, tailpost.park, tailpost.take_due, tailpost.bury,
     tailpost.release, tailpost.discard, tailpost.census, tailpost.prune;
 
+-- This one cannot record what a try has to do with an outage.
+DROP FUNCTION tailpost.note;
+
 -- A program is known by the schema version that it was built for. A migration raises this number only
 -- if older programs would do harm, because services that share a database deploy on different days.
 CREATE FUNCTION tailpost.oldest_program() RETURNS int LANGUAGE sql STABLE RETURN 7;
@@ -117,7 +120,11 @@ ALTER TABLE tailpost.dead_letters DROP group_name, DROP stream, ADD PRIMARY KEY 
 CREATE INDEX dead_letters_retry ON tailpost.dead_letters (subscription, retry, id);
 
 -- A parked event belongs to the subscription of its key.
-ALTER TABLE tailpost.waiting_keys ADD subscription int;
+ALTER TABLE tailpost.waiting_keys
+    ADD subscription int,
+    -- See "Loading parked keys" below.
+    ADD trouble text,
+    ADD trouble_type text COLLATE "C";
 UPDATE tailpost.waiting_keys k SET subscription = s.id
 FROM tailpost.subscriptions s WHERE (s.stream, s.group_name) = (k.stream, k.group_name);
 
@@ -126,7 +133,7 @@ CREATE OR REPLACE VIEW tailpost.waiting AS
 SELECT k.id, s.group_name, s.stream, k.since, k.due, k.letter, k.holds,
        head.n, head.event_id, head.key, head.type, head.attempts, head.strikes, head.error,
        coalesce(k.last - head.n + 1, 0) AS events, coalesce(k.bytes - head.bytes_before, 0) AS bytes,
-       k.subscription, s.namespace
+       k.subscription, s.namespace, k.trouble
 FROM tailpost.waiting_keys k
 LEFT JOIN tailpost.subscriptions s ON s.id = k.subscription
 LEFT JOIN LATERAL (
@@ -550,7 +557,8 @@ END $$;
 -- An event that reuses an id is parked under an id of its own, so that it dies in its turn.
 CREATE FUNCTION tailpost.park(for_subscription int, hold_keys boolean, ids text[], fingerprints bigint[], keys bytea[],
     whole_keys bytea[], routes bigint[], waits_ms bigint[], entry_ids text[], shown_keys text[], types text[],
-    entries bytea[], failures bigint[], strike_counts bigint[], errors text[]) RETURNS text
+    entries bytea[], failures bigint[], strike_counts bigint[], errors text[], refundables bigint[],
+    outage_starts_ms bigint[], troubles text[], trouble_types text[]) RETURNS text
 LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -592,22 +600,33 @@ BEGIN
     -- Only the events that are new are numbered.
     WITH event AS (
         SELECT *, row_number() OVER run AS n, sum(octet_length(entry)) OVER run AS bytes
-        FROM unnest(ids, keys, waits_ms, entry_ids, shown_keys, types, entries, failures, strike_counts, errors)
-             WITH ORDINALITY e (id, key, wait, entry_id, shown_key, type, entry, attempts, strikes, error, i)
+        FROM unnest(ids, keys, waits_ms, entry_ids, shown_keys, types, entries, failures, strike_counts, errors,
+                    refundables, outage_starts_ms, troubles, trouble_types)
+             WITH ORDINALITY e (id, key, wait, entry_id, shown_key, type, entry, attempts, strikes, error,
+                                refundable, outage_start_ms, trouble, trouble_type, i)
         WHERE tailpost.pack_id(id) IN (SELECT unnest(new_ids))
         WINDOW run AS (PARTITION BY key ORDER BY i)
     ), added AS (
         INSERT INTO tailpost.parked
-            (key_id, n, bytes_before, event_id, entry_id, key, type, fields, attempts, strikes, error)
+            (key_id, n, bytes_before, event_id, entry_id, key, type, fields, attempts, strikes, error,
+             refundable, outage_start_ms)
         SELECT e.key, k.last + e.n, k.bytes + e.bytes - octet_length(e.entry),
-               e.id, e.entry_id, e.shown_key, e.type, e.entry, e.attempts, e.strikes, e.error
+               e.id, e.entry_id, e.shown_key, e.type, e.entry, e.attempts, e.strikes, e.error,
+               e.refundable, e.outage_start_ms
         FROM event e, LATERAL (SELECT last, bytes FROM tailpost.waiting_keys WHERE id = e.key OFFSET 0) k
     )
     UPDATE tailpost.waiting_keys k
     SET last = k.last + t.events,
         bytes = k.bytes + t.bytes,
-        due = CASE WHEN k.id = ANY (begun) AND t.wait > 0 THEN clock_timestamp() + t.wait * interval '1 ms' ELSE k.due END
-    FROM (SELECT key, max(n) AS events, max(bytes) AS bytes, max(wait) AS wait FROM event GROUP BY key) t
+        due = CASE WHEN t.begins THEN clock_timestamp() + t.wait * interval '1 ms' ELSE k.due END,
+        -- Keys that are parked together keep their order, so that the newest can be told.
+        scheduled_at = CASE WHEN t.begins THEN statement_timestamp() + t.i * interval '1 us' ELSE k.scheduled_at END,
+        trouble = CASE WHEN t.begins THEN t.trouble ELSE k.trouble END,
+        trouble_type = CASE WHEN t.begins THEN t.trouble_type ELSE k.trouble_type END
+    FROM (SELECT key, max(n) AS events, max(bytes) AS bytes, max(wait) AS wait, min(i) AS i,
+                 max(wait) > 0 AND key IN (SELECT unnest(begun)) AS begins,
+                 nullif(max(trouble), '') AS trouble, max(trouble_type) AS trouble_type
+          FROM event GROUP BY key) t
     WHERE k.id = t.key AND k.id = ANY (locked);
     PERFORM tailpost.settle(begun);
 
@@ -772,9 +791,9 @@ BEGIN
     IF hold THEN
         INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, letter)
         VALUES (key_id, for_subscription, whole_key, key_route, true, dead_id)
-        ON CONFLICT (id) DO UPDATE SET letter = dead_id, due = NULL;
+        ON CONFLICT (id) DO UPDATE SET letter = dead_id, due = NULL, trouble = NULL;
     ELSIF number > 0 THEN
-        UPDATE tailpost.waiting_keys SET due = clock_timestamp() WHERE id = key_id;
+        UPDATE tailpost.waiting_keys SET due = clock_timestamp(), trouble = NULL WHERE id = key_id;
     END IF;
     RETURN verdict;
 END $$;
@@ -798,16 +817,170 @@ CREATE TRIGGER note_scheduling BEFORE UPDATE OF due ON tailpost.waiting_keys
 FOR EACH ROW WHEN (NEW.due IS DISTINCT FROM OLD.due AND NEW.scheduled_at = OLD.scheduled_at)
 EXECUTE FUNCTION tailpost.note_scheduling();
 
--- Returns the oldest events of some keys that are due, and sends those keys to the back. Of a key
--- whose oldest has failed, it returns only that: the rest would most often be read in vain.
-CREATE FUNCTION tailpost.take_due(for_subscription int, due_after timestamptz, parts bigint, mine bigint[],
-    skip bytea[], max_keys int, max_events int, max_bytes bigint)
-RETURNS TABLE (whole_key bytea, key_route bigint, overdue_ms bigint, event tailpost.parked)
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+-- --------------------------------------------------------------------------------------------------------------
+-- Loading parked keys, and keys that wait for an outage.
+--
+-- No outage is stored. A key only says what its wait has to do with the type of events in trouble_type:
+--
+--   trouble     Its oldest event                                     It is loaded before it is due
+--   untried     waits for the end of an outage, and was not tried    as a probe, or if the consumer knows of no
+--   tried       waits for the end of an outage, and has failed       such outage. It is due in a century
+--   refundable  has failures that an outage would take back          if the consumer knows of such an outage
+
+ALTER TABLE tailpost.parked
+    ADD refundable int NOT NULL DEFAULT 0,
+    -- In milliseconds since 1970 by the consumer's clock, or zero.
+    ADD outage_start_ms bigint NOT NULL DEFAULT 0;
+
+-- No other index has either order, so no plan that needs one depends on statistics.
+CREATE INDEX waiting_keys_troubled_by_time
+ON tailpost.waiting_keys (subscription, trouble_type, trouble, (scheduled_at AT TIME ZONE 'UTC'))
+WHERE trouble IS NOT NULL;
+CREATE INDEX waiting_keys_troubled_by_route ON tailpost.waiting_keys (subscription, trouble_type, trouble, route)
+WHERE trouble IS NOT NULL;
+
+-- Records what became of parked events' tries. A wait that is not negative sets what the key waits for.
+CREATE FUNCTION tailpost.note(ids text[], keys bytea[], numbers bigint[], waits_ms bigint[], failures bigint[],
+    strike_counts bigint[], errors text[], marks text[], refundables bigint[], outage_starts_ms bigint[],
+    troubles text[], trouble_types text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM FROM tailpost.waiting_keys WHERE id = ANY (keys) ORDER BY id FOR UPDATE;
+    FOR i IN 1 .. cardinality(ids) LOOP
+        -- The empty string keeps the planner off the index of event ids.
+        UPDATE tailpost.parked
+        SET attempts = failures[i], strikes = strike_counts[i], error = errors[i], running = marks[i],
+            refundable = refundables[i], outage_start_ms = outage_starts_ms[i]
+        WHERE key_id = keys[i] AND n = numbers[i] AND event_id || '' = ids[i];
+        IF FOUND AND waits_ms[i] >= 0 THEN
+            UPDATE tailpost.waiting_keys
+            SET due = clock_timestamp() + waits_ms[i] * interval '1 ms',
+                trouble = nullif(troubles[i], ''),
+                trouble_type = trouble_types[i]
+            WHERE id = keys[i] AND letter IS NULL;
+        END IF;
+    END LOOP;
+END $$;
+
+-- Returns the types that keys are in trouble with. It looks into the index once for each.
+CREATE FUNCTION tailpost.trouble_types(for_subscription int) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
+    type text COLLATE "C";
+BEGIN
+    SELECT trouble_type INTO type FROM tailpost.waiting_keys
+    WHERE subscription = for_subscription AND trouble IS NOT NULL ORDER BY trouble_type LIMIT 1;
+    WHILE type IS NOT NULL LOOP
+        RETURN NEXT type;
+        SELECT trouble_type INTO type FROM tailpost.waiting_keys
+        WHERE subscription = for_subscription AND trouble IS NOT NULL AND trouble_type > type
+        ORDER BY trouble_type LIMIT 1;
+    END LOOP;
+END $$;
+
+-- Returns the keys with one kind of trouble that began to wait last. It leaves out those that are due anyway.
+CREATE FUNCTION tailpost.newest_troubled(for_subscription int, of_type text, kind text, parts bigint, mine bigint[],
+    skip bytea[], most int) RETURNS SETOF tailpost.waiting_keys
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM tailpost.waiting_keys
+    WHERE subscription = for_subscription AND trouble_type = of_type COLLATE "C" AND trouble = kind
+      AND due > statement_timestamp() AND route % parts = ANY (mine) AND id <> ALL (skip)
+    ORDER BY scheduled_at AT TIME ZONE 'UTC' DESC LIMIT most;
+END $$;
+
+-- Like newest_troubled, but returns the id of one key at random, or NULL. A route is a hash of 32 bits.
+CREATE FUNCTION tailpost.random_troubled(for_subscription int, of_type text, kind text, parts bigint, mine bigint[],
+    skip bytea[]) RETURNS bytea
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    from_route bigint;
+    chosen bytea;
+BEGIN
+    FOREACH from_route IN ARRAY ARRAY[(random() * 2 ^ 32)::bigint, 0] LOOP
+        SELECT id INTO chosen FROM tailpost.waiting_keys
+        WHERE subscription = for_subscription AND trouble_type = of_type COLLATE "C" AND trouble = kind
+          AND route >= from_route AND due > statement_timestamp() AND route % parts = ANY (mine) AND id <> ALL (skip)
+        ORDER BY route LIMIT 1;
+        EXIT WHEN FOUND;
+    END LOOP;
+    RETURN chosen;
+END $$;
+
+-- Returns the ids of the keys that a load is to take before they are due: a probe, the keys that are recalled, and the
+-- newest of those that are released, in that order.
+CREATE FUNCTION tailpost.choose_troubled(for_subscription int, parts bigint, mine bigint[], skip bytea[], max_keys int,
+    outage_types text[], stopped_types text[], may_release boolean, probe_type text, probe_newest boolean,
+    OUT probe bytea, OUT recalled bytea[], OUT released bytea[])
+LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+    IF probe_type IS NOT NULL AND probe_newest THEN
+        SELECT id INTO probe FROM tailpost.newest_troubled(for_subscription, probe_type, 'untried', parts, mine, skip, 1);
+    ELSIF probe_type IS NOT NULL THEN
+        probe := tailpost.random_troubled(for_subscription, probe_type, 'untried', parts, mine, skip);
+    END IF;
+    IF probe_type IS NOT NULL AND probe IS NULL THEN
+        probe := tailpost.random_troubled(for_subscription, probe_type, 'tried', parts, mine, skip);
+    END IF;
+
+    recalled := ARRAY(
+        SELECT k.id
+        FROM unnest(outage_types) type,
+             tailpost.newest_troubled(for_subscription, type, 'refundable', parts, mine, skip, max_keys) k
+        LIMIT max_keys);
+
+    -- The consumer runs the last of them first.
+    released := ARRAY(
+        SELECT id FROM (
+            SELECT k.id, k.trouble = 'untried' AS is_untried, k.scheduled_at
+            FROM (SELECT type, kind
+                  FROM tailpost.trouble_types(for_subscription) type, unnest(ARRAY['untried', 'tried']) kind
+                  WHERE may_release AND type <> ALL (CASE kind WHEN 'tried' THEN outage_types ELSE stopped_types END)
+                  OFFSET 0) ended,
+                 tailpost.newest_troubled(for_subscription, ended.type, ended.kind, parts, mine, skip, max_keys) k
+            WHERE k.id IS DISTINCT FROM probe
+            ORDER BY is_untried DESC, scheduled_at DESC LIMIT max_keys) newest
+        ORDER BY is_untried, scheduled_at);
+END $$;
+
+-- Returns the keys of each type, of any replica, that failed last with no sign that other keys succeed.
+CREATE FUNCTION tailpost.failing_keys(for_subscription int)
+RETURNS TABLE (whole_key bytea, key_route bigint, type text, is_refundable boolean, failed_ms_ago bigint,
+    entry_id text, error text)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    max_types CONSTANT int := 200;
+    keys_for_outage CONSTANT int := 3;
+    every_part CONSTANT bigint[] := '{0}';
+BEGIN
+    RETURN QUERY
+    SELECT k.key, k.route, k.trouble_type, k.trouble = 'refundable',
+           (extract(epoch FROM statement_timestamp() - k.scheduled_at) * 1000)::bigint,
+           head.entry_id, left(head.error, 500)
+    FROM (SELECT name FROM tailpost.trouble_types(for_subscription) name LIMIT max_types) types,
+         unnest(ARRAY['refundable', 'tried']) kind,
+         tailpost.newest_troubled(for_subscription, types.name, kind, 1, every_part, '{}', keys_for_outage) k,
+         LATERAL (SELECT * FROM tailpost.parked p WHERE p.key_id = k.id AND p.n >= k.first ORDER BY p.n LIMIT 1) head;
+END $$;
+
+-- Returns the oldest events of some keys that are due or that choose_troubled picks, and sends those keys to the back.
+-- Of a key whose oldest has failed, it returns only that: the rest would most often be read in vain.
+CREATE FUNCTION tailpost.take_due(for_subscription int, due_after timestamptz, parts bigint, mine bigint[],
+    skip bytea[], max_keys int, max_events int, max_bytes bigint,
+    outage_types text[], stopped_types text[], may_release boolean, probe_type text, probe_newest boolean)
+RETURNS TABLE (whole_key bytea, key_route bigint, overdue_ms bigint, waited_ms bigint, reason text,
+    event tailpost.parked)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    chosen record;
     taken tailpost.waiting_keys[];
     k tailpost.waiting_keys;
     head record;
+    later_events int;
     byte_share bigint;
     -- The second allows for keys that are scheduled while this statement runs.
     future timestamptz := clock_timestamp() + interval '1 s';
@@ -819,33 +992,54 @@ BEGIN
         SELECT id FROM tailpost.waiting_keys WHERE scheduled_at > future
         ORDER BY scheduled_at LIMIT 1000 FOR UPDATE SKIP LOCKED));
 
+    chosen := tailpost.choose_troubled(for_subscription, parts, mine, skip, max_keys,
+        outage_types, stopped_types, may_release, probe_type, probe_newest);
     taken := ARRAY(
+        SELECT locked.w
+        FROM unnest(chosen.probe || chosen.recalled || chosen.released) WITH ORDINALITY wanted (id, place),
+             LATERAL (SELECT w FROM tailpost.waiting_keys w WHERE w.id = wanted.id FOR UPDATE SKIP LOCKED) locked
+        WHERE (locked.w).trouble IS NOT NULL AND (locked.w).due > statement_timestamp()
+        ORDER BY place);
+    taken := taken || ARRAY(
         SELECT w FROM tailpost.waiting_keys w
         WHERE subscription = for_subscription AND due >= due_after AND due <= statement_timestamp()
           AND route % parts = ANY (mine) AND id <> ALL (skip)
         ORDER BY due LIMIT max_keys FOR UPDATE SKIP LOCKED);
+
     byte_share := max_bytes / greatest(cardinality(taken), 1) + 1;
     FOREACH k IN ARRAY taken LOOP
-        SELECT n, bytes_before, attempts + strikes > 0 AS tried INTO head
+        SELECT n, bytes_before, attempts + strikes > 0 OR error <> '' AS tried INTO head
         FROM tailpost.parked WHERE key_id = k.id AND n >= k.first ORDER BY n LIMIT 1;
         IF NOT FOUND THEN
             PERFORM tailpost.settle(ARRAY[k.id]);
             CONTINUE;
         END IF;
-        UPDATE tailpost.waiting_keys SET first = head.n, due = clock_timestamp() WHERE id = k.id;
+        UPDATE tailpost.waiting_keys SET first = head.n, due = clock_timestamp(), trouble = NULL WHERE id = k.id;
+
         whole_key := k.key;
         key_route := k.route;
-        overdue_ms := extract(epoch FROM statement_timestamp() - k.due) * 1000;
-        FOR event IN SELECT * FROM tailpost.parked
-                     WHERE key_id = k.id AND n BETWEEN head.n AND head.n + CASE WHEN head.tried THEN 0 ELSE max_events / cardinality(taken) END
-                       AND bytes_before < head.bytes_before + byte_share ORDER BY n LOOP
+        overdue_ms := greatest(extract(epoch FROM statement_timestamp() - k.due) * 1000, 0);
+        waited_ms := greatest(extract(epoch FROM statement_timestamp() - k.scheduled_at) * 1000, 0);
+        reason := CASE
+            WHEN k.id = chosen.probe THEN 'probe'
+            WHEN k.id = ANY (chosen.recalled) THEN 'recalled'
+            -- Only an operator makes such a key due.
+            WHEN k.trouble IN ('untried', 'tried') AND k.due <= statement_timestamp() THEN 'probe'
+            ELSE 'due'
+        END;
+        later_events := CASE WHEN head.tried OR reason <> 'due' THEN 0 ELSE max_events / cardinality(taken) END;
+        FOR event IN
+            SELECT * FROM tailpost.parked
+            WHERE key_id = k.id AND n BETWEEN head.n AND head.n + later_events
+              AND bytes_before < head.bytes_before + byte_share
+            ORDER BY n
+        LOOP
             max_bytes := max_bytes - octet_length(event.fields);
             RETURN NEXT;
         END LOOP;
         EXIT WHEN max_bytes <= 0;
     END LOOP;
 END $$;
-
 
 -- --------------------------------------------------------------------------------------------------------------
 -- A stream's places.

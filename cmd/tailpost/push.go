@@ -21,7 +21,8 @@ const pushDescription = `Delivery is at least once: have the receiver remember e
 Ids, parked events and dead letters go in --consumer-database-url if that is given, else in --database-url.
 2xx is applied. 413 and 422 make a dead letter. An outage uses no attempt: no connection, a proxy that answers
 nothing, 3xx, 401, 403 to 405, 407, 408, 410, 415, 421, 425, 429, 501 to 505, and 520 to 530. With those,
-Retry-After makes every key wait. Anything else, or a timeout, uses an attempt.`
+Retry-After makes every key wait. Anything else, or a timeout, uses an attempt, unless three keys fail with
+no success between: that is an outage too.`
 
 func pushCommand() *cli.Command {
 	return &cli.Command{

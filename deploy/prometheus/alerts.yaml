@@ -54,11 +54,17 @@ groups:
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostdeadletters
 
       - alert: TailpostOutage
-        expr: max by (job, stream, group) (tailpost_group_outage_seconds) > 300
+        # Looking back a minute bridges the gap in which a shard changes its owner.
+        expr: |
+          max by (job, stream, group, type) (max_over_time(tailpost_group_outage_type[1m]))
+            * on (job, stream, group) group_left
+          max by (job, stream, group) (max_over_time(tailpost_group_outage_seconds[1m])) > 300
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Group {{ $labels.group }} of {{ $labels.stream }} has found a service unavailable for over five minutes.
+          summary: >-
+            Events of type "{{ $labels.type }}" have been failing in group {{ $labels.group }} of {{ $labels.stream }}
+            for {{ $value | humanizeDuration }}. `tailpost status` shows the error.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostoutage
 
       - alert: TailpostParkedOld

@@ -83,15 +83,20 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'tailpost_group_outage_seconds{job="shop", stream="orders", group="billing"}', values: 0x9 400x20}
+      - {series: 'tailpost_group_outage_seconds{job="shop", stream="orders", group="billing"}', values: 0x9 400x20 0x9}
+      - series: 'tailpost_group_outage_type{job="shop", stream="orders", group="billing", type="mail"}'
+        values: _x10 1x20 stale
     alert_rule_test:
       - {alertname: TailpostOutage, eval_time: 9m}
+      - {alertname: TailpostOutage, eval_time: 33m}
       - alertname: TailpostOutage
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {severity: warning, job: shop, stream: orders, group: billing}
+          - exp_labels: {severity: warning, job: shop, stream: orders, group: billing, type: mail}
             exp_annotations:
-              summary: Group billing of orders has found a service unavailable for over five minutes.
+              summary: >-
+                Events of type "mail" have been failing in group billing of orders
+                for 6m 40s. `tailpost status` shows the error.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostoutage
 
   - interval: 1m

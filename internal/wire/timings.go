@@ -20,7 +20,8 @@ type Timings struct {
 	ParkAfter time.Duration
 	// ParkedEvents and ParkedBytes are the most that a group parks.
 	ParkedEvents, ParkedBytes int64
-	// Probe is the wait between the tries of a service that is unavailable.
+	// Probe is the wait of a key that fails alone and uses no attempt. Its First is also the time between the probes
+	// of an outage.
 	Probe Backoff
 
 	// RelayLease is how long a relay may be silent before a standby takes over.

@@ -9,13 +9,27 @@ import (
 // the process that had it.
 type Tries struct {
 	Failures int `json:"failures,omitzero"`
-	// Strikes counts the tries that found a service unavailable. They are no failures.
+	// Refundable counts the latest of those failures, which came with no sign that other events of the type succeed.
+	// If the type turns out to be in an outage, they are taken back.
+	Refundable int `json:"refundable,omitzero"`
+	// Strikes counts the tries that used no attempt, and after which the event waited alone.
 	Strikes int       `json:"strikes,omitzero"`
 	Error   string    `json:"error,omitzero"`
 	Due     time.Time `json:"due,omitzero"`
+	// DueWasAsked means that the handler chose Due, so nothing may bring it forward.
+	DueWasAsked bool `json:"due_was_asked,omitzero"`
+	// OutageSince, unless zero, is the start of the outage for whose end the event was put to wait.
+	// OutageType names the type of events that the outage is of.
+	OutageSince time.Time `json:"outage_since,omitzero"`
+	OutageType  string    `json:"outage_type,omitzero"`
 	// Running is set while a handler has the event, so a successor that finds it set knows that
 	// the process died then.
 	Running RunMode `json:"running,omitzero"`
+}
+
+// WasTried reports whether a try of the event has gone wrong.
+func (t Tries) WasTried() bool {
+	return t.Failures > 0 || t.Strikes > 0 || t.Error != ""
 }
 
 // RunMode says what else ran beside an event's handler.

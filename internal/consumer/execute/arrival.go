@@ -102,6 +102,7 @@ func (x *Executor) examineEntry(
 	// If this fails, it will fail again in the event's job, which reports it.
 	decoded, _ = x.decode(ctx, page.Session.EntryName(entry.ID), entry.Fields)
 	event.Key = x.orderKey(decoded)
+	event.Type = outageType(decoded)
 	if decoded.CreatedAt.Before(start) || audience.Excludes(decoded.Headers, x.Group) {
 		x.Telemetry.count(skipped)
 		event.Found = schedule.Skipped

@@ -88,3 +88,8 @@ func (x *Executor) orderKey(event wire.Event) string {
 	}
 	return event.Key
 }
+
+// outageType is the type under which the event's failures are compared with others. It is the one that the store has.
+func outageType(event wire.Event) string {
+	return wire.MakeStorable(event.Type, wire.MaxName)
+}

@@ -22,8 +22,28 @@ type Owner struct {
 	Since     time.Time
 }
 
-// Load returns the parked events that are due, and the letters that are to be retried. Calls must not overlap.
-func (x *Executor) Load(ctx context.Context, load schedule.Load, share Share) ([]schedule.Event, error) {
+// FailingKeys returns the parked keys of the whole group that have failed last.
+func (x *Executor) FailingKeys(ctx context.Context, share Share) ([]schedule.FailingKey, error) {
+	keys, err := x.Store.FailingKeys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	failing := make([]schedule.FailingKey, len(keys))
+	for i, key := range keys {
+		_, isOwned := share.Owned[int(key.Route%int64(share.Parts))]
+		failing[i] = schedule.FailingKey{
+			Key:           key.Key,
+			EntryName:     key.EntryName,
+			Type:          key.Type,
+			Error:         key.Error,
+			FailedAt:      key.FailedAt,
+			CanBeRecalled: isOwned && key.IsRefundable,
+		}
+	}
+	return failing, nil
+}
+
+func toStoreRequest(load schedule.Load, share Share) store.LoadRequest {
 	request := store.LoadRequest{
 		Parts:       share.Parts,
 		MaxKeys:     load.Keys,
@@ -32,11 +52,33 @@ func (x *Executor) Load(ctx context.Context, load schedule.Load, share Share) ([
 		SkipKeys:    load.SkipKeys,
 		SkipLetters: load.SkipLetters,
 		Thorough:    load.Thorough,
+		Release:     load.Release,
 	}
 	for part := range share.Owned {
 		request.OwnedParts = append(request.OwnedParts, int64(part))
 	}
-	dueEvents, err := x.Store.Load(ctx, request)
+	for _, outage := range load.Outages {
+		request.OutageTypes = append(request.OutageTypes, outage.Type)
+		if outage.StopsUntried {
+			request.StoppedTypes = append(request.StoppedTypes, outage.Type)
+		}
+	}
+	if load.Probe != nil {
+		request.ProbeType = &load.Probe.Type
+		request.ProbeNewest = load.Probe.Newest
+	}
+	return request
+}
+
+var loadReasons = map[store.LoadReason]schedule.LoadReason{
+	store.LoadedDue:      schedule.Due,
+	store.LoadedProbe:    schedule.Probe,
+	store.LoadedRecalled: schedule.Recalled,
+}
+
+// Load returns the parked events that are due, and the letters that are to be retried. Calls must not overlap.
+func (x *Executor) Load(ctx context.Context, load schedule.Load, share Share) ([]schedule.Event, error) {
+	dueEvents, err := x.Store.Load(ctx, toStoreRequest(load, share))
 	if err != nil {
 		return nil, err
 	}
@@ -47,10 +89,14 @@ func (x *Executor) Load(ctx context.Context, load schedule.Load, share Share) ([
 		event := fromStoreEvent(due.Event)
 		event.Ownership = owner.Ownership
 		event.Suspect = isSuspect(due, owner)
+		event.Type = due.Type
+		event.LoadedAs = loadReasons[due.Reason]
+		event.WaitingSince = due.WaitingSince
 		if due.Place == store.Dead {
 			// If this fails, it will fail again in the letter's job, which reports it.
 			decoded, _ := x.decode(ctx, due.Row.EntryName, due.Fields)
 			event.Key = x.orderKey(decoded)
+			event.Type = outageType(decoded)
 		}
 		events[i] = event
 	}

@@ -39,7 +39,7 @@ func (r *run) saveTries(ctx context.Context, indexes []int) error {
 	return group.Note(ctx, r.Redis, entries)
 }
 
-// saveAttempt saves the failed attempt of the job's one item. Only now does the attempt count, so only now is it reported.
+// saveAttempt saves the tries of the job's one item. Only now does a failure count, so only now is it reported.
 func (r *run) saveAttempt(ctx context.Context) error {
 	if err := r.saveTries(ctx, []int{0}); err != nil {
 		return err
@@ -49,8 +49,9 @@ func (r *run) saveAttempt(ctx context.Context) error {
 	case r.job.Last && item.Place == store.Dead:
 		// A letter's retry has failed. Any other event's last attempt is reported when it is buried.
 		r.Telemetry.reportDead(r.Letter(item))
-	case !r.job.Last && item.Tries.Strikes == 0:
-		// With strikes, the try found a service unavailable, and was reported as that.
+	case r.job.Cause == schedule.FreeTry:
+		r.Telemetry.reportFreeTry(item.Decoded, item.Tries)
+	case r.job.Cause == schedule.UsedAttempt && !r.job.Last:
 		r.Telemetry.reportRetry(item.Decoded.ID, item.Tries)
 	}
 	r.outcome(0).Kind = schedule.Done

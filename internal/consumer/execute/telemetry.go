@@ -113,7 +113,7 @@ func (t *Telemetry) countAndLog(label outcomeLabel, level slog.Level, message st
 	}
 }
 
-// reportOutcome reports what a job did with an item. A failure is reported later, if it comes to count as an attempt.
+// reportOutcome reports what a job did with an item. A failure is reported later, once it is known what it costs.
 func (t *Telemetry) reportOutcome(action schedule.Action, item *store.Item, outcome schedule.Outcome) {
 	id := slog.String("event_id", item.Decoded.ID)
 	switch outcome.Kind {
@@ -123,15 +123,14 @@ func (t *Telemetry) reportOutcome(action schedule.Action, item *store.Item, outc
 			t.count(applied)
 		case action == schedule.Park && item.Tries.Due.IsZero():
 			t.count(parked) // it has only joined the queue of a key that was logged before
+		case action == schedule.Park && !item.Tries.OutageSince.IsZero():
+			t.countAndLog(parked, slog.LevelInfo, "event is parked with its key until the outage ends", id)
 		case action == schedule.Park:
 			t.countAndLog(parked, slog.LevelInfo, "event is parked with its key: see `tailpost parked list`",
 				id, slog.Time("due", item.Tries.Due))
 		}
 	case schedule.Duplicate:
 		t.count(duplicate)
-	case schedule.Unavailable:
-		t.countAndLog(unavailable, slog.LevelWarn, "handler found a service unavailable; no attempt is used",
-			id, slog.String("error", outcome.Error))
 	case schedule.Busy:
 		t.countAndLog(contended, slog.LevelWarn, "another transaction has the event or its key; waiting for it to end", id)
 	case schedule.Conflict:
@@ -146,6 +145,13 @@ func (t *Telemetry) reportRetry(eventID string, tries wire.Tries) {
 		slog.String("event_id", eventID),
 		slog.Int("attempt", tries.Failures),
 		slog.Duration("wait", wait),
+		slog.String("error", tries.Error))
+}
+
+func (t *Telemetry) reportFreeTry(event wire.Event, tries wire.Tries) {
+	t.countAndLog(unavailable, slog.LevelWarn, "handler failed, but the event may not be at fault; no attempt is used",
+		slog.String("event_id", event.ID),
+		slog.String("type", event.Type),
 		slog.String("error", tries.Error))
 }
 

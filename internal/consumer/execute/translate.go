@@ -78,6 +78,7 @@ func outcomeOfVerdict(verdict store.Verdict) schedule.Outcome {
 // outcomeOfCall translates the result of a call of the user's code.
 func outcomeOfCall(result handler.Result) schedule.Outcome {
 	outcome := schedule.Outcome{Error: result.Error, Asked: result.HasDelay, Delay: result.Delay}
+	outcome.Abandoned = result.Abandoned
 	switch result.Status {
 	case handler.Succeeded:
 		outcome.Kind = schedule.Done

@@ -46,8 +46,11 @@ type Report struct {
 	// Version is the schema version that it was built for.
 	Version  int    `json:"version"`
 	Database string `json:"database,omitzero"`
-	// Unavailable, unless zero, is when its handlers' outage began.
+	// Unavailable, unless zero, is when its oldest outage began. That is of events of one Type, which fail with Error.
+	// MoreTypes counts the other types that are in an outage.
 	Unavailable time.Time `json:"unavailable,omitzero"`
+	Type        string    `json:"type,omitzero"`
+	MoreTypes   int       `json:"more_types,omitzero"`
 	Error       string    `json:"error,omitzero"`
 	ParkingFull bool      `json:"parking_full,omitzero"`
 	// Trouble says why it cannot work, if it cannot.

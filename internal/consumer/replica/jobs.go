@@ -73,8 +73,18 @@ func (l *loop) startLoad(load schedule.ShareLoad) {
 	stream := load.Load.Stream
 
 	l.start(func() result {
-		events, err := l.executors[stream].Load(l.runCtx, load.Load, share)
-		return result{input: schedule.LoadReturned{Stream: stream, Events: events, Err: err}}
+		executor := l.executors[stream]
+		var passOnFailing func()
+		// The failing keys come first, because those that are loaded no longer count as such.
+		if load.Load.WantsFailing {
+			keys, err := executor.FailingKeys(l.runCtx, share)
+			if err != nil {
+				return result{input: schedule.LoadReturned{Stream: stream, Err: err}}
+			}
+			passOnFailing = func() { l.core.Step(time.Now(), schedule.FoundFailing{Stream: stream, Keys: keys}) }
+		}
+		events, err := executor.Load(l.runCtx, load.Load, share)
+		return result{input: schedule.LoadReturned{Stream: stream, Events: events, Err: err}, record: passOnFailing}
 	})
 }
 

@@ -30,10 +30,10 @@ func (l *loop) logNotice(notice schedule.ReplicaNotice) {
 	case schedule.NoticeWentBack:
 		log.Warn("reading again what was pending: someone dropped it, as XGROUP DELCONSUMER does", "key", notice.Detail)
 	case schedule.NoticeUnavailable:
-		log.Warn("a service that the handler needs is unavailable; probing with one event at a time",
+		log.Warn("events are failing in an outage; they wait, and use no attempt: see `tailpost status`",
 			"error", notice.Detail)
 	case schedule.NoticeAvailable:
-		log.Info("the service is available again", "after", notice.Lasted.Round(time.Millisecond))
+		log.Info("the outage is over", "after", notice.Lasted.Round(time.Millisecond))
 	case schedule.NoticeParkingFull:
 		log.Error("the group has parked all that it may, and reads no more: see `tailpost parked list`",
 			"events", l.config.ParkedEvents, "bytes", l.config.ParkedBytes)

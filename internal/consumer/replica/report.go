@@ -78,6 +78,8 @@ func (l *loop) startReport(report schedule.ReplicaReport) {
 			Database:    l.censuses[stream].Database,
 			Trouble:     wire.MakeStorable(report.Trouble, maxReportText),
 			Unavailable: condition.Unavailable,
+			Type:        condition.Type,
+			MoreTypes:   condition.MoreTypes,
 			Error:       wire.MakeStorable(condition.Error, maxReportText),
 			ParkingFull: condition.ParkingFull,
 		}

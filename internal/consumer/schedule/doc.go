@@ -8,22 +8,21 @@
 // its own. The oldest event, the head, decides what happens to the whole queue. At any moment a queue is in exactly
 // one of these:
 //   - a job;
-//   - a worklist, where it waits for its turn to be handled, parked or written;
+//   - a worklist, where it waits for its turn to be handled, parked or written, or for an outage to end;
 //   - the sleepers, where it waits for a time.
 //
 // # The states of an event
 //
-// Each event has one state, which says what it needs once it is the head of its queue. In the three states at the
+// Each event has one state, which says what it needs once it is the head of its queue. In the two states at the
 // top, it needs the handler.
 //
-//	               Unavailable            Unavailable
-//	     untried ---------------> struck <----------- retrying <-----+
-//	        |                       |                    |           |
+//	     untried                                     retrying <------+
+//	        |                                            |           |
 //	        +-----------------------+--------------------+           |
 //	                                | the handler runs               | saved
 //	    +---------------------------+--------------------+           |
-//	    | Done                      | Permanent, or the  | Failed    |
-//	    |                           | last attempt fails |           |
+//	    | Done                      | Permanent, or the  | Failed or |
+//	    |                           | last attempt fails | Unavailable
 //	    v                           v                    v           |
 //	(finished)               savingLastTries        savingTries -----+
 //	    ^                           | saved
@@ -31,13 +30,27 @@
 //	    +----------------------- burying
 //
 // An event arrives in the state that its saved tries imply. The diagram leaves out these cases:
-//   - If a save meets an [Outage], the attempt does not count, and the event needs the handler as it did before.
+//   - If a save finds the consumer's own servers out of reach, the try does not count, and the event needs the handler
+//     as it did before.
 //   - An event that is excused ([Busy], [Conflict], [Disconnected]) keeps its state, and steps aside for a moment.
 //   - An entry that has long to wait is parked, with the later entries of its key. That finishes it as an entry. It
 //     arrives again, as a parked event, when it is due.
-//   - A parked event saves its strikes too, and leaves memory after each save. If its last attempt fails, it goes
-//     straight to burying.
+//   - A parked event leaves memory after each save. If its last attempt fails, it goes straight to burying.
 //   - A retried dead letter has one attempt. It leaves memory after savingLastTries, since it is a letter already.
+//
+// # Outages
+//
+// A failure uses an attempt only if there is evidence against the event itself: its type has worked since its previous
+// try, or fewer than three keys are failing. Without that evidence the type is in an outage (blame.go, outage.go):
+//   - The failures that led to it are refunded, and the events that failed wait for its end, in memory at first and
+//     then in Postgres. If three keys have failed that had no trouble before, the untried events wait too.
+//   - About once a second, one waiting event is tried as a probe (probe.go).
+//   - Any success of the type ends it, and releases the waiting events. Each gets a free try. Those that fail again
+//     have trouble of their own: they wait alone, get a small share of the workers (troubled.go), and cannot make
+//     untried events wait again.
+//
+// The outage itself is never saved. A key in Postgres only says for which type it waits, and a load releases it unless
+// the load names that type. So a new owner tries the keys at once, and finds out for itself.
 //
 // # Invariants
 //
@@ -51,11 +64,10 @@
 // # Words
 //
 //   - An entry is an event that is still in its Redis stream.
-//   - A failure is a handler's error that uses up an attempt.
-//   - A strike is a try that found the handler's service unavailable. It uses no attempt.
-//   - A stream's breaker opens when several keys get strikes. While it is open, only single events run, as probes.
+//   - A strike is a try that uses no attempt, and after which the event waits alone.
 //   - A throttle is a wait that the service has asked for, as with Retry-After. Nothing of the stream runs in it.
-//   - An outage is of the consumer's own Postgres or Redis, and never of the handler's service.
+//   - An outage is a time in which the events of a type fail through no fault of their own. The outcome [Outage] is
+//     another matter: it is about the consumer's own Postgres or Redis.
 //   - To park an event is to move it to Postgres until its key is due. To load it is to bring it back into memory.
 //   - To bury an event is to make it a dead letter.
 package schedule

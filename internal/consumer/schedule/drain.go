@@ -20,6 +20,10 @@ func (in Opened) apply(s *Scheduler) {
 	st.openShards++
 	// The shard's parked keys may have fallen due long ago, while it had no owner.
 	st.parking.loadThoroughlyBy(s.now)
+	// Some of them may wait for an outage that this replica is in too.
+	for _, t := range st.inOutage {
+		t.outage.mayHaveParked = s.policy.CanPark
+	}
 }
 
 func (in Closing) apply(s *Scheduler) {

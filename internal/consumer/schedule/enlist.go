@@ -19,30 +19,62 @@ func (s *Scheduler) enlist(q *keyQueue) {
 	}
 
 	head := q.head().readHistory()
-	isEntry := head.place == InStream
-	switch {
-	case head.excuses.notBefore.After(s.now):
+	if head.excuses.notBefore.After(s.now) {
 		// This wait is short, so the queue keeps its fields.
 		s.sleepers.add(q, head.excuses.notBefore)
+		return
+	}
+	if head.isReprieved {
+		endReprieve(st, q.head())
+	}
+
+	isEntry := head.place == InStream
+	isDue := !head.tries.Due.After(s.now)
+	outage := st.outageToAwait(q.head())
+	switch {
 	case head.state.action() != Handle:
 		s.toWrite.pushBack(q)
-	case isEntry && s.mayPark(st) && (q.waitsInPostgres || s.waitsTooLong(st, head)):
+	case isEntry && s.mayPark(st) && q.waitsInPostgres:
 		st.toPark.pushBack(q)
 	case isEntry && q.waitsInPostgres:
 		// The entries cannot follow their key to Postgres. They go to a handler's job later, which finds out whether
 		// the key still waits before it calls the handler.
 		q.waitsInPostgres = false
 		s.sleepWithoutFields(q, s.now.Add(recheckAfter))
-	case head.tries.Due.After(s.now):
+	case outage != nil && (isDue || head.canBeRecalled()):
+		s.awaitOutage(q, outage)
+	case isEntry && s.mayPark(st) && s.waitsTooLong(head):
+		st.toPark.pushBack(q)
+	case !isDue:
 		s.sleepWithoutFields(q, head.tries.Due)
-	case head.state == struck:
-		st.struck.pushBack(q)
+	default:
+		st.listForHandler(q)
+	}
+}
+
+// listForHandler puts a queue whose oldest event can go to a handler now on the worklist for its kind.
+func (st *stream) listForHandler(q *keyQueue) {
+	head := q.head().readHistory()
+	switch {
+	case head.isProbe:
+		st.probing.chosen.pushBack(q)
+	case head.awaitsOutage() && !head.hasOwnTrouble():
+		// The newest key is the least likely to have the same trouble as those that began the outage.
+		st.released.pushFront(q)
+	case head.state == retrying && head.place != Dead:
+		st.retries.pushBack(q)
 	case head.maxJobSize > 0:
 		// The halves of a batch that failed go first.
 		st.ready.pushFront(q)
 	default:
 		st.ready.pushBack(q)
 	}
+}
+
+// relist enlists afresh a queue that is on a worklist or asleep.
+func (s *Scheduler) relist(q *keyQueue) {
+	s.delist(q)
+	s.enlist(q)
 }
 
 // sleepWithoutFields is for a wait that may be long, in which any number of entries may gather in the queue.

@@ -10,12 +10,10 @@ import (
 type eventState uint8
 
 const (
-	// untried needs the handler, and has no failure or strike. Only such an event may share a job with others.
+	// untried needs the handler, and no try of it has gone wrong. Only such an event may share a job with others.
 	untried eventState = iota
-	// retrying needs the handler once its tries are due, after a failure.
+	// retrying needs the handler again, once its tries are due or its outage has ended.
 	retrying
-	// struck needs the handler once its tries are due, after it found the handler's service unavailable.
-	struck
 	// savingTries needs its latest try saved. Another try will follow.
 	savingTries
 	// savingLastTries needs its latest try saved. No other try will follow.
@@ -38,15 +36,10 @@ func (s eventState) action() Action {
 
 // stateToHandle returns the state in which an event with these tries waits for the handler.
 func stateToHandle(tries wire.Tries) eventState {
-	tries.Running = "" // A mark says that a try began, and not how it went.
-	switch {
-	case tries.Strikes > 0:
-		return struck
-	case tries != wire.Tries{}:
+	if tries.WasTried() {
 		return retrying
-	default:
-		return untried
 	}
+	return untried
 }
 
 // A history is what the scheduler knows of an event beyond its entry. The zero value is that of a new entry.
@@ -62,12 +55,19 @@ type history struct {
 	// tries has the failures and strikes that count.
 	tries wire.Tries
 	// unsaved is what a SaveTries or Bury job is to write. It replaces tries once it has been saved.
-	unsaved wire.Tries
+	unsaved   wire.Tries
+	saveCause SaveCause
+	// lastTry is the stamp of its last failure, or of when it began to wait for an outage untried. For an event that
+	// failed before it arrived, it is a time that is no earlier.
+	lastTry time.Time
 	// firstTrouble is the time of the event's first failure or strike in this process.
 	firstTrouble time.Time
 
 	excuses excuses
-	strikes strikeFacts
+	// isProbe means that it has been chosen as a probe, which has yet to start.
+	isProbe bool
+	// isReprieved means that its last attempt has failed, and that it waits a moment to see whether that was an outage.
+	isReprieved bool
 
 	// maxJobSize is the largest job that the event may be part of, or zero for any. It is halved each time that a
 	// batch fails, until the event at fault is alone.
@@ -82,31 +82,35 @@ type excuses struct {
 	notBefore time.Time
 }
 
-// strikeFacts is what this process knows of an event's strikes, beyond their number.
-type strikeFacts struct {
-	// successesAtFirst is the stream's count of successes at the event's first strike.
-	successesAtFirst int
-	// dueWasAsked means that the handler chose the due time at the last strike, so nothing may bring it forward.
-	dueWasAsked bool
-}
-
 const errKilled = "the process died while this event was the only one in a handler"
 
 // newHistory returns the history of an event that has arrived. It is nil for an entry to which nothing has happened.
-func newHistory(e *Event, maxAttempts int) *history {
+func (s *Scheduler) newHistory(e *Event) *history {
 	if e.Place == InStream && !e.Suspect && e.Tries == (wire.Tries{}) {
 		return nil
 	}
-	h := &history{place: e.Place, row: e.Row, suspect: e.Suspect, tries: e.Tries}
+	h := &history{place: e.Place, row: e.Row, suspect: e.Suspect, tries: e.Tries, isProbe: e.LoadedAs == Probe}
+	switch {
+	case !h.tries.WasTried() && !h.awaitsOutage():
+	case e.Place == Parked:
+		h.lastTry = e.WaitingSince
+	default:
+		h.lastTry = s.stamp()
+	}
+	if e.LoadedAs == Recalled {
+		// Its outage may end before it has been put to wait. It is then tried before its time, which must cost nothing.
+		h.tries = refunded(h.tries)
+	}
 
 	// An event that kills the process takes its neighbours with it, and they must not pay for that. So a suspect is
 	// marked while it runs. One that arrives marked runs alone. Only a death while it ran alone counts as a failure.
 	killedProcess := e.Tries.Running == wire.Alone
 	if killedProcess {
 		h.tries.Failures++
+		h.tries.Refundable = 0
 		h.tries.Error = errKilled
 	}
-	if killedProcess && h.isLastAttempt(h.tries.Failures, maxAttempts) {
+	if killedProcess && h.isLastAttempt(h.tries.Failures, s.policy.MaxAttempts) {
 		h.giveUp(wire.Tries{Failures: h.tries.Failures, Error: errKilled})
 	} else {
 		h.awaitHandler()
@@ -124,19 +128,10 @@ func (h *history) awaitHandler() {
 	h.state = stateToHandle(h.tries)
 }
 
-// addStrike records a try that found the handler's service unavailable. A strike counts at once, without being saved.
-func (h *history) addStrike(o Outcome, due time.Time) {
-	h.tries.Strikes++
-	h.tries.Running = ""
-	h.tries.Error = o.Error
-	h.tries.Due = due
-	h.strikes.dueWasAsked = o.Asked
-	h.state = struck
-}
-
 // saveForRetry schedules the tries to be saved, and the event to be tried again after that.
-func (h *history) saveForRetry(tries wire.Tries) {
+func (h *history) saveForRetry(tries wire.Tries, cause SaveCause) {
 	h.unsaved = tries
+	h.saveCause = cause
 	h.state = savingTries
 }
 
@@ -146,6 +141,7 @@ func (h *history) saveForRetry(tries wire.Tries) {
 // lost. In both cases the handler's failure may not be the event's fault, and must not count.
 func (h *history) giveUp(tries wire.Tries) {
 	h.unsaved = tries
+	h.saveCause = UsedAttempt
 	if h.place == Parked {
 		h.state = burying
 		return
@@ -168,6 +164,21 @@ func (h *history) markTrouble(now time.Time) {
 	if h.firstTrouble.IsZero() {
 		h.firstTrouble = now
 	}
+}
+
+// awaitsOutage reports whether the event was put to wait for the end of an outage, and has not been tried since then.
+func (h *history) awaitsOutage() bool {
+	return !h.tries.OutageSince.IsZero()
+}
+
+// hasOwnTrouble reports whether the event has gone wrong in a way that no outage explains.
+func (h *history) hasOwnTrouble() bool {
+	return h.tries.Strikes > 0 || h.tries.Failures > h.tries.Refundable
+}
+
+// canBeRecalled reports whether an outage of its type would refund the event's failures, and end its wait.
+func (h *history) canBeRecalled() bool {
+	return h.tries.Refundable > 0 && !h.tries.DueWasAsked
 }
 
 // isMarked reports whether a process died while a handler had the event. Such an event must run with no other job.

@@ -23,14 +23,11 @@ func (s *Scheduler) overBudget(st *stream) bool {
 	return st.bytes >= max(equalPart, least)
 }
 
-// starved reports whether the stream needs more events to make progress.
+// starved reports whether the stream needs more events to make progress. Troubled events do not count as work, here or
+// below, since they may all fail again.
 func (s *Scheduler) starved(st *stream) bool {
-	if st.breaker.isOpen() {
-		// Every second probe needs a key without strikes.
-		return st.ready.events == 0
-	}
 	hasIdleWorker := s.handlerJobs < s.policy.Workers
-	hasWork := st.runnableEvents() > 0 || st.toPark.events > 0 || s.toWrite.events > 0
+	hasWork := st.ready.events > 0 || st.toPark.events > 0 || s.toWrite.events > 0
 	return hasIdleWorker && !hasWork
 }
 
@@ -43,7 +40,7 @@ func (s *Scheduler) ReadCount(stream int) int {
 		return 0
 	case s.policy.Competing:
 		return s.competingReadCount(st)
-	case !st.breaker.isOpen() && st.runnableEvents() >= max(s.readAhead(), minReadAhead):
+	case st.ready.events >= max(s.readAhead(), minReadAhead):
 		return 0
 	case s.starved(st) && st.events > stuckBacklog:
 		return maxReadCount
@@ -60,13 +57,13 @@ func (s *Scheduler) readAhead() int {
 // mayRead reports whether the stream may take in any more entries.
 func (s *Scheduler) mayRead(st *stream) bool {
 	switch {
-	case st.paused, s.parkingFull(st), s.now.Before(s.outage.retryAt):
+	case st.paused, s.parkingFull(st), s.now.Before(s.servers.retryAt):
 		return false
 	case st.events >= s.policy.Events/len(s.streams):
 		return false
 	case st.toPark.events >= 2*transferEvents:
 		return false // Parking has to catch up first.
-	case st.breaker.isOpen(), s.overBudget(st):
+	case s.overBudget(st):
 		return s.starved(st)
 	default:
 		return true
@@ -78,11 +75,9 @@ func (s *Scheduler) competingReadCount(st *stream) int {
 	switch {
 	case st.events >= maxCompetingEvents+s.readAhead():
 		return 0
-	case st.breaker.isOpen():
-		return 1 // That is enough for the next probe.
-	case st.runnableEvents() > s.readAhead()/2:
+	case st.ready.events > s.readAhead()/2:
 		return 0
 	default:
-		return min(s.readAhead()-st.runnableEvents(), maxReadCount)
+		return min(s.readAhead()-st.ready.events, maxReadCount)
 	}
 }

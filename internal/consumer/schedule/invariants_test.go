@@ -3,11 +3,12 @@ package schedule
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // check returns an error if the scheduler's counters, lists and states disagree with the events that it has.
 func (s *Scheduler) check() error {
-	return errors.Join(s.checkJobs(), s.checkQueues(), s.checkTotals(), s.checkWorklists())
+	return errors.Join(s.checkJobs(), s.checkQueues(), s.checkTotals(), s.checkWorklists(), s.checkOutages())
 }
 
 // allQueues yields every key queue of the stream.
@@ -80,6 +81,9 @@ func (s *Scheduler) checkQueues() error {
 }
 
 func (h *history) hasPossibleState() bool {
+	if h.tries.Refundable < 0 || h.tries.Refundable > h.tries.Failures {
+		return false
+	}
 	switch h.state {
 	case savingTries:
 		return h.place != Dead
@@ -119,7 +123,17 @@ func (s *Scheduler) checkTotals() error {
 func (s *Scheduler) checkWorklists() error {
 	worklists := []*worklist{&s.toWrite}
 	for _, st := range s.streams {
-		worklists = append(worklists, &st.ready, &st.struck, &st.toPark)
+		worklists = append(worklists, &st.ready, &st.released, &st.retries, &st.probing.chosen, &st.toPark)
+		for _, t := range st.inOutage {
+			worklists = append(worklists, &t.outage.untried, &t.outage.tried)
+		}
+	}
+	for _, st := range s.streams {
+		for q := range st.allQueues {
+			if q.worklist != nil && !slices.Contains(worklists, q.worklist) {
+				return fmt.Errorf("key %q waits for an outage that has ended", q.key)
+			}
+		}
 	}
 	for _, w := range worklists {
 		events := 0
@@ -128,6 +142,38 @@ func (s *Scheduler) checkWorklists() error {
 		}
 		if events != w.events {
 			return fmt.Errorf("a worklist's %d events count as %d", events, w.events)
+		}
+	}
+	return nil
+}
+
+// checkOutages checks that no queue can go to a handler that has an outage to wait for, and that jobs are counted.
+func (s *Scheduler) checkOutages() error {
+	for _, st := range s.streams {
+		for _, q := range slices.Concat(st.ready.all(), st.released.all(), st.retries.all()) {
+			if st.outageToAwait(q.head()) != nil {
+				return fmt.Errorf("key %q can run, although it has an outage to wait for", q.key)
+			}
+		}
+		for _, t := range st.types {
+			if (t.outage != nil) != slices.Contains(st.inOutage, t) {
+				return fmt.Errorf("the stream and type %q disagree about its outage", t.name)
+			}
+		}
+
+		probes := 0
+		troubled := 0
+		for _, job := range s.jobs {
+			if job.stream == st && job.isProbe {
+				probes++
+			}
+			if job.stream == st && job.isTroubled {
+				troubled++
+			}
+		}
+		if probes != st.probing.running || troubled != st.troubled.running {
+			return fmt.Errorf("%d probes and %d troubled jobs count as %d and %d",
+				probes, troubled, st.probing.running, st.troubled.running)
 		}
 	}
 	return nil

@@ -10,9 +10,10 @@ import (
 
 // An item is an Event in memory. It is small, because half a million may wait.
 type item struct {
-	shard  *ownedShard
-	entry  wire.EntryID
-	fields wire.Fields
+	shard     *ownedShard
+	entry     wire.EntryID
+	eventType string
+	fields    wire.Fields
 	// history is nil for an entry to which nothing has happened. Use readHistory and editHistory.
 	history *history
 }

@@ -7,9 +7,12 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// endAnyJob carries out one of the running jobs, as the executor and the store would, and tells the scheduler.
 func (m *model) endAnyJob() {
-	i := m.dice.IntN(len(m.jobs))
+	m.endJob(m.dice.IntN(len(m.jobs)))
+}
+
+// endJob carries out one of the running jobs, as the executor and the store would, and tells the scheduler.
+func (m *model) endJob(i int) {
 	job := m.jobs[i]
 	m.jobs = slices.Delete(m.jobs, i, i+1)
 
@@ -67,12 +70,8 @@ func (m *model) handle(job Job) []Outcome {
 	if len(called) == 0 {
 		return outcomes
 	}
-	if m.policy.Shared {
-		// A shared transaction may end after any call.
-		called = called[:1+m.dice.IntN(len(called))]
-	}
-
-	if m.calm || !m.oneIn(3) {
+	called, failure := m.callHandler(job, called)
+	if failure == nil {
 		for _, i := range called {
 			m.commit(job.Events[i])
 			outcomes[i].Kind = Done
@@ -89,11 +88,37 @@ func (m *model) handle(job Job) []Outcome {
 	if m.policy.Shared {
 		called = called[len(called)-1:] // Only the last call failed.
 	}
-	failure := m.randomFailure()
 	for _, i := range called {
-		outcomes[i] = failure
+		m.eventOf(job.Events[i]).failedTries++
+		outcomes[i] = *failure
 	}
 	return outcomes
+}
+
+// callHandler returns the indexes of the events for which the handler is called, and its failure if it fails.
+func (m *model) callHandler(job Job, claimed []int) (called []int, failure *Outcome) {
+	if m.failureOf != nil {
+		for n, i := range claimed {
+			failure = m.failureOf(m.eventOf(job.Events[i]))
+			if failure != nil && m.policy.Shared {
+				return claimed[:n+1], failure
+			}
+			if failure != nil {
+				return claimed, failure
+			}
+		}
+		return claimed, nil
+	}
+
+	called = claimed
+	if m.policy.Shared {
+		// A shared transaction may end after any call.
+		called = claimed[:1+m.dice.IntN(len(claimed))]
+	}
+	if m.calm || (!m.serviceIsDown && !m.oneIn(3)) {
+		return called, nil
+	}
+	return called, new(m.randomFailure())
 }
 
 func (m *model) randomFailure() Outcome {
@@ -167,7 +192,7 @@ func (m *model) removeLetter(event *modelEvent) {
 	key := event.key
 	if key.heldBy == event {
 		key.heldBy = nil
-		key.due = m.now
+		key.setDue(m.now)
 		key.endWaitIfIdle()
 	}
 }
@@ -181,7 +206,7 @@ func (m *model) saveTries(job Job) Kind {
 		event.retryAsked = false
 	case Parked:
 		m.wantOldest(event, "fails")
-		event.key.due = e.Tries.Due
+		event.key.setWait(m.now, e)
 	case InStream:
 		if event.key.shard.lost {
 			return NotRun // Redis refuses the writes of a deposed owner.
@@ -203,6 +228,7 @@ func (m *model) bury(e Event) Kind {
 	event := m.eventOf(e)
 	m.finish(event)
 	event.isLetter = true
+	m.letters = append(m.letters, event)
 	event.tries = wire.Tries{Failures: e.Tries.Failures, Error: e.Tries.Error}
 	if m.holdsKeys && event.key.name != "" {
 		event.key.waits = true
@@ -219,10 +245,10 @@ func (m *model) park(job Job) []Outcome {
 		key := event.key
 		if !key.waits && !e.Tries.Due.IsZero() {
 			key.waits = true
-			key.due = m.now
+			key.setDue(m.now)
 			if !event.recorded {
 				m.wantOldest(event, "starts its key's wait")
-				key.due = e.Tries.Due
+				key.setWait(m.now, e)
 			}
 		}
 		switch {

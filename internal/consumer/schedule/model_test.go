@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -44,10 +45,16 @@ const (
 	modelMaxTurns  = 20_000
 )
 
+// A reporter is a *testing.T or a *rapid.T.
+type reporter interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
 // A model stands for all that surrounds a scheduler: Redis, Postgres, the handler, an operator and a rival replica.
 // This file has its loop and its disturbances. The jobs are carried out in model_jobs_test.go.
 type model struct {
-	t *rapid.T
+	t reporter
 	// dice chooses the interleaving and the faults. Its seed is drawn, because rapid's own draws favour small values,
 	// which would make a run of thousands of choices lopsided.
 	dice      *rand.Rand
@@ -60,10 +67,18 @@ type model struct {
 	// troubledTurns is for how many turns things go wrong. calm means that those have passed.
 	troubledTurns int
 	calm          bool
+	// serviceIsDown means that every call of the handler fails, until the troubled turns have passed.
+	serviceIsDown bool
+	// failureOf, unless nil, takes the place of the handler's random failures. It returns nil for a success.
+	failureOf func(*modelEvent) *Outcome
+	// isLarge spares a run of very many events the checks that visit them all.
+	isLarge bool
 
 	streams []*modelStream
 	// events has all events, indexed by the Seq of their entries.
-	events        []*modelEvent
+	events []*modelEvent
+	// letters has those that have ever been buried.
+	letters       []*modelEvent
 	lastOwnership Ownership
 
 	// These are what the scheduler has asked for and has not yet been answered.
@@ -116,18 +131,26 @@ type modelKey struct {
 	waits  bool
 	due    time.Time
 	heldBy *modelEvent
-	parked []*modelEvent
+	// waitSetAt is when due was last set. waitKind and waitType say what the key's wait has to do with outages.
+	waitSetAt time.Time
+	waitKind  modelWaitKind
+	waitType  string
+	parked    []*modelEvent
 }
 
 type modelEvent struct {
-	key   *modelKey
-	entry wire.EntryID
-	tries wire.Tries
+	key       *modelKey
+	entry     wire.EntryID
+	eventType string
+	tries     wire.Tries
 	// recorded means that Postgres knows the event, as applied, parked or dead. Only then may it be acknowledged.
 	recorded     bool
 	acknowledged bool
 	isLetter     bool
 	retryAsked   bool
+	// failedTries counts the tries that have failed, and deaths those that a rival died in.
+	failedTries int
+	deaths      int
 }
 
 func drawModel(t *rapid.T) *model {
@@ -158,14 +181,14 @@ func drawModel(t *rapid.T) *model {
 	m.scheduler = New(m.policy)
 
 	for index := range streams {
-		m.streams = append(m.streams, m.drawStream(index, unordered))
+		m.streams = append(m.streams, m.drawStream(t, index, unordered))
 	}
 	return m
 }
 
-func (m *model) drawStream(index int, unordered bool) *modelStream {
+func (m *model) drawStream(t *rapid.T, index int, unordered bool) *modelStream {
 	st := &modelStream{index: index}
-	for range rapid.IntRange(1, 3).Draw(m.t, "shards") {
+	for range rapid.IntRange(1, 3).Draw(t, "shards") {
 		st.shards = append(st.shards, &modelShard{})
 	}
 	addKey := func(name string) *modelKey {
@@ -175,16 +198,18 @@ func (m *model) drawStream(index int, unordered bool) *modelStream {
 		return key
 	}
 
-	namedKeys := rapid.IntRange(1, 12).Draw(m.t, "keys")
+	types := []string{"", "mail", "sms"}[:rapid.IntRange(1, 3).Draw(t, "types")]
+	namedKeys := rapid.IntRange(1, 12).Draw(t, "keys")
 	for number := range namedKeys {
 		addKey("key " + strconv.Itoa(number))
 	}
-	for range rapid.SampledFrom([]int{50, 25, 5}).Draw(m.t, "events") {
+	for range rapid.SampledFrom([]int{50, 25, 5}).Draw(t, "events") {
 		key := st.keys[m.dice.IntN(namedKeys)]
 		if unordered || m.oneIn(10) {
 			key = addKey("")
 		}
 		event := &modelEvent{key: key, entry: wire.EntryID{Seq: uint64(len(m.events))}}
+		event.eventType = pickAtRandom(m.dice, types)
 		m.events = append(m.events, event)
 		key.unfinished = append(key.unfinished, event)
 		key.shard.entries = append(key.shard.entries, event)
@@ -234,6 +259,29 @@ func (m *model) run() {
 			m.now = m.wake
 		}
 	}
+	m.wantOutagesCleared()
+}
+
+// wantOutagesCleared lets the scheduler idle for a while. With no event left, it must stop reporting outages.
+func (m *model) wantOutagesCleared() {
+	m.calm = true
+	m.repair()
+	end := m.now.Add(time.Minute)
+	for turn := 0; m.now.Before(end); turn++ {
+		m.want(turn < modelMaxTurns, "an idle scheduler never rests")
+		m.plan()
+		switch next := m.possibleAnswers(); {
+		case len(next) > 0:
+			next[0]()
+		case m.wake.IsZero():
+			m.now = end
+		case m.wake.After(m.now):
+			m.now = m.wake
+		}
+	}
+	for _, st := range m.streams {
+		m.want(len(m.scheduler.streams[st.index].inOutage) == 0, "an outage outlasts its events")
+	}
 }
 
 func (m *model) isFinished() bool {
@@ -247,6 +295,9 @@ func (m *model) isFinished() bool {
 
 func (m *model) step(input Input) {
 	m.scheduler.Step(m.now, input)
+	if m.isLarge {
+		return
+	}
 	if err := m.scheduler.check(); err != nil {
 		m.t.Fatalf("after %T: %v", input, err)
 	}
@@ -279,6 +330,8 @@ func (m *model) disturb() {
 	case 11:
 		st.toldUntil = m.now.Add(m.upTo(2 * time.Second))
 		m.step(Told{Stream: st.index, Until: st.toldUntil})
+	case 12:
+		m.serviceIsDown = !m.serviceIsDown
 	}
 }
 
@@ -336,6 +389,7 @@ func (m *model) letRivalWork(shard *modelShard) {
 	}
 	event := shard.entries[next]
 	if m.oneIn(2) {
+		event.deaths++
 		event.tries.Running = pickAtRandom(m.dice, []wire.RunMode{wire.WithOthers, wire.Alone})
 		return
 	}
@@ -360,8 +414,9 @@ func (m *model) takeShards() {
 // plan asks the scheduler what to do, and checks that all of it is allowed.
 func (m *model) plan() {
 	plan := m.scheduler.Plan(m.now)
-	if err := m.scheduler.check(); err != nil {
-		m.t.Fatalf("after a plan: %v", err)
+	if !m.isLarge {
+		err := m.scheduler.check()
+		m.want(err == nil, fmt.Sprint("after a plan: ", err))
 	}
 	for _, ack := range plan.Acks {
 		event := m.events[ack.Entry.Seq]
@@ -395,6 +450,11 @@ func (m *model) checkNewJob(job Job) {
 		m.want(e.Ownership == key.shard.ownership && !key.shard.lost, "a job starts for a shard that is not owned")
 		m.want(job.Action != Handle || !key.shard.closing, "a handler starts for a closing shard")
 		m.want(e.Place == job.Events[0].Place, "a job has events of two places")
+		if job.Action == SaveTries || job.Action == Park {
+			m.want(e.Tries.OutageSince.IsZero() || e.Tries.Refundable == 0, "an event waits for an outage with no refund")
+		}
+		event := m.eventOf(e)
+		m.want(event.deaths > 0 || e.Tries.Failures <= event.failedTries, "an attempt is used without a failure")
 		if e.Place == Dead {
 			m.want(len(job.Events) == 1, "a letter shares a job")
 			m.want(job.Action == Handle || job.Action == SaveTries, "a letter is parked or buried")
@@ -470,6 +530,7 @@ func (e *modelEvent) in(place Place) Event {
 		Ownership: e.key.shard.ownership,
 		Place:     place,
 		Key:       e.key.name,
+		Type:      e.eventType,
 		Entry:     e.entry,
 		Fields:    wire.Fields{strings.Repeat("x", modelEventSize)},
 		Tries:     e.tries,
@@ -478,6 +539,7 @@ func (e *modelEvent) in(place Place) Event {
 	if place != InStream {
 		event.Row = Row{ID: e.entry.String(), EntryName: e.entry.String(), KeyID: e.key.id}
 		event.Tries.Due = time.Time{}
+		event.WaitingSince = e.key.waitSetAt
 	}
 	return event
 }
@@ -497,30 +559,4 @@ func (m *model) read(shard *modelShard, count int) {
 		page = append(page, arrival)
 	}
 	m.step(page)
-}
-
-func (m *model) answerLoad() {
-	load := m.loads[0]
-	m.loads = m.loads[1:]
-	st := m.streams[load.Stream]
-
-	loaded := Loaded{Stream: load.Stream}
-	for _, shard := range st.shards {
-		for _, event := range shard.entries {
-			if shard.isOpen() && event.retryAsked && !slices.Contains(load.SkipLetters, event.entry.String()) {
-				loaded.Events = append(loaded.Events, event.in(Dead))
-			}
-		}
-	}
-	for _, key := range st.keys {
-		isDue := key.waits && key.heldBy == nil && !key.due.After(m.now)
-		if !isDue || !key.shard.isOpen() || slices.Contains(load.SkipKeys, key.id) {
-			continue
-		}
-		// A load may return only the first of a key's events.
-		for _, event := range key.parked[:min(len(key.parked), 4)] {
-			loaded.Events = append(loaded.Events, event.in(Parked))
-		}
-	}
-	m.step(loaded)
 }

@@ -5,7 +5,7 @@ import "slices"
 // apply takes in the outcomes of a job, and enlists the job's queues for whatever they need next.
 func (in Ended) apply(s *Scheduler) {
 	job := s.endJob(in.Job)
-	s.outage.observe(s.now, job, in.Outcomes)
+	s.servers.observe(s.now, job, in.Outcomes)
 
 	suspects := 0
 	for _, o := range in.Outcomes {
@@ -16,7 +16,7 @@ func (in Ended) apply(s *Scheduler) {
 	remaining := in.Outcomes
 	for _, q := range job.queues {
 		count := q.inJob
-		s.applyOutcomes(job.action, q, remaining[:count], suspects)
+		s.applyOutcomes(job, q, remaining[:count], suspects)
 		remaining = remaining[count:]
 	}
 
@@ -31,8 +31,13 @@ func (in Ended) apply(s *Scheduler) {
 	if job.action != Handle {
 		return
 	}
-	s.throttleAfterBatch(job.stream, in.Outcomes)
-	s.updateBreaker(job, in.Outcomes)
+	s.throttleAfterBatch(job, in.Outcomes)
+	if job.isProbe {
+		s.probeEnded(job, in.Outcomes[0])
+	}
+	if job.isTroubled {
+		s.troubledJobEnded(job, in.Outcomes)
+	}
 	if s.policy.Shared {
 		s.resizeTransactions(job.stream, in.Outcomes)
 	}
@@ -56,7 +61,8 @@ func (s *Scheduler) endJob(id int) *runningJob {
 
 // applyOutcomes takes in the outcomes of the events that one queue had in a job, and takes the queue out of the job.
 // suspects is how many events of the whole job have an outcome that may be their own fault.
-func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome, suspects int) {
+func (s *Scheduler) applyOutcomes(job *runningJob, q *keyQueue, outcomes []Outcome, suspects int) {
+	action := job.action
 	items := *q.jobItems
 	// unfinished counts the events that stay in the queue. The loop moves them to the start of items.
 	unfinished := 0
@@ -73,7 +79,7 @@ func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome
 			it.history.markSaved()
 			if place == Parked {
 				unloadParked = true
-				q.stream.parking.loadBy(it.history.tries.Due)
+				s.recordParkedWait(q.stream, it)
 			}
 			// A dead letter that was retried and has failed again is still stored as one, so nothing is left to do.
 			leavesMemory = place == Dead
@@ -99,7 +105,7 @@ func (s *Scheduler) applyOutcomes(action Action, q *keyQueue, outcomes []Outcome
 			// None is blamed yet: they run again in jobs of half the size.
 			it.editHistory().maxJobSize = max(suspects/2, 1)
 		default:
-			s.blame(q, it.editHistory(), o)
+			s.blame(job, q, it, o)
 		}
 
 		if leavesMemory {
@@ -125,9 +131,11 @@ func isParked(it *item) bool {
 
 // finish does what follows when nothing is left to do for an event in its present place.
 func (s *Scheduler) finish(action Action, q *keyQueue, it *item, kind Kind) {
+	if action == Handle && kind == Done {
+		s.recordSuccess(q.stream, it.eventType)
+	}
 	parking := &q.stream.parking
-	h := it.readHistory()
-	switch h.place {
+	switch it.readHistory().place {
 	case InStream:
 		if !it.shard.lost {
 			s.acks = append(s.acks, Ack{Ownership: it.shard.ownership, Entry: it.entry})
@@ -135,7 +143,7 @@ func (s *Scheduler) finish(action Action, q *keyQueue, it *item, kind Kind) {
 		if action == Park && kind == Done {
 			q.waitsInPostgres = true
 			parking.countIn(it)
-			parking.loadBy(h.tries.Due)
+			s.recordParkedWait(q.stream, it)
 		}
 	case Parked:
 		parking.countOut(it)
@@ -157,7 +165,7 @@ func (s *Scheduler) retryWrite(it *item, kind Kind) {
 	h := it.editHistory()
 	switch {
 	case h.state.action() == SaveTries && kind == Outage:
-		// The outage may be why the handler failed, so the attempt does not count.
+		// That may be why the handler failed, so the attempt does not count.
 		h.awaitHandler()
 	case kind.mayBeEventsFault():
 		// Another transaction had the event or its key, and the write lost to it.

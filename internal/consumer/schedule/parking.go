@@ -1,6 +1,9 @@
 package schedule
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// transferEvents and transferBytes are roughly the most that one job parks, and that one load brings back.
@@ -8,6 +11,8 @@ const (
 	transferBytes  = 2 << 20
 	// minLoadKeys is how many keys a load asks for, unless there are workers for more.
 	minLoadKeys = 64
+	// maxLoadedKeys bounds the parked keys in memory, however many of them are troubled and wait for a worker.
+	maxLoadedKeys = 2048
 	// loadPeriod is the longest time between two loads, and so how soon an operator's retry is noticed.
 	loadPeriod = time.Second
 )
@@ -28,6 +33,10 @@ type parking struct {
 
 	nextLoadAt         time.Time
 	nextLoadIsThorough bool
+	// nextLoadReleases means that an outage has ended since the last load.
+	nextLoadReleases bool
+	// releaseWasPutOff means that the last load left such keys in Postgres, because earlier ones were still waiting.
+	releaseWasPutOff bool
 }
 
 // countIn counts an event that has been parked.
@@ -55,6 +64,12 @@ func (p *parking) loadThoroughlyBy(t time.Time) {
 	p.nextLoadIsThorough = true
 }
 
+// loadReleasedBy is like loadBy, and has that load bring keys whose outage has ended.
+func (p *parking) loadReleasedBy(t time.Time) {
+	p.loadBy(t)
+	p.nextLoadReleases = true
+}
+
 func (s *Scheduler) parkingFull(st *stream) bool {
 	return st.parking.events >= s.policy.ParkedEvents || st.parking.bytes >= s.policy.ParkedBytes
 }
@@ -65,12 +80,9 @@ func (s *Scheduler) mayPark(st *stream) bool {
 
 // waitsTooLong reports whether an event's next try comes too long after its first trouble. An entry that waits is not
 // acknowledged, and so keeps its stream from being trimmed.
-func (s *Scheduler) waitsTooLong(st *stream, h *history) bool {
+func (s *Scheduler) waitsTooLong(h *history) bool {
 	if h.tries.Due.IsZero() {
 		return false
-	}
-	if h.tries.Strikes > 0 && st.breaker.isOpen() {
-		return false // The whole stream waits for the service, so parking this event would free nothing.
 	}
 	from := h.firstTrouble
 	if from.IsZero() {
@@ -90,12 +102,13 @@ func (in Counted) apply(s *Scheduler) {
 }
 
 func (in Loaded) apply(s *Scheduler) {
-	p := &s.streams[in.Stream].parking
-	p.inFlight = false
-	if len(in.Events) > 0 {
-		p.loadBy(s.now) // There may be more.
+	st := s.streams[in.Stream]
+	st.parking.inFlight = false
+	if slices.ContainsFunc(in.Events, func(e Event) bool { return e.LoadedAs != Probe }) {
+		st.parking.loadBy(s.now) // There may be more.
 	}
 	Arrived(in.Events).apply(s)
+	s.probeLoaded(st, in.Events)
 }
 
 // planParking plans a Park job or a load for the stream, if either is due and neither is under way.
@@ -109,8 +122,12 @@ func (s *Scheduler) planParking(plan *Plan, st *stream) {
 		s.relistAll(st, nil)
 	}
 
-	mayLoad := st.openShards > 0 && !st.paused && s.hasRoomToLoad(st)
-	loadIsDue := mayLoad && !s.now.Before(p.nextLoadAt)
+	isWorking := st.openShards > 0 && !st.paused
+	mayLoad := isWorking && s.hasRoomToLoad(st)
+	if p.releaseWasPutOff && s.hasRoomToRelease(st) {
+		p.loadBy(s.now)
+	}
+	loadIsDue := (mayLoad && !s.now.Before(p.nextLoadAt)) || (isWorking && st.probing.toLoad != nil)
 	parkIsDue := !st.toPark.isEmpty()
 	switch {
 	case parkIsDue && (p.parkGoesNext || !loadIsDue):
@@ -129,11 +146,22 @@ func (s *Scheduler) keysPerLoad() int {
 // hasRoomToLoad reports whether the keys that were loaded before have mostly been finished. If they are stuck and a
 // worker is idle, there is room for a few loads more.
 func (s *Scheduler) hasRoomToLoad(st *stream) bool {
-	loadedKeys := len(st.parking.loadedQueues)
+	if len(st.parking.loadedQueues) >= max(maxLoadedKeys, 4*s.keysPerLoad()) {
+		return false
+	}
+	// Retries may wait long for their share of the workers. They must not keep the healthy keys in Postgres.
+	loadedKeys := len(st.parking.loadedQueues) - st.retries.len()
 	if loadedKeys <= s.keysPerLoad()/2 && !s.overBudget(st) {
 		return true
 	}
 	return loadedKeys <= 4*s.keysPerLoad() && s.starved(st)
+}
+
+// hasRoomToRelease reports whether the released keys of the last load have all been started. Those of the next load are
+// older, and would go before them.
+func (s *Scheduler) hasRoomToRelease(st *stream) bool {
+	next := st.released.first()
+	return next == nil || !isParked(next.head())
 }
 
 // beginParkJob makes a job of as many of the entries that are to be parked as fit.
@@ -146,12 +174,14 @@ func (s *Scheduler) beginParkJob(st *stream) Job {
 	hasRoom := func() bool { return len(job.Events) < transferEvents && bytes < transferBytes }
 	for !st.toPark.isEmpty() && hasRoom() {
 		q := st.toPark.first()
-		headStartsWait := s.waitsTooLong(st, q.head().readHistory())
+		head := q.head().readHistory()
+		headStartsWait := s.waitsTooLong(head) || head.awaitsOutage()
 		for i := 0; i < len(q.entries) && hasRoom(); i++ {
 			event := s.takeEvent(running, q)
 			// A due time starts the key's wait. An entry without one is parked only if its key waits already.
-			startsWait := i == 0 && headStartsWait
-			if !startsWait {
+			if i == 0 && headStartsWait {
+				event.Tries.Due = s.dueInPostgres(event.Tries)
+			} else {
 				event.Tries.Due = time.Time{}
 			}
 			job.Events = append(job.Events, event)
@@ -165,11 +195,17 @@ func (s *Scheduler) beginParkJob(st *stream) Job {
 func (s *Scheduler) beginLoad(st *stream) Load {
 	p := &st.parking
 	load := Load{
-		Stream:   st.index,
-		Keys:     s.keysPerLoad(),
-		Events:   max(transferEvents, 2*s.policy.Batch),
-		Bytes:    transferBytes,
-		Thorough: p.nextLoadIsThorough,
+		Stream:       st.index,
+		Keys:         s.keysPerLoad(),
+		Events:       max(transferEvents, 2*s.policy.Batch),
+		Bytes:        transferBytes,
+		Thorough:     p.nextLoadIsThorough,
+		Release:      p.nextLoadReleases || s.hasRoomToRelease(st),
+		Probe:        st.probing.toLoad,
+		WantsFailing: p.nextLoadIsThorough || st.knowsOfFailingKeys(),
+	}
+	for _, t := range st.inOutage {
+		load.Outages = append(load.Outages, TypeOutage{Type: t.name, StopsUntried: t.outage.stopsUntried})
 	}
 	for q := range p.loadedQueues {
 		previousKeyID := ""
@@ -189,5 +225,9 @@ func (s *Scheduler) beginLoad(st *stream) Load {
 	p.parkGoesNext = true
 	p.nextLoadAt = s.now.Add(loadPeriod)
 	p.nextLoadIsThorough = false
+	p.nextLoadReleases = false
+	p.releaseWasPutOff = !load.Release
+	st.probing.loading = st.probing.toLoad
+	st.probing.toLoad = nil
 	return load
 }

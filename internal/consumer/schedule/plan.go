@@ -12,10 +12,14 @@ type runningJob struct {
 	stream *stream
 	// queues has the key queues that the job's events came from, in the order of the events.
 	queues []*keyQueue
-	// isProbe means that it began while its stream's breaker was open.
-	isProbe bool
-	// outageRound is the round of the outage backoff in which it began.
-	outageRound int
+	began  time.Time
+	// firstType is the type of a Handle job's first event.
+	firstType string
+	// isProbe and isTroubled say which kind of event a Handle job has, unless those are healthy.
+	isProbe    bool
+	isTroubled bool
+	// serverRound is the round of the servers' backoff in which it began.
+	serverRound int
 }
 
 // Plan says what to do now. The caller must answer each job, load and request for permits with an Input.
@@ -27,14 +31,20 @@ func (s *Scheduler) Plan(now time.Time) Plan {
 	s.wakeSleepers()
 
 	var plan Plan
-	if now.Before(s.outage.retryAt) {
-		plan.wakeBy(s.outage.retryAt)
+	if now.Before(s.servers.retryAt) {
+		plan.wakeBy(s.servers.retryAt)
 	} else {
+		for _, st := range s.streams {
+			s.planOutages(&plan, st)
+		}
 		s.planWrites(&plan)
 		for _, st := range s.streams {
 			s.planParking(&plan, st)
 		}
 		s.planHandlers(&plan)
+		for _, st := range s.streams {
+			s.wakeForProbe(&plan, st)
+		}
 	}
 	if len(s.sleepers) > 0 {
 		plan.wakeBy(s.sleepers[0].wake)
@@ -61,7 +71,7 @@ func (s *Scheduler) beginJob(action Action, st *stream) (*runningJob, Job) {
 		s.writeJobs++
 	}
 	s.lastJobID++
-	running := &runningJob{action: action, stream: st, outageRound: s.outage.round}
+	running := &runningJob{action: action, stream: st, began: s.now, serverRound: s.servers.round}
 	s.jobs[s.lastJobID] = running
 	return running, Job{ID: s.lastJobID, Action: action, Stream: st.index}
 }
@@ -81,6 +91,7 @@ func (s *Scheduler) takeEvent(running *runningJob, q *keyQueue) Event {
 		Ownership: it.shard.ownership,
 		Place:     h.place,
 		Key:       q.key,
+		Type:      it.eventType,
 		Entry:     it.entry,
 		Row:       h.row,
 		Fields:    it.fields,
@@ -99,7 +110,11 @@ func (s *Scheduler) planWrites(plan *Plan) {
 		running, job := s.beginJob(head.state.action(), q.stream)
 		event := s.takeEvent(running, q)
 		event.Tries = head.unsaved
+		if head.place == Parked {
+			event.Tries.Due = s.dueInPostgres(event.Tries)
+		}
 		job.Events = []Event{event}
+		job.Cause = head.saveCause
 		job.Last = head.state != savingTries
 		plan.Jobs = append(plan.Jobs, job)
 	}
@@ -148,36 +163,34 @@ func (s *Scheduler) chooseQueue(plan *Plan, st *stream) (q *keyQueue, maxEvents 
 	case s.now.Before(st.throttle.end()):
 		plan.wakeBy(st.throttle.end())
 		return nil, 0
-	case st.breaker.isOpen():
-		return s.chooseProbe(plan, st), 1
-	case st.isTurnOfStruck():
-		return st.struck.first(), 1
-	default:
-		return st.ready.first(), s.maxJobSize(st)
+	case !st.probing.chosen.isEmpty():
+		return st.probing.chosen.first(), 1
 	}
+	if troubled := s.nextTroubled(st); troubled != nil {
+		return troubled, s.maxJobSize(st)
+	}
+	return st.ready.first(), s.maxJobSize(st)
 }
 
-// beginHandlerJob makes a job of the first queue's oldest events, and of as many events of the stream's ready queues
+// beginHandlerJob makes a job of the first queue's oldest events, and of as many events of the queues on its worklist
 // as fit. Each event that joins may lower the job's size.
 func (s *Scheduler) beginHandlerJob(first *keyQueue, maxEvents int) Job {
 	st := first.stream
 	head := first.head().readHistory()
 	running, job := s.beginJob(Handle, st)
-	job.Events = make([]Event, 0, min(maxEvents, st.ready.events+1))
+	job.Events = make([]Event, 0, min(maxEvents, first.worklist.events))
 
-	st.breaker.struckGoesNext = head.state != struck
-	if st.breaker.isOpen() {
-		running.isProbe = true
-		st.breaker.probing = true
-	}
+	running.firstType = first.head().eventType
+	source := first.worklist
+	st.countHandlerJob(running, source)
 
-	// Taking a queue's first event takes the queue off the worklist, so ready.first is another queue each time.
-	for q := first; q != nil && len(job.Events) < maxEvents; q = st.ready.first() {
+	// Taking a queue's first event takes the queue off the worklist, so source.first is another queue each time.
+	for q := first; q != nil && len(job.Events) < maxEvents; q = source.first() {
 		items := *q.front()
 		for i := range items {
 			h := items[i].readHistory()
 			allowed := h.limitJobSize(maxEvents)
-			if h.place != head.place || len(job.Events) >= allowed {
+			if h.place != head.place || len(job.Events) >= allowed || st.outageToAwait(&items[i]) != nil {
 				break
 			}
 			maxEvents = allowed
@@ -191,8 +204,28 @@ func (s *Scheduler) beginHandlerJob(first *keyQueue, maxEvents int) Job {
 		}
 	}
 
+	if running.isProbe {
+		first.head().history.isProbe = false
+	}
 	s.permits.use(len(job.Events))
 	return job
+}
+
+// countHandlerJob records which kind of events a new job has, by the worklist that they come from.
+func (st *stream) countHandlerJob(job *runningJob, source *worklist) {
+	switch source {
+	case &st.ready:
+		st.troubled.goesNext = true
+		st.troubled.lastHealthyAt = job.began
+	case &st.probing.chosen:
+		job.isProbe = true
+		st.probing.running++
+	default:
+		job.isTroubled = true
+		st.troubled.running++
+		st.troubled.started++
+		st.troubled.goesNext = false
+	}
 }
 
 // markFor returns the mark to save while a handler has the event, or "" if it needs none. If the process dies

@@ -9,8 +9,10 @@ import (
 type Scheduler struct {
 	policy Policy
 	// now is the time of the latest call of Step or Plan.
-	now     time.Time
-	streams []*stream
+	now time.Time
+	// lastStamp is the latest time that stamp has returned.
+	lastStamp time.Time
+	streams   []*stream
 
 	shards map[Ownership]*ownedShard
 	// closing has the shards that are being given up, and have yet to be drained.
@@ -34,7 +36,7 @@ type Scheduler struct {
 	nextStream int
 
 	permits permits
-	outage  outageBackoff
+	servers serverBackoff
 	// acks has the entries that have been finished since the last plan.
 	acks []Ack
 }
@@ -47,9 +49,11 @@ type stream struct {
 	queues     list.List
 	queueByKey map[string]*keyQueue
 
-	// ready and struck have the queues that can go to a handler now. In struck, the oldest event has a strike.
-	ready  worklist
-	struck worklist
+	// ready, released and retries have the queues that can go to a handler now. In released, the oldest event has
+	// waited for an outage, and the newest queue is first. In retries, it has failed and waited alone.
+	ready    worklist
+	released worklist
+	retries  worklist
 	// toPark has the queues whose entries are to be moved to Postgres.
 	toPark worklist
 
@@ -60,7 +64,17 @@ type stream struct {
 	bytes  int
 	paused bool
 
-	breaker  breaker
+	// types has the types of which an event has failed, by name. inOutage has those that are in an outage.
+	types    map[string]*eventType
+	inOutage []*eventType
+	// failing has the keys of any type that have failed since lastSuccess.
+	failing     keySet
+	lastSuccess time.Time
+	// parkedFailing is what the last load has found of the failing keys of the whole group.
+	parkedFailing []FailingKey
+
+	probing  streamProbing
+	troubled troubledWork
 	throttle throttle
 	parking  parking
 	txSize   txSize
@@ -68,7 +82,7 @@ type stream struct {
 
 // runnableEvents counts the events in the queues that can go to a handler now.
 func (st *stream) runnableEvents() int {
-	return st.ready.events + st.struck.events
+	return st.ready.events + st.released.events + st.retries.events
 }
 
 // queueFor returns the key's queue, and creates it if there is none. The empty key always gets a new queue.
@@ -95,6 +109,7 @@ func New(policy Policy) *Scheduler {
 		s.streams = append(s.streams, &stream{
 			index:      index,
 			queueByKey: map[string]*keyQueue{},
+			types:      map[string]*eventType{},
 			parking:    parking{loadedQueues: map[*keyQueue]bool{}},
 		})
 	}
@@ -110,15 +125,12 @@ func (s *Scheduler) Step(now time.Time, input Input) {
 // Condition says what keeps the stream from flowing.
 func (s *Scheduler) Condition(stream int) Condition {
 	st := s.streams[stream]
-	condition := Condition{WaitUntil: st.throttle.until, ParkingFull: s.parkingFull(st)}
-	switch {
-	case st.breaker.isOpen():
-		condition.Unavailable = st.breaker.openedAt
-		condition.Error = st.breaker.lastError
-	case s.now.Before(st.throttle.until):
-		condition.Unavailable = st.throttle.since
-		condition.Error = st.throttle.lastError
+	condition := s.describeOutages(st)
+	if condition.Unavailable.IsZero() && s.now.Before(st.throttle.until) {
+		condition = Condition{Unavailable: st.throttle.since, Type: st.throttle.eventType, Error: st.throttle.lastError}
 	}
+	condition.WaitUntil = st.throttle.until
+	condition.ParkingFull = s.parkingFull(st)
 	return condition
 }
 
@@ -145,7 +157,10 @@ func (s *Scheduler) admit(e *Event) {
 
 	st := shard.stream
 	q := st.queueFor(e.Key)
-	it := item{shard: shard, entry: e.Entry, fields: e.Fields, history: newHistory(e, s.policy.MaxAttempts)}
+	it := item{shard: shard, entry: e.Entry, eventType: e.Type, fields: e.Fields, history: s.newHistory(e)}
+	if !it.readHistory().lastTry.IsZero() {
+		st.trackType(e.Type) // The successes of its type will be evidence against it.
+	}
 	isEntryBehindOthers := e.Place == InStream && q.len() > 0
 	if isEntryBehindOthers && (q.isAsleep() || s.overBudget(st)) {
 		it.fields = nil // Its job will read them again.

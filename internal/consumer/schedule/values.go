@@ -67,6 +67,8 @@ type Event struct {
 	Place     Place
 	// Key is the unit of order. An event without a key waits for no other event.
 	Key string
+	// Type is the unit of outages.
+	Type string
 	// Entry identifies an event that is InStream, and Row any other.
 	Entry wire.EntryID
 	Row   Row
@@ -78,7 +80,23 @@ type Event struct {
 	// Found is the outcome that a job would have, if the reader of an entry knows it already: Duplicate, Skipped or
 	// Waits. It spares the entry that job. The zero value means that nothing is known.
 	Found Kind
+
+	// LoadedAs says why a parked event was loaded, and WaitingSince when its key's wait was last set.
+	LoadedAs     LoadReason
+	WaitingSince time.Time
 }
+
+// A LoadReason says why a load has returned a parked event.
+type LoadReason uint8
+
+const (
+	// Due means that its time has come, or that the outage for which it waited is not among the load's Outages.
+	Due LoadReason = iota
+	// Probe means that it waits for an outage, and that the load or an operator has asked for it to be tried.
+	Probe
+	// Recalled means that it has refundable failures, and that its type is among the load's Outages.
+	Recalled
+)
 
 // Action is what a job does with its events.
 type Action uint8
@@ -103,7 +121,21 @@ type Job struct {
 	Events []Event
 	// Last means that no attempt follows the one that is being saved.
 	Last bool
+	// Cause says what led to a SaveTries job.
+	Cause SaveCause
 }
+
+// A SaveCause says why an event's tries are saved.
+type SaveCause uint8
+
+const (
+	// UsedAttempt is a failure that uses an attempt.
+	UsedAttempt SaveCause = iota
+	// FreeTry is a failure that uses none.
+	FreeTry
+	// NoTry means that the event was not tried, and is to wait for the end of an outage.
+	NoTry
+)
 
 // Kind says what became of an event in a job.
 type Kind uint8
@@ -118,7 +150,7 @@ const (
 	Duplicate
 	// Skipped means that the event is not for this group, or has been trimmed.
 	Skipped
-	// Failed means that the action failed. For a handler, that uses an attempt.
+	// Failed means that the action failed. For a handler, that may use an attempt.
 	Failed
 	// Permanent is a failure that no retry can fix.
 	Permanent
@@ -160,6 +192,8 @@ type Outcome struct {
 	// Asked means that the handler has asked for the next try to come after Delay.
 	Asked bool
 	Delay time.Duration
+	// Abandoned means that the handler never returned.
+	Abandoned bool
 }
 
 // An Input is something that has happened. The caller passes it to Step.
@@ -185,6 +219,25 @@ type Arrived []Event
 type Loaded struct {
 	Stream int
 	Events []Event
+}
+
+// FoundFailing answers a Load's WantsFailing, before Loaded does the rest. A Replica takes it too.
+type FoundFailing struct {
+	Stream int
+	Keys   []FailingKey
+}
+
+// A FailingKey is a parked key, of any replica, whose last try failed with no sign that other keys succeed.
+// A load returns the few of each type that failed last.
+type FailingKey struct {
+	// Key is empty for an event without one.
+	Key       string
+	EntryName string
+	Type      string
+	Error     string
+	FailedAt  time.Time
+	// CanBeRecalled means that it is this replica's, and waits for a time of its own.
+	CanBeRecalled bool
 }
 
 // Ended answers a Job, with an outcome for each of its events, in the same order.
@@ -249,14 +302,42 @@ type Load struct {
 	SkipLetters []string
 	// Thorough asks for all due keys, however long ago they fell due.
 	Thorough bool
+
+	// Outages has the types that are in an outage. Their keys that have refundable failures are to be recalled.
+	Outages []TypeOutage
+	// Release asks also for the keys that wait for an outage which is over: the newest of them, and those oldest first.
+	// A new owner knows of no outage, so a fixed deploy tries them at once.
+	Release bool
+	// Probe, unless nil, asks also for the oldest event of one key that waits for an outage.
+	Probe *ProbeLoad
+	// WantsFailing asks for the group's failing keys.
+	WantsFailing bool
+}
+
+// A TypeOutage names a type that is in an outage.
+type TypeOutage struct {
+	Type string
+	// StopsUntried means that even those of its keys wait that have not been tried.
+	StopsUntried bool
+}
+
+// A ProbeLoad asks for a key that waits for the type's outage, and that has not been tried if there is one.
+type ProbeLoad struct {
+	Type string
+	// Newest asks for the key that began to wait last, in place of a random one. It does not apply to keys that were tried.
+	Newest bool
 }
 
 // A Condition says what keeps a stream from flowing, if anything does.
 type Condition struct {
-	// Unavailable is when the handler's service became unavailable, or zero if it is available.
+	// Unavailable is when the stream's oldest outage began, or else the wait that its service has asked for.
+	// It is zero if there is neither.
 	Unavailable time.Time
-	// Error is the handler's last error about that service.
+	// Type is the type of the events that fail, and Error the handler's last error for them.
+	Type  string
 	Error string
+	// MoreTypes counts the other types that are in an outage.
+	MoreTypes int
 	// WaitUntil is the end of the last wait that the service asked of this replica.
 	WaitUntil time.Time
 	// ParkingFull means that the group has parked all that it may, and so reads no more.

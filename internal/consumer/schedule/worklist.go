@@ -36,6 +36,28 @@ func (w *worklist) isEmpty() bool {
 	return w.queues.Len() == 0
 }
 
+func (w *worklist) len() int {
+	return w.queues.Len()
+}
+
+// all returns the queues in a slice, so that the caller may relist them.
+func (w *worklist) all() []*keyQueue {
+	queues := make([]*keyQueue, 0, w.len())
+	for e := w.queues.Front(); e != nil; e = e.Next() {
+		queues = append(queues, keyQueueOf(e))
+	}
+	return queues
+}
+
+// at returns the queue that has so many before it.
+func (w *worklist) at(index int) *keyQueue {
+	e := w.queues.Front()
+	for range index {
+		e = e.Next()
+	}
+	return keyQueueOf(e)
+}
+
 // first returns nil if the worklist is empty.
 func (w *worklist) first() *keyQueue {
 	return keyQueueOf(w.queues.Front())

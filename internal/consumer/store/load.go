@@ -23,15 +23,40 @@ type LoadRequest struct {
 	SkipKeys, SkipLetters []string
 	// Thorough asks for keys however long ago they fell due.
 	Thorough bool
+
+	// OutageTypes are the types that are in an outage. In those that are also StoppedTypes, untried events wait too.
+	OutageTypes, StoppedTypes []string
+	// Release asks also for the newest keys that wait for an outage which is over.
+	Release bool
+	// ProbeType, unless nil, asks also for one key that waits for that type's outage: the newest, or a random one.
+	ProbeType   *string
+	ProbeNewest bool
 }
+
+// A LoadReason says why a parked event was loaded.
+type LoadReason string
+
+const (
+	// LoadedDue means that its time has come, or that its outage is over.
+	LoadedDue LoadReason = "due"
+	// LoadedProbe means that it waits for an outage, and that the request or an operator has asked for it.
+	LoadedProbe LoadReason = "probe"
+	// LoadedRecalled means that it has refundable failures, and that its type is in an outage.
+	LoadedRecalled LoadReason = "recalled"
+)
 
 // A DueEvent is a parked event whose time has come, or a dead letter whose retry has been asked for.
 type DueEvent struct {
 	Event
 	// Part is the one of the request's OwnedParts that it belongs to.
 	Part int
+	// Type is that of a parked event.
+	Type string
 	// FellDue is when a parked event's key fell due, by this machine's clock.
 	FellDue time.Time
+	// WaitingSince is when its key's wait was set, by the same clock.
+	WaitingSince time.Time
+	Reason       LoadReason
 }
 
 const (
@@ -98,9 +123,10 @@ func (p *Postgres) rememberLoad(loadedBefore []string, loadedNow []DueEvent, now
 }
 
 const takeDueSQL = `
-	SELECT whole_key, key_route, overdue_ms,
-	       (event).key_id, (event).n, (event).event_id, (event).entry_id, (event).fields,
-	       (event).attempts, (event).strikes, (event).error, (event).running
+	SELECT whole_key, key_route, overdue_ms, waited_ms, reason,
+	       (event).key_id, (event).n, (event).event_id, (event).entry_id, (event).fields, (event).type,
+	       (event).attempts, (event).strikes, (event).error, (event).running,
+	       (event).refundable, (event).outage_start_ms
 	FROM tailpost.take_due(
 	    for_subscription => $1,
 	    due_after        => statement_timestamp() - $2::float8 * interval '1 s',
@@ -109,7 +135,12 @@ const takeDueSQL = `
 	    skip             => $5::bytea[],
 	    max_keys         => $6,
 	    max_events       => $7,
-	    max_bytes        => $8)`
+	    max_bytes        => $8,
+	    outage_types     => coalesce($9::text[], '{}'),
+	    stopped_types    => coalesce($10::text[], '{}'),
+	    may_release      => $11,
+	    probe_type       => $12::text,
+	    probe_newest     => $13)`
 
 // takeDue returns the first events of the keys that fell due between from and now.
 // Times travel as distances from now, because this machine's clock may be far from that of Postgres.
@@ -128,17 +159,23 @@ func (p *Postgres) takeDue(ctx context.Context, request LoadRequest, from, now t
 		request.MaxKeys,
 		request.MaxEvents,
 		request.MaxBytes,
+		request.OutageTypes,
+		request.StoppedTypes,
+		request.Release,
+		request.ProbeType,
+		request.ProbeNewest,
 	)
 }
 
 func scanDue(row pgx.CollectableRow, parts int, now time.Time) (DueEvent, error) {
 	var due DueEvent
 	var key, keyID, fields []byte
-	var keyRoute, overdueMillis int64
+	var keyRoute, overdueMillis, waitedMillis, outageStart int64
 	err := row.Scan(
-		&key, &keyRoute, &overdueMillis,
-		&keyID, &due.Row.Number, &due.Row.ID, &due.Row.EntryName, &fields,
+		&key, &keyRoute, &overdueMillis, &waitedMillis, &due.Reason,
+		&keyID, &due.Row.Number, &due.Row.ID, &due.Row.EntryName, &fields, &due.Type,
 		&due.Tries.Failures, &due.Tries.Strikes, &due.Tries.Error, &due.Tries.Running,
+		&due.Tries.Refundable, &outageStart,
 	)
 	if err != nil {
 		return DueEvent{}, err
@@ -149,6 +186,10 @@ func scanDue(row pgx.CollectableRow, parts int, now time.Time) (DueEvent, error)
 	due.Fields = wire.Unpack(fields)
 	due.Part = int(keyRoute % int64(parts))
 	due.FellDue = now.Add(-time.Duration(overdueMillis) * time.Millisecond)
+	due.WaitingSince = now.Add(-time.Duration(waitedMillis) * time.Millisecond)
+	if outageStart != 0 {
+		due.Tries.OutageSince = time.UnixMilli(outageStart)
+	}
 	return due, nil
 }
 

@@ -32,12 +32,14 @@ type Waiter struct {
 	Type     string `json:"type"`
 	Error    string `json:"error"`
 	Attempts int    `json:"attempts"`
-	// Unavailable counts the tries that found a service unavailable.
+	// Unavailable counts the tries that used no attempt, and after which it waited alone.
 	Unavailable int `json:"unavailable"`
 	// Held means that it is a dead letter, for which its key waits. It then has no NextTry.
-	Held    bool       `json:"held"`
-	NextTry *time.Time `json:"next_try"`
-	Since   time.Time  `json:"since"`
+	Held bool `json:"held"`
+	// AwaitsOutage means that it is tried when the outage of its type ends, or as a probe. It then has no NextTry.
+	AwaitsOutage bool       `json:"awaits_outage"`
+	NextTry      *time.Time `json:"next_try"`
+	Since        time.Time  `json:"since"`
 	// Behind counts the key's later events.
 	Behind int64 `json:"behind"`
 }
@@ -49,7 +51,8 @@ const (
 	// waiters has a row for each key that waits. It describes the key's dead letter if it has one, and otherwise its
 	// oldest parked event. The column died_at is there so that deadletter.Matching can filter the rows.
 	waiters = `(
-		SELECT w.id, w.n, w.holds, w.namespace, w.stream, w.group_name, w.due, w.since,
+		SELECT w.id, w.n, w.holds, w.namespace, w.stream, w.group_name, w.since, awaits_outage,
+		       CASE WHEN NOT awaits_outage THEN w.due END           AS due,
 		       coalesce(w.letter, w.event_id)                       AS event_id,
 		       coalesce(d.key, w.key, '')                           AS key,
 		       coalesce(d.type, w.type, '')                         AS type,
@@ -60,11 +63,12 @@ const (
 		       w.since                                              AS died_at,
 		       w.events - (w.letter IS NULL)::int                   AS behind
 		FROM tailpost.waiting w
+		CROSS JOIN LATERAL (SELECT (w.trouble IN ('untried', 'tried') AND w.due > now()) IS TRUE AS awaits_outage) o
 		LEFT JOIN tailpost.dead_letters d ON (d.event_id, d.subscription + 0) = (w.letter, w.subscription)
 		WHERE coalesce(w.letter, w.event_id) IS NOT NULL) w`
 	waiterColumns = `
 		stream, group_name, event_id, tailpost.readable(key), tailpost.readable(type), tailpost.readable(error),
-		attempts, strikes, held, due, since, behind, clock_timestamp()`
+		attempts, strikes, held, awaits_outage, due, since, behind, clock_timestamp()`
 )
 
 // scanWaiter gives NextTry by this machine's clock, which may be far from that of Postgres.

@@ -22,7 +22,11 @@ const parkSQL = `
 	    entries          => $12::bytea[],
 	    failures         => $13::bigint[],
 	    strike_counts    => $14::bigint[],
-	    errors           => $15::text[])`
+	    errors           => $15::text[],
+	    refundables      => $16::bigint[],
+	    outage_starts_ms => $17::bigint[],
+	    troubles         => $18::text[],
+	    trouble_types    => $19::text[])`
 
 // Park implements Store.
 func (p *Postgres) Park(ctx context.Context, items []Item) ([]Verdict, error) {
@@ -46,6 +50,10 @@ func (p *Postgres) Park(ctx context.Context, items []Item) ([]Verdict, error) {
 		column(items, failures),
 		column(items, strikes),
 		column(items, lastError),
+		column(items, refundable),
+		column(items, outageStartMillis),
+		column(items, trouble),
+		column(items, troubleType),
 	}})
 }
 
@@ -96,14 +104,18 @@ func (p *Postgres) Bury(ctx context.Context, item Item) (Verdict, error) {
 // The function returns nothing, which the cast turns into an empty list of verdicts.
 const saveTriesSQL = `
 	SELECT tailpost.note(
-	    ids           => $1::text[],
-	    keys          => $2::bytea[],
-	    numbers       => $3::bigint[],
-	    waits_ms      => $4::bigint[],
-	    failures      => $5::bigint[],
-	    strike_counts => $6::bigint[],
-	    errors        => $7::text[],
-	    marks         => $8::text[])::text`
+	    ids              => $1::text[],
+	    keys             => $2::bytea[],
+	    numbers          => $3::bigint[],
+	    waits_ms         => $4::bigint[],
+	    failures         => $5::bigint[],
+	    strike_counts    => $6::bigint[],
+	    errors           => $7::text[],
+	    marks            => $8::text[],
+	    refundables      => $9::bigint[],
+	    outage_starts_ms => $10::bigint[],
+	    troubles         => $11::text[],
+	    trouble_types    => $12::text[])::text`
 
 // SaveTries implements Store.
 func (p *Postgres) SaveTries(ctx context.Context, items []Item, isLast bool) error {
@@ -122,6 +134,10 @@ func (p *Postgres) SaveTries(ctx context.Context, items []Item, isLast bool) err
 		column(items, strikes),
 		column(items, lastError),
 		column(items, runMode),
+		column(items, refundable),
+		column(items, outageStartMillis),
+		column(items, trouble),
+		column(items, troubleType),
 	}})
 	return err
 }

@@ -35,6 +35,8 @@ type Store interface {
 	// Load returns the parked events that are due, and the letters that are to be retried.
 	// Calls must not overlap.
 	Load(ctx context.Context, request LoadRequest) ([]DueEvent, error)
+	// FailingKeys returns the few parked keys of each type that have failed last, whichever replica has them.
+	FailingKeys(ctx context.Context) ([]FailingKey, error)
 	// Census counts what the group has stored.
 	Census(ctx context.Context) (group.Census, error)
 	// Control stores the control unless a later one is stored, and returns the later of the two.

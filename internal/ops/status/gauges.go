@@ -36,7 +36,8 @@ func describeGauges(fixedLabels prometheus.Labels) map[string]*prometheus.Desc {
 	ofGroup("group_held_keys", "Keys that wait for a dead letter.")
 	ofGroup("group_held_events", "Events that wait behind a dead letter.")
 	ofGroup("group_parking_full", "1 while the group has parked all that it may.")
-	ofGroup("group_outage_seconds", "How long the group's handlers have found a service unavailable.")
+	ofGroup("group_outage_seconds", "How long the group's oldest outage has lasted, or 0.")
+	describe("group_outage_type", "1 for the type of events in that outage.", "stream", "group", "type")
 	ofGroup("group_paused", "1 while the group is paused.")
 
 	describe("redis_memory_bytes", "Memory used, over all masters.")
@@ -126,6 +127,9 @@ func (w *gaugeWriter) writeGroup(stream string, g *Group) {
 	if len(g.Members) > 0 {
 		w.write("group_outage_seconds", secondsSince(g.Outage.Since), stream, g.Name)
 		w.write("group_parking_full", oneIf(g.parkingIsFull()), stream, g.Name)
+	}
+	if !g.Outage.Since.IsZero() {
+		w.write("group_outage_type", 1, stream, g.Name, g.Outage.Type)
 	}
 }
 

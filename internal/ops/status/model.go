@@ -148,10 +148,13 @@ func (g *Group) parkingIsFull() bool {
 	return slices.ContainsFunc(g.Members, func(member group.Report) bool { return member.ParkingFull })
 }
 
-// An Outage is a time in which a group's handlers find a service unavailable.
+// An Outage is a time in which a group's events of one type all fail, or its handlers find a service unavailable.
 type Outage struct {
 	Since time.Time `json:"since"`
+	Type  string    `json:"type"`
 	Error string    `json:"error"`
+	// MoreTypes counts the other types that the same consumer finds in an outage. Theirs began later.
+	MoreTypes int `json:"more_types"`
 }
 
 // A Blocker is the entry that keeps a full stream from being trimmed.

@@ -91,12 +91,7 @@ func groupProblems(name group.Name, g *Group) []Finding {
 		add(Finding{Check: "dead_letters", Text: text, Cure: cure.RetryLetters(g.store(name))})
 	}
 	if !g.Outage.Since.IsZero() {
-		add(Finding{
-			Check: "outages",
-			Text: fmt.Sprintf("has found a service unavailable since %s: %s",
-				g.Outage.Since.Format(time.RFC3339), quoteFirstLine(g.Outage.Error)),
-			Cure: cure.RestoreService(),
-		})
+		add(Finding{Check: "outages", Text: describeOutage(g.Outage), Cure: cure.RestoreService()})
 	}
 	if g.NotInForce != "" {
 		add(Finding{
@@ -123,4 +118,20 @@ func groupProblems(name group.Name, g *Group) []Finding {
 		})
 	}
 	return found
+}
+
+func describeOutage(outage Outage) string {
+	events := fmt.Sprintf("events of type %q", outage.Type)
+	if outage.Type == "" {
+		events = "events without a type"
+	}
+	text := fmt.Sprintf("has been in an outage for %v, since %s. Its %s fail with %s",
+		max(time.Since(outage.Since), 0).Round(time.Second),
+		outage.Since.Format(time.RFC3339),
+		events,
+		quoteFirstLine(outage.Error))
+	if outage.MoreTypes > 0 {
+		text += fmt.Sprintf(", and those of %d more type(s) fail too", outage.MoreTypes)
+	}
+	return text
 }

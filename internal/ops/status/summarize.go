@@ -217,7 +217,12 @@ func earliestOutage(members []group.Report) Outage {
 			continue
 		}
 		if earliest.Since.IsZero() || member.Unavailable.Before(earliest.Since) {
-			earliest = Outage{Since: member.Unavailable.UTC(), Error: member.Error}
+			earliest = Outage{
+				Since:     member.Unavailable.UTC(),
+				Type:      member.Type,
+				Error:     member.Error,
+				MoreTypes: member.MoreTypes,
+			}
 		}
 	}
 	return earliest

@@ -142,13 +142,13 @@ func TestFindings(t *testing.T) {
 			since := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 			f.reports[billing] = group.Reports{Members: []group.Report{
 				{Name: "pod-0", Unavailable: since.Add(time.Hour), Error: "later", ParkingFull: true},
-				{Name: "pod-1", Unavailable: since, Error: "first\nits stack", Trouble: "no database"},
+				{Name: "pod-1", Unavailable: since, Type: "mail", MoreTypes: 2, Error: "first\nits stack", Trouble: "no database"},
 			}}
 		},
 		problems: []string{
 			"problem outages orders billing", "problem parked orders billing", "problem consumers orders billing",
 		},
-		says: `since 2030-01-01T00:00:00Z: "first"`,
+		says: `since 2030-01-01T00:00:00Z. Its events of type "mail" fail with "first", and those of 2 more`,
 	}, {
 		name:   "a paused group",
 		change: (*facts).pauseBilling,

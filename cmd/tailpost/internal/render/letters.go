@@ -94,6 +94,8 @@ func nextTry(waiter store.Waiter) string {
 	switch {
 	case waiter.Due():
 		return "due now"
+	case waiter.AwaitsOutage:
+		return "when the outage ends"
 	case waiter.NextTry != nil:
 		return moment(*waiter.NextTry)
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tailpost/tailpost/internal/ops/status"
 )
@@ -96,7 +97,7 @@ func groupNote(g *status.Group) string {
 		notes = append(notes, "not in force")
 	}
 	if !g.Outage.Since.IsZero() {
-		notes = append(notes, "service unavailable")
+		notes = append(notes, "outage for "+age(time.Since(g.Outage.Since).Seconds()))
 	}
 	if g.ReportedSeconds > staleReportSeconds {
 		notes = append(notes, "last reported "+age(g.ReportedSeconds)+" ago")

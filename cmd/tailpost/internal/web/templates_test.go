@@ -41,7 +41,7 @@ func samplePages() []samplePage {
 		{Name: "idle", Consumers: 1, LagExact: true},
 		{Name: "blind", Unknown: status.Figures{status.Consumers, status.Lag, status.LagSeconds, status.DeadLetters}},
 		{
-			Name: hostile, Paused: true, NotInForce: "old", Outage: status.Outage{Since: at},
+			Name: hostile, Paused: true, NotInForce: "old", Outage: status.Outage{Since: at, Type: hostile},
 			LagSeconds: 200, Parked: 2, DeadLetters: 1, HeldKeys: 1, HeldEvents: 2,
 		},
 	}
@@ -67,7 +67,7 @@ func samplePages() []samplePage {
 	listed := eventList{Events: found, Older: "./search?before=7", Longer: "./search?limit=80"}
 
 	past, future := time.Unix(1, 0), time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)
-	waiters := []store.Waiter{{Held: true, Error: hostile}, {NextTry: &past, Key: hostile}, {NextTry: &future}}
+	waiters := []store.Waiter{{Held: true, Error: hostile}, {NextTry: &past, Key: hostile}, {NextTry: &future}, {AwaitsOutage: true}}
 	causes := []deadletter.Cause{{Cause: hostile, Letters: 3, Retrying: 1, MayBeOvertaken: 2, Last: at}}
 	letters := []deadletter.Letter{{Error: hostile, Retry: true, MayBeOvertaken: true}, {HoldsKey: true, DiedAt: at}}
 	risky := confirmation{

@@ -49,7 +49,7 @@ func StartOrDrop(name group.Name) string {
 
 // RestoreService is for a group that waits out an outage.
 func RestoreService() string {
-	return "Bring the service back. The group goes on by itself, and loses nothing meanwhile"
+	return "Bring the service back, or deploy a fixed handler. The group goes on by itself, and loses nothing meanwhile"
 }
 
 // ReplaceClient is for a program that ignores a pause or a start time.
