@@ -165,3 +165,15 @@ func TestDelayedEventWhoseIDWasTakenIsSentUnderAnother(t *testing.T) {
 	e.Regexp(`^é+~delayed-`, sent[3])
 	e.untilLogged(atWarn("event_id", "taken", "sent_as", sent[1]))
 }
+
+func TestSettingATimerDoesNotReadTheOthers(t *testing.T) {
+	e := newEnv(t)
+	const timers = 500
+	tx := e.begin()
+	e.execIn(tx, `SELECT count(tailpost.emit('orders', '', timer => n::text, deliver_at => '2999-01-01'))
+		FROM generate_series(1, $1::int) n`, timers)
+	var read int
+	const readSQL = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'delayed%'`
+	e.NoError(tx.QueryRow(e.ctx, readSQL).Scan(&read))
+	e.Less(read, 10*timers)
+}

@@ -12,7 +12,7 @@
 --                          batch    the call handles several events
 --                          unnamed  calls share the transaction, and the kit does not say which one is running
 --                          ended    calls have shared the transaction, and it is committing
---   tailpost.counts      How many ids the call has derived for each stream, as JSON.
+--   tailpost.counts      How many ids the call has derived for each stream, as "HASH=COUNT;" for each.
 --   tailpost.derived_id  The latest of those ids.
 --   tailpost.wrote       What the transaction has written: nothing, derived, underivable or unnamed. It is set for the
 --                        session, so that the kit can read it after the commit, when deferred triggers have run.
@@ -25,16 +25,20 @@ CREATE FUNCTION tailpost.derived_id(stream text) RETURNS text LANGUAGE plpgsql S
 DECLARE
     cause CONSTANT text := current_setting('tailpost.cause', true);
     seed CONSTANT text := split_part(cause, ':', 1);
-    counts jsonb;
+    counts CONSTANT text := coalesce(current_setting('tailpost.counts', true), '');
+    label CONSTANT text := left(encode(sha256(convert_to(stream, 'UTF8')), 'hex'), 16) || '=';
+    earlier text;
     number bigint;
     hash text;
 BEGIN
     IF cause IS NULL OR seed = cause THEN
         RETURN NULL;
     END IF;
-    counts := coalesce(nullif(current_setting('tailpost.counts', true), ''), '{}');
-    number := coalesce((counts ->> stream)::bigint, 0) + 1;
-    PERFORM set_config('tailpost.counts', (counts || jsonb_build_object(stream, number))::text, true);
+    -- Plain text, because to parse JSON for each event would slow a handler that writes to thousands of streams.
+    earlier := split_part(split_part(counts, label, 2), ';', 1);
+    number := coalesce(nullif(earlier, '')::bigint, 0) + 1;
+    PERFORM set_config('tailpost.counts', replace(counts, label || earlier || ';', '') || label || number || ';', true);
+
     hash := encode(sha256(convert_to(seed || ':' || number || ':' || stream, 'UTF8')), 'hex');
     RETURN set_config('tailpost.derived_id', format('%s-%s%s-8d1d-a%s-%s',
         substr(seed, 1, 8), substr(seed, 9, 2), substr(hash, 1, 2), substr(hash, 3, 3), substr(hash, 6, 12)), true);
@@ -146,32 +150,37 @@ END $$;
 CREATE FUNCTION tailpost.cancel_timer(stream text, name text) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    names CONSTANT text[] := ARRAY(SELECT tailpost.spellings(name));
+    spelling text;
+    rounds int := 0;
 BEGIN
-    -- A DELETE that waits for a transaction which replaces the event misses the new one. So look again, and go on
-    -- until none is left. The bound is for an event that a policy lets this role see, but not delete.
-    FOR round IN 1 .. 10000 LOOP
-        DELETE FROM tailpost.delayed d
-        WHERE d.stream = cancel_timer.stream AND d.timer = ANY (names) AND d.timer IS NOT NULL;
-        IF FOUND THEN
-            RETURN true;
-        END IF;
-        PERFORM FROM tailpost.delayed d
-        WHERE d.stream = cancel_timer.stream AND d.timer = ANY (names) AND d.timer IS NOT NULL;
-        IF NOT FOUND THEN
-            RETURN false;
-        END IF;
+    -- One spelling at a time: given a list, a plan made while the table was empty reads all of the stream's timers.
+    FOR spelling IN SELECT tailpost.spellings(name) LOOP
+        -- A DELETE that waits for a transaction which replaces the event misses the new one, so look again.
+        WHILE EXISTS (SELECT FROM tailpost.delayed d WHERE d.stream = cancel_timer.stream AND d.timer = spelling) LOOP
+            DELETE FROM tailpost.delayed d WHERE d.stream = cancel_timer.stream AND d.timer = spelling;
+            IF FOUND THEN
+                RETURN true;
+            END IF;
+            rounds := rounds + 1;
+            IF rounds = 10000 THEN
+                RAISE insufficient_privilege USING
+                    MESSAGE = format('tailpost: this role can see timer %L of stream %L, but not delete it', name, stream),
+                    HINT = 'Check the row-level policies of tailpost.delayed.';
+            END IF;
+        END LOOP;
     END LOOP;
-    RAISE insufficient_privilege USING
-        MESSAGE = format('tailpost: timer %L of stream %L cannot be deleted', name, stream),
-        HINT = 'Check the row-level policies of tailpost.delayed.';
+    RETURN false;
 END $$;
 
 -- Writes a delayed event in place of the stream's pending event of the same name.
 CREATE FUNCTION tailpost.set_timer(stream text, payload bytea, key text, type text, event_id text, headers jsonb,
-    deliver_at timestamptz, timer text) RETURNS void LANGUAGE plpgsql AS $$
+    deliver_at timestamptz, timer text, is_derived boolean)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 BEGIN
+    IF is_derived AND EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = set_timer.event_id) THEN
+        RETURN; -- An earlier run of the handler has set it.
+    END IF;
     -- An INSERT that conflicts has waited for another transaction, which set the timer and committed. The next round
     -- replaces that event. The bound is for an event that a policy hides from this role.
     FOR round IN 1 .. 10000 LOOP
@@ -229,10 +238,10 @@ BEGIN
     ELSIF timer IS NULL THEN
         INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload)
         VALUES (deliver_at, event_id, stream, key, type, headers, payload);
-    ELSIF NOT EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = derived) THEN
+    ELSE
         -- A timer whose time has passed waits in the table too, so that of two that race only one is left.
-        PERFORM tailpost.set_timer(
-            stream, payload, key, type, event_id, headers, greatest(deliver_at, clock_timestamp()), timer);
+        PERFORM tailpost.set_timer(stream, payload, key, type, event_id, headers,
+            deliver_at => greatest(deliver_at, clock_timestamp()), timer => timer, is_derived => derived IS NOT NULL);
     END IF;
     RETURN event_id;
 END $$;
