@@ -264,3 +264,22 @@ func TestSerializableHandlersDoNotConflictOverTheirIDs(t *testing.T) {
 		e.Equal(6, e.count(writtenByHandlers), fmt.Sprint("run ", run))
 	}
 }
+
+func TestPropagateReachesAnotherDatabaseAndIsRefusedForBatches(t *testing.T) {
+	e := newEnv(t)
+	other := e.withNewDatabase()
+	e.startRelay()
+	cfg := consumerkit.Config{Propagate: []string{"tenant"}}
+	e.consume(cfg, func(ctx context.Context, _ pgx.Tx, _ consumerkit.Message) error {
+		return pgx.BeginFunc(ctx, other.db, func(tx pgx.Tx) error {
+			own := outbox.Event{Stream: "mails", Headers: map[string]string{"tenant": "own"}}
+			return outbox.Write(ctx, tx, outbox.Event{Stream: "mails"}, own)
+		})
+	})
+	e.write(outbox.Event{Stream: "orders", Headers: map[string]string{"tenant": "acme"}})
+	other.untilRows("tailpost.outbox", 2)
+	e.Equal([]string{"acme", "own"}, column[string](other, `SELECT headers ->> 'tenant' FROM tailpost.outbox ORDER BY id`))
+
+	_, err := consumerkit.NewBatch(e.config(cfg), func(context.Context, pgx.Tx, []consumerkit.Message) error { return nil })
+	e.ErrorContains(err, "Propagate")
+}
