@@ -8,7 +8,7 @@ import (
 )
 
 var checkAndTrimScript = withHelpers(
-	lua("notes.lua", "groups.lua", "removals.lua", "marks.lua", "trim.lua", "check_and_trim.lua"))
+	lua("notes.lua", "groups.lua", "requests.lua", "removals.lua", "marks.lua", "trim.lua", "check_and_trim.lua"))
 
 // CheckAndTrim compares each key's marker with the expected one. Where they agree, it restores lost groups
 // and controls, looks for entries that another program has removed, trims, and reports the floor.

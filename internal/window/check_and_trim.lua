@@ -9,7 +9,7 @@
 -- reserved group. Its marker is the position in its log up to which it has appended. A mark is where the marker stood
 -- when some entry was the last. Its floor is the position up to which nothing will ever be sent again.
 --
--- It uses notes.lua, groups.lua, removals.lua, marks.lua and trim.lua.
+-- It uses notes.lua, groups.lua, requests.lua, removals.lua, marks.lua and trim.lua.
 local key = KEYS[1]
 local requests_key = KEYS[2] -- where groups ask to have events sent again: see resend.lua
 local source_group = ARGV[1] -- the source's reserved group, which has its notes
@@ -134,7 +134,7 @@ local function has_unrecorded_group(readers)
 end
 
 local function unexpected(marker)
-  local requests = redis.call('HGET', requests_key, source_of(source_group))
+  local requests = read_requests(requests_key)[source_of(source_group)]
   return {marker, requests or ''}
 end
 

@@ -1,5 +1,5 @@
 -- Returns each source's id, followed by a marker up to which a group needs none of its events, or by '' if that is
--- not known. It changes nothing. It uses notes.lua and progress.lua.
+-- not known. It changes nothing. It uses notes.lua, requests.lua and progress.lua.
 local key = KEYS[1]
 local requests_key = KEYS[2]
 local gap_key = KEYS[3]

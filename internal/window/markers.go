@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	resetScript  = withHelpers(lua("notes.lua", "reset.lua"))
+	resetScript  = withHelpers(lua("notes.lua", "requests.lua", "reset.lua"))
 	rewindScript = withHelpers(lua("notes.lua", "rewind.lua"))
 )
 

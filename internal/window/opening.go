@@ -17,7 +17,7 @@ type Opening struct {
 	FirstEvent string
 }
 
-var openingScript = withHelpers(lua("notes.lua", "progress.lua") + `
+var openingScript = withHelpers(lua("notes.lua", "requests.lua", "progress.lua") + `
 	local key = KEYS[1]
 	local source_group = ARGV[1]
 

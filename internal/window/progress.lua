@@ -1,7 +1,5 @@
 -- Functions on how far a group has got in its sources' logs, and on its requests to have events sent again.
--- They use notes.lua.
---
--- Requests wait in a hash beside the stream, with a field for each source. The value is a JSON array of wire.Request.
+-- They use notes.lua and requests.lua.
 
 -- Returns the notes of each source that has any, by its id, and the record of XINFO GROUPS of the named group or nil.
 local function read_sources_and_group(key, group_name)
@@ -45,18 +43,13 @@ end
 -- Returns the set of the sources that have yet to answer a request of the group.
 local function sources_asked_by(requests_key, group_name)
   local asked = {}
-  local cursor = '0'
-  repeat
-    local page = redis.call('HSCAN', requests_key, cursor) -- a viewer's ACL has no HGETALL
-    cursor = page[1]
-    for source, text in pairs(record(page[2])) do
-      for _, request in ipairs(cjson.decode(text)) do
-        if request.group == group_name then
-          asked[source] = true
-        end
+  for source, text in pairs(read_requests(requests_key)) do
+    for _, request in ipairs(cjson.decode(text)) do
+      if request.group == group_name then
+        asked[source] = true
       end
     end
-  until cursor == '0'
+  end
   return asked
 end
 

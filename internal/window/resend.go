@@ -3,11 +3,8 @@ package window
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -23,18 +20,6 @@ type Reader struct{ Key, Group string }
 // Positions has, for each source's id, a position in its log up to which a group needs nothing.
 // An empty marker means that the position is not known.
 type Positions map[string]wire.Marker
-
-// Over returns p, with the older position for each source whose position p does not know.
-func (p Positions) Over(older Positions) Positions {
-	merged := make(Positions, len(p))
-	for source, marker := range p {
-		if marker == "" {
-			marker = older[source]
-		}
-		merged[source] = marker
-	}
-	return merged
-}
 
 // Earliest returns each source's earliest position over all the shards. It is not known unless every shard knows it.
 func Earliest(shards ...Positions) Positions {
@@ -67,7 +52,7 @@ func earlierMarker(a, b wire.Marker) wire.Marker {
 // nothing from that shard while the key exists. Its value is a sentence that gives the cause.
 func GapKey(key, group string) string { return wire.GroupKey(key, "gap", group) }
 
-// RequestsKey names the hash in which requests wait for a shard's sources.
+// RequestsKey names the Redis key in which requests wait for a shard's sources.
 func RequestsKey(key string) string { return wire.GroupKey(key, "requests", "") }
 
 func wantedKey(key, group string) string { return wire.GroupKey(key, "wanted", group) }
@@ -93,9 +78,9 @@ func (r Reader) keys() []string {
 }
 
 var (
-	locateScript  = withHelpers(lua("notes.lua", "progress.lua", "locate.lua"))
-	setBackScript = withHelpers(lua("notes.lua", "progress.lua", "set_back.lua"))
-	resendScript  = withHelpers(lua("notes.lua", "groups.lua", "progress.lua", "resend.lua"))
+	locateScript  = withHelpers(lua("notes.lua", "requests.lua", "progress.lua", "locate.lua"))
+	setBackScript = withHelpers(lua("notes.lua", "requests.lua", "progress.lua", "set_back.lua"))
+	resendScript  = withHelpers(lua("notes.lua", "groups.lua", "requests.lua", "progress.lua", "resend.lua"))
 )
 
 // A Need names the oldest entry that a reader still needs. If it needs none, that is the id after its last entry.
@@ -177,35 +162,35 @@ type Resending struct {
 	Err        error
 }
 
+var resendingScript = withHelpers(lua("notes.lua", "requests.lua", "progress.lua") + `
+	local key = KEYS[1]
+	local requests_key = KEYS[2]
+	local gap_key = KEYS[3]
+	local group_name = ARGV[1]
+
+	local reply = {redis.call('GET', gap_key) or ''}
+	for source in pairs(sources_asked_by(requests_key, group_name)) do
+	  -- A source without notes may have been retired, and would then be waited for for ever.
+	  if read_notes(key, 'tailpost:' .. source).exist then
+	    table.insert(reply, source)
+	  end
+	end
+	return reply`)
+
 // Resendings looks the readers' requests up.
 func Resendings(ctx context.Context, r *redisrun.Runner, readers []Reader) []Resending {
-	var calls []redisrun.Call
-	for _, reader := range readers {
-		calls = append(calls,
-			redisrun.Command("get", GapKey(reader.Key, reader.Group)),
-			unansweredScript.Call([]string{RequestsKey(reader.Key)}, reader.Group))
+	calls := make([]redisrun.Call, len(readers))
+	for i, reader := range readers {
+		calls[i] = resendingScript.Call(reader.keys(), reader.Group)
 	}
-	replies := r.Run(ctx, calls)
-
 	resendings := make([]Resending, len(readers))
-	for i := range readers {
-		gap, gapErr := replies[2*i].Text()
-		if errors.Is(gapErr, redis.Nil) {
-			gapErr = nil
+	for i, reply := range r.Run(ctx, calls) {
+		words, err := reply.StringSlice()
+		if err != nil {
+			resendings[i].Err = err
+			continue
 		}
-		unanswered, unansweredErr := replies[2*i+1].StringSlice()
-		slices.Sort(unanswered)
-		resendings[i] = Resending{Gap: gap, Unanswered: unanswered, Err: errors.Join(gapErr, unansweredErr)}
+		resendings[i] = Resending{Gap: words[0], Unanswered: slices.Sorted(slices.Values(words[1:]))}
 	}
 	return resendings
 }
-
-var unansweredScript = withHelpers(lua("notes.lua", "progress.lua") + `
-	local requests_key = KEYS[1]
-	local group_name = ARGV[1]
-
-	local sources = {}
-	for source in pairs(sources_asked_by(requests_key, group_name)) do
-	  table.insert(sources, source)
-	end
-	return sources`)

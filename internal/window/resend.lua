@@ -1,5 +1,5 @@
 -- Asks a stream's sources to send a group's events again. Returns 1 if it has moved the group to where those
--- events will begin, and otherwise 0. It uses notes.lua, groups.lua and progress.lua.
+-- events will begin, and otherwise 0. It uses notes.lua, groups.lua, requests.lua and progress.lua.
 local key = KEYS[1]
 local requests_key = KEYS[2]
 local gap_key = KEYS[3] -- set by a relay that cannot send all that was asked for
@@ -27,12 +27,12 @@ local function ask(source, is_precaution)
     precaution = is_precaution,
     accepts_gap = mode == 'accept_gap',
   }}
-  for _, request in ipairs(cjson.decode(redis.call('HGET', requests_key, source) or '[]')) do
+  for _, request in ipairs(cjson.decode(read_requests(requests_key)[source] or '[]')) do
     if request.group ~= group_name then
       table.insert(requests, request)
     end
   end
-  redis.call('HSET', requests_key, source, cjson.encode(requests))
+  write_requests(requests_key, source, cjson.encode(requests))
 end
 
 -- Without its marker, a source can append nothing until its relay has answered the request.

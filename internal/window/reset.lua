@@ -1,5 +1,5 @@
 -- Starts a source's notes afresh at a new marker, provided that the marker is still the one that the caller saw.
--- Returns 1 if it was, and otherwise 0. It uses notes.lua.
+-- Returns 1 if it was, and otherwise 0. It uses notes.lua and requests.lua.
 --
 -- It also answers the groups' requests to have events sent again: see resend.lua.
 local key = KEYS[1]
@@ -33,7 +33,7 @@ local notes = read_notes(key, source_group)
 if notes.marker ~= seen_marker then
   return 0
 end
-local requests = redis.call('HGET', requests_key, source_of(source_group)) or ''
+local requests = read_requests(requests_key)[source_of(source_group)] or ''
 if new_marker ~= '' and requests ~= answered_requests then
   return 0
 end
@@ -46,7 +46,7 @@ for _, gap in ipairs(gaps) do
   end
 end
 if requests ~= '' then
-  redis.call('HDEL', requests_key, source_of(source_group))
+  write_requests(requests_key, source_of(source_group), nil)
 end
 if notes.exist then
   redis.call('XGROUP', 'DESTROY', key, source_group)

@@ -1,5 +1,5 @@
 -- Has a group read again from an entry on, provided that the stream has that entry and all after it.
--- Returns 1 if it did, and otherwise 0. It uses notes.lua and progress.lua.
+-- Returns 1 if it did, and otherwise 0. It uses notes.lua, requests.lua and progress.lua.
 local key = KEYS[1]
 local requests_key = KEYS[2]
 local gap_key = KEYS[3]
