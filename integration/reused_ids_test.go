@@ -97,8 +97,8 @@ func TestReusedIDBecomesALetterThatHoldsItsKeyAndIsAppliedOnce(t *testing.T) {
 			// The consumer has all of these in memory at once.
 			e.injectContent("x", "k", "", "first")
 			e.injectContent("before", "k", "", "")
-			e.injectContent("x", "k", "", "second")
 			e.injectContent("x", "k", "", "first")
+			e.injectContent("x", "k", "", "second")
 			e.injectContent("after", "k", "", "")
 			e.injectContent("other", "another key", "", "")
 			e.run(makeConsumer(e, consumerkit.Config{}))
