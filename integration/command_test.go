@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -114,11 +115,21 @@ func TestShopTakesPaysAndBooksAnOrder(t *testing.T) {
 	// The bank's first answer for this amount is an error.
 	response, err := http.Post("http://"+address+"/orders", "", strings.NewReader(`{"customer": "ada", "cents": 1207}`))
 	e.NoError(err)
+	answer, err := io.ReadAll(response.Body)
+	e.NoError(err)
 	e.NoError(response.Body.Close())
+	e.Contains(string(answer), `"status":"paid"`)
 	e.until("it is paid and booked", func() bool { return e.count(`orders WHERE status = 'paid'`) == 1 && e.count("ledger") == 2 })
 	e.Equal([]int{1207, -1207}, column[int](e, `SELECT cents FROM ledger ORDER BY cents DESC`))
 	e.Equal(1, e.count(`tailpost.outbox e JOIN orders o ON e.headers ->> 'correlation_id' = o.id WHERE type = 'payment.accepted'`))
 	e.Positive(e.timesPrinted(" attempt=1 "), "the first attempt has failed")
+
+	response, err = http.Post("http://"+address+"/orders", "", strings.NewReader(`{"customer": "ada", "cents": 95000}`))
+	e.NoError(err)
+	answer, err = io.ReadAll(response.Body)
+	e.NoError(err)
+	e.NoError(response.Body.Close())
+	e.Contains(string(answer), `"status":"declined"`)
 	shop.End(syscall.SIGTERM)
 	e.Zero(shop.State().ExitCode())
 }

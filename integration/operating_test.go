@@ -173,11 +173,11 @@ func TestTraceFollowsAnEvent(t *testing.T) {
 	e.Equal(status.Sequenced, trace().Stage)
 
 	e.startRelayWith(briefly)
-	for _, group := range []string{"acknowledged", "pending", "unread"} {
+	for _, group := range []string{"acknowledged", "running", "unread"} {
 		e.createGroup("orders", group)
 	}
 	e.drain("orders", "acknowledged", 1)
-	e.read("orders", "pending", 1)
+	e.read("orders", "running", 1)
 	e.consume(consumerkit.Config{Group: "applied"}, apply)
 	e.consume(consumerkit.Config{Group: "dead"}, func(context.Context, pgx.Tx, consumerkit.Message) error { panic("no") })
 	e.untilEffects(1)
@@ -190,7 +190,7 @@ func TestTraceFollowsAnEvent(t *testing.T) {
 	}
 	e.Regexp(`(?s)Entry id +`+traced.EntryID+`.*dead +dead`, e.try("trace", "e1").out)
 
-	e.tailpost("group", "drop", "orders", "pending", "--yes")
+	e.tailpost("group", "drop", "orders", "running", "--yes")
 	e.tailpost("group", "drop", "orders", "unread", "--yes")
 	e.set("orders", relay.StreamSettings{Keep: time.Millisecond})
 	e.untilRows("tailpost.outbox", 0)
@@ -279,7 +279,7 @@ func TestTraceDoesNotTakeADroppedEventForAcknowledged(t *testing.T) {
 	e.emit("orders", 20)
 	e.wantEntries("orders", e.sent.ids("orders")[15:]...)
 	e.untilRows(laneRows, 1)
-	e.Equal(status.Unaccounted, ask[status.Trace](e, "trace", "e1").Groups[0].State)
+	e.Equal(status.Unseen, ask[status.Trace](e, "trace", "e1").Groups[0].State)
 }
 
 func TestLikelyMistakesArePointedOut(t *testing.T) {

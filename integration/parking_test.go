@@ -69,7 +69,7 @@ func TestFailingKeyIsParkedAndPinsNothing(t *testing.T) {
 	e.Equal([]string{"s1", "stuck", "no such customer"}, []string{waiter.EventID, waiter.Key, waiter.Error})
 	e.Equal([]int{1, 3}, []int{waiter.Attempts, int(waiter.Behind)})
 	e.WithinDuration(waiter.Since.Add(time.Hour), *waiter.NextTry, patience)
-	e.Equal(status.GroupTrace{Name: "billing", State: status.Parked, Behind: "s1"}, ask[status.Trace](e, "trace", "s3").Groups[0])
+	e.Equal(status.GroupTrace{Name: "billing", State: status.Parked, Behind: "s1", Stored: true}, ask[status.Trace](e, "trace", "s3").Groups[0])
 	e.Contains(e.try("parked", "retry", "s3").errors, `waits behind "s1"`)
 	e.Contains(e.try("parked", "retry", "e9").errors, `"e9" is not parked`)
 	e.untilGroup("status counts them", func(g *status.Group) bool { return g.Parked == 4 && g.Due == 4 && g.Oldest.EventID == "s1" })

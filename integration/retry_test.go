@@ -47,7 +47,7 @@ func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
 	e.NotContains(e.effects(), "behind")
 	e.EqualValues(1, calls.Load())
 	traced := ask[status.Trace](e, "trace", "bad").Groups[0]
-	e.Equal(status.GroupTrace{Name: "billing", State: status.Pending, Consumer: "successor", Attempts: 1, Error: "no such customer", At: traced.At}, traced)
+	e.Equal(status.GroupTrace{Name: "billing", State: status.Retrying, Consumer: "successor", Attempts: 1, Error: "no such customer", At: traced.At}, traced)
 }
 
 func TestRetriesKeepTheKeysOrder(t *testing.T) {

@@ -85,7 +85,7 @@ func TestTraceSaysWhatHappenedOrThatItIsUnknown(t *testing.T) {
 
 	before := ask[status.Trace](e, "trace", "e1")
 	e.Equal(status.Trimmed, before.Stage)
-	e.Equal(status.GroupTrace{Name: "late", State: status.Unaccounted}, before.Groups[1])
+	e.Equal(status.Skipped, before.Groups[1].State)
 	e.untilCommand("the next is published", func() bool { return ask[status.Trace](e, "trace", "e2").Stage == status.Published })
 
 	e.exec(`SELECT tailpost.emit('later', '', event_id => at, deliver_at => at::timestamptz) FROM unnest('{infinity,20000-01-01}'::text[]) at`)

@@ -15,6 +15,9 @@ CREATE TABLE tailpost.beginnings (
     after_id    bigint NOT NULL,
     -- The group is older than this table, so it is not known which of the earlier events it got.
     assumed     boolean NOT NULL DEFAULT false,
+    -- Where Redis could not tell exactly, the group may have missed events beyond `after`, but none beyond this.
+    doubt_batch bigint NOT NULL DEFAULT 0,
+    doubt_id    bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (stream, group_name)
 );
 

@@ -85,6 +85,7 @@ func rootCommand() *cli.Command {
 			statusCommand(),
 			traceCommand(),
 			eventsCommand(),
+			waitCommand(),
 			doctorCommand(),
 			tailCommand(),
 			streamCommand(),

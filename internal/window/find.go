@@ -2,7 +2,6 @@ package window
 
 import (
 	"context"
-	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -57,37 +56,6 @@ func ScanAll(ctx context.Context, r *redisrun.Runner, key string, match Match, v
 		stretch = rest
 	}
 	return nil
-}
-
-var nearScript = withHelpers(lua("near.lua"))
-
-// Find returns the id of an event's entry, and whether the stretch has one. The time at which the event was
-// written only says where to look first.
-func Find(
-	ctx context.Context, r *redisrun.Runner, key string, in wire.Stretch, eventID string, written time.Time,
-) (wire.EntryID, bool, error) {
-	writtenText := written.UTC().Format("2006-01-02T15:04:05.999999")
-	millis, err := r.One(ctx, nearScript.Call([]string{key}, in.After.Millis, in.Through.Millis, writtenText)).Uint64()
-	if err != nil {
-		return wire.EntryID{}, false, err
-	}
-	near := wire.EntryID{Millis: millis}
-	likely := wire.Stretch{After: near, Through: in.Through}
-	unlikely := wire.Stretch{After: in.After, Through: near}
-
-	for _, stretch := range []wire.Stretch{likely, unlikely} {
-		for !stretch.Empty() {
-			found, rest, err := Scan(ctx, r, key, stretch, Match{Field: "event_id", Value: eventID})
-			if err != nil {
-				return wire.EntryID{}, false, err
-			}
-			if len(found) > 0 {
-				return found[0].ID, true, nil
-			}
-			stretch = rest
-		}
-	}
-	return wire.EntryID{}, false, nil
 }
 
 var deleteScript = withHelpers(lua("notes.lua") + `

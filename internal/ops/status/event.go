@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailpost/tailpost/internal/fate"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -47,62 +48,93 @@ type Trace struct {
 	Unknown Figures `json:"unknown"`
 	// Payload is cut off at MaxTracedPayload.
 	Payload []byte `json:"-"`
-
-	// position is the event's place in the log, once it has been sequenced.
-	position wire.Position
 }
 
 // Progress is what one group has made of an event.
-type Progress string
+type Progress = fate.State
 
-// The kinds of Progress.
+// The kinds of Progress. Package fate says what each means.
 const (
-	Unread  Progress = "unread"
-	Pending Progress = "pending"
-	// Acknowledged is all that can be said of a group whose ids are not in a known database.
-	Acknowledged Progress = "acknowledged"
-	Applied      Progress = "applied"
-	Parked       Progress = "parked"
-	Dead         Progress = "dead"
-	Discarded    Progress = "discarded"
-	// Unaccounted means that the stream has dropped the entry, whether or not the group had it.
-	Unaccounted Progress = "unaccounted"
-	// Skipped means that it was written before the group's start time.
-	Skipped Progress = "skipped"
-	// Unseen means that Redis cannot be asked.
-	Unseen Progress = "unknown"
+	Waiting      = fate.Waiting
+	Unread       = fate.Unread
+	Running      = fate.Running
+	Retrying     = fate.Retrying
+	Parked       = fate.Parked
+	Dead         = fate.Dead
+	Discarded    = fate.Discarded
+	Skipped      = fate.Skipped
+	Applied      = fate.Applied
+	Acknowledged = fate.Acknowledged
+	Unseen       = fate.Unknown
+	Unaccounted  = fate.Unknown
 )
 
 // A GroupTrace is one group's part of a Trace.
 type GroupTrace struct {
-	Name     string   `json:"name"`
-	State    Progress `json:"state"`
-	Consumer string   `json:"consumer"`
+	Name  string   `json:"name"`
+	State Progress `json:"state"`
+	// Reason is a clause that says why it is waiting, skipped or unknown.
+	Reason   string `json:"reason,omitzero"`
+	Consumer string `json:"consumer"`
 	// Attempts counts those that have failed.
 	Attempts int    `json:"attempts"`
 	Error    string `json:"error"`
-	// At is when it was applied or died or, while it is pending or parked, when it is next tried.
+	// At is when it was applied or died or, while it is retrying or parked, when it is next tried.
 	At time.Time `json:"at,omitzero"`
 	// Behind is the event for which a parked one waits, unless it is its key's oldest.
 	Behind string `json:"behind,omitzero"`
+	// Held means that Behind is a dead letter.
+	Held bool `json:"held,omitzero"`
+	// Paused means that it is on its way to a group that an operator has paused.
+	Paused bool `json:"paused,omitzero"`
+	// Stored means that it is a dead letter or a parked event in a store within reach.
+	Stored bool `json:"stored,omitzero"`
 	// MayBeOvertaken means that it is a dead letter whose key went on without it.
 	MayBeOvertaken bool `json:"may_be_overtaken,omitzero"`
 	// HeldEvents counts the events that wait for it, if it is a dead letter.
 	HeldEvents int64 `json:"held_events,omitzero"`
 }
 
-// setGroup replaces whatever was known of the group.
-func (t *Trace) setGroup(g GroupTrace) {
-	t.Groups = slices.DeleteFunc(t.Groups, func(old GroupTrace) bool { return old.Name == g.Name })
-	t.Groups = append(t.Groups, g)
+func groupTraceOf(verdict fate.Verdict) GroupTrace {
+	return GroupTrace{
+		Name:     verdict.Group,
+		State:    verdict.State,
+		Reason:   verdict.Reason,
+		Consumer: verdict.Consumer,
+		Attempts: verdict.Tries.Failures,
+		Error:    verdict.Tries.Error,
+		At:       verdict.Tries.Due.UTC(),
+		Behind:   verdict.HeldBy,
+		Held:     verdict.HeldBy != "",
+		Paused:   verdict.IsPaused,
+	}
 }
 
-// Troubled reports whether the event is missing, stuck or dead.
+// AwaitsTry reports whether At is the time of the next try.
+func (g GroupTrace) AwaitsTry() bool { return g.State.IsOnItsWay() && !g.At.IsZero() }
+
+// IsDue reports whether that time has come.
+func (g GroupTrace) IsDue() bool { return g.AwaitsTry() && g.At.Before(time.Now()) }
+
+// setGroup replaces whatever was known of the event in a group.
+func (t *Trace) setGroup(g GroupTrace) {
+	isSame := func(old GroupTrace) bool { return old.Name == g.Name }
+	index := slices.IndexFunc(t.Groups, isSame)
+	if index < 0 {
+		t.Groups = append(t.Groups, g)
+		return
+	}
+	g.Paused = t.Groups[index].Paused && g.State.IsOnItsWay()
+	t.Groups[index] = g
+}
+
+// Troubled reports whether the event is missing, stuck, dead or held, or whether Redis could not be asked.
 func (t Trace) Troubled() bool {
-	if t.Stage == Unknown || t.Stuck != "" {
+	if t.Stage == Unknown || t.Stuck != "" || t.Unknown.Has(StageName) {
 		return true
 	}
-	return slices.ContainsFunc(t.Groups, func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded })
+	isTroubled := func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded || g.Held }
+	return slices.ContainsFunc(t.Groups, isTroubled)
 }
 
 var stageSummaries = map[Stage]string{
@@ -119,7 +151,7 @@ var stageSummaries = map[Stage]string{
 // Summary is the stage in words.
 func (t Trace) Summary() string {
 	if t.Unknown.Has(StageName) {
-		return "sequenced; whether it is in the stream is unknown"
+		return "sequenced; whether it is in the stream is unknown, because Redis could not be asked"
 	}
 	return stageSummaries[t.Stage]
 }

@@ -3,16 +3,13 @@ package status
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tailpost/tailpost/internal/fate"
 	"github.com/tailpost/tailpost/internal/pg"
-	"github.com/tailpost/tailpost/internal/source/batchlog"
-	"github.com/tailpost/tailpost/internal/source/catalog"
-	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -28,15 +25,10 @@ func (s Servers) Trace(ctx context.Context, eventID string) (Trace, error) {
 	return tracer.trace(ctx, eventID)
 }
 
-// A tracer traces any number of events, and asks only once for what they share.
+// A tracer traces any number of events, and asks only once whether Redis answers.
 type tracer struct {
 	Servers
-	catalog        catalog.State
-	relayIsWorking bool
-	// redisErr is why Redis cannot be asked, if it cannot.
-	redisErr error
-	// surveys has the keys that have been surveyed so far.
-	surveys map[string]window.Survey
+	observer fate.Observer
 }
 
 func (s Servers) newTracer(ctx context.Context) (*tracer, error) {
@@ -44,51 +36,23 @@ func (s Servers) newTracer(ctx context.Context) (*tracer, error) {
 	if redisErr != nil {
 		s.redisIsSilent = true
 	}
-	state, err := catalog.Load(ctx, s.DB)
-	if err != nil {
-		return nil, err
-	}
-	relay, err := catalog.Worker(ctx, s.DB)
-	if err != nil {
-		return nil, err
-	}
-	return &tracer{
-		Servers:        s,
-		catalog:        state,
-		relayIsWorking: relay != "",
-		redisErr:       redisErr,
-		surveys:        map[string]window.Survey{},
-	}, nil
+	return &tracer{Servers: s, observer: fate.Observer{DB: s.DB, Redis: s.Redis, RedisErr: redisErr}}, ctx.Err()
 }
 
-// trace follows the event's own way: the outbox, then Redis, then the consumers' stores. What a later place says of a
-// group replaces what an earlier one said. Redis may still await an acknowledgement for an event that was applied
-// before a refill.
+// trace takes each group's state from package fate. The consumers' stores that are within reach then add what only they
+// have, such as a letter's error. They are the authority, so they also settle what Redis cannot.
 func (r *tracer) trace(ctx context.Context, eventID string) (Trace, error) {
-	t, err := r.findInOutbox(ctx, eventID)
-	if err != nil {
+	subject := &fate.Subject{EventID: eventID}
+	if err := r.observer.Load(ctx, []*fate.Subject{subject}); err != nil {
 		return Trace{}, err
 	}
+	r.observer.Look(ctx, []*fate.Subject{subject})
+	t := traceOf(subject)
 
-	lanes := LanesOf(r.catalog, t.Stream)
-	if t.Stage == Sequenced && len(lanes) > 0 {
-		lane := lanes[t.shardAmong(len(lanes))]
-		if err := r.traceInRedis(ctx, &t, lane); err != nil {
-			t.Stuck = describeRedisFailure(err)
-			t.Unknown = Figures{StageName}
-			for _, name := range lane.Groups {
-				t.setGroup(GroupTrace{Name: name, State: Unseen})
-			}
-		}
+	if err := r.addContents(ctx, &t); err != nil {
+		return Trace{}, err
 	}
-
-	isDue := t.Stage == Delayed && t.DeliverAt.Before(time.Now())
-	needsRelay := isDue || t.Stage == Written || t.Stage == Sequenced
-	if needsRelay && !r.relayIsWorking && t.Stuck == "" {
-		t.Stuck = "no relay is working. Start one with `tailpost relay`"
-	}
-
-	if err := r.traceInStores(ctx, &t); err != nil {
+	if err := r.traceInStores(ctx, &t, subject.Verdicts); err != nil {
 		return Trace{}, err
 	}
 	if t.Stage == Unknown && len(t.Groups) > 0 {
@@ -98,67 +62,84 @@ func (r *tracer) trace(ctx context.Context, eventID string) (Trace, error) {
 	return t, nil
 }
 
-func (t *Trace) shardAmong(shards int) int {
-	return wire.ShardOf([]byte(t.Key), []byte(t.EventID), shards)
+func traceOf(subject *fate.Subject) Trace {
+	event := subject.Event
+	t := Trace{
+		EventID:     subject.EventID,
+		Stage:       stageOf(subject),
+		Stream:      event.Stream,
+		Key:         event.Key,
+		DeliverAt:   event.DeliverAt,
+		WrittenAt:   event.WrittenAt,
+		SequencedAt: event.SequencedAt,
+		EntryID:     subject.EntryID,
+		Groups:      []GroupTrace{},
+		Unknown:     Figures{},
+	}
+	if subject.Key != "" {
+		t.RedisKey = subject.Source.Namespace.Key(subject.Key)
+	}
+	for _, verdict := range subject.Verdicts {
+		t.Groups = append(t.Groups, groupTraceOf(verdict))
+	}
+
+	isDue := t.Stage == Delayed && t.DeliverAt.Before(time.Now())
+	needsRelay := isDue || t.Stage == Written || t.Stage == Sequenced
+	switch {
+	case subject.RedisErr != nil:
+		t.Unknown = Figures{StageName}
+	case t.Stage == Sequenced && subject.Lane.Hold.Cause != "":
+		t.Stuck = subject.Lane.Hold.Cause
+	case needsRelay && !subject.Source.RelayWorks:
+		t.Stuck = "no relay is working. Start one with `tailpost relay`"
+	}
+	return t
 }
 
-// findEventSQL looks for the event whose id is $1, and returns $2 bytes of its payload. A delayed event has the row
-// id 0. Times beyond those that JSON can hold show as the last that it can.
-const findEventSQL = `
-	WITH event AS (
-	    SELECT o.stream, o.key, o.type, o.payload, o.headers, o.created_at AS at,
-	           l.created_at AS sequenced_at, coalesce(l.batch, 0) AS batch, o.id
-	    FROM tailpost.outbox o
-	    LEFT JOIN LATERAL ` + batchlog.BatchOf + ` l ON true
-	    WHERE o.event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
-	    UNION ALL
-	    SELECT stream, key, type, payload, headers, deliver_at, NULL, 0, 0
-	    FROM tailpost.delayed
-	    WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
-	)
-	SELECT stream,
-	       tailpost.readable(key),
-	       tailpost.readable(type),
+func stageOf(subject *fate.Subject) Stage {
+	event := subject.Event
+	switch {
+	case event.Place == fate.Missing:
+		return Unknown
+	case event.Place == fate.Delayed:
+		return Delayed
+	case event.Place == fate.Written:
+		return Written
+	case subject.Stream().PublishesOnly(event):
+		// Publishing leaves no trace in Redis. A working relay is ahead of the checkpoint that it last saved.
+		if subject.Source.RelayWorks || !subject.Source.Checkpoint.Before(event.Position) {
+			return Published
+		}
+		return Sequenced
+	case subject.RedisErr != nil:
+		return Sequenced
+	case subject.EntryID != "":
+		return InStream
+	case subject.IsAppended() || !subject.Lane.Floor.Before(event.Position):
+		return Trimmed
+	default:
+		return Sequenced
+	}
+}
+
+// contentsSQL looks for the event whose id is $1, and returns $2 bytes of its payload.
+const contentsSQL = `
+	SELECT tailpost.readable(type),
 	       substr(payload, 1, $2::int),
 	       coalesce(tailpost.readable(headers->>'correlation_id'), ''),
-	       coalesce(tailpost.readable(headers->>'causation_id'), ''),
-	       CASE WHEN id = 0 THEN least(at, '9999-12-31 00:00+00') END AS deliver_at,
-	       CASE WHEN id > 0 THEN greatest(least(at, '9999-12-31 00:00+00'), '0001-01-02 00:00+00') END AS written_at,
-	       sequenced_at,
-	       batch,
-	       id
-	FROM event`
+	       coalesce(tailpost.readable(headers->>'causation_id'), '')
+	FROM (
+	    SELECT type, payload, headers FROM tailpost.outbox WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	    UNION ALL
+	    SELECT type, payload, headers FROM tailpost.delayed WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	) event
+	LIMIT 1`
 
-// findInOutbox returns a trace whose stage is Unknown, Delayed, Written or Sequenced.
-func (r *tracer) findInOutbox(ctx context.Context, eventID string) (Trace, error) {
-	t, err := pg.One(ctx, r.DB, scanEvent, findEventSQL, eventID, MaxTracedPayload)
-	if errors.Is(err, pgx.ErrNoRows) {
-		t.Stage = Unknown
-	} else if err != nil {
-		return Trace{}, err
-	}
-	t.EventID = eventID
-	t.Groups = []GroupTrace{}
-	t.Unknown = Figures{}
-	return t, nil
-}
-
-func scanEvent(row pgx.CollectableRow) (Trace, error) {
-	var t Trace
-	var deliverAt, writtenAt, sequencedAt *time.Time
-	err := row.Scan(&t.Stream, &t.Key, &t.Type, &t.Payload, &t.CorrelationID, &t.CausationID,
-		&deliverAt, &writtenAt, &sequencedAt, &t.position.Batch, &t.position.ID)
-	if deliverAt != nil {
-		t.Stage = Delayed
-		t.DeliverAt = deliverAt.UTC()
-	}
-	if writtenAt != nil {
-		t.Stage = Written
-		t.WrittenAt = writtenAt.UTC()
-	}
-	if sequencedAt != nil {
-		t.Stage = Sequenced
-		t.SequencedAt = sequencedAt.UTC()
-	}
-	return t, err
+// addContents adds what an event's state does not depend on, unless the event has gone.
+func (r *tracer) addContents(ctx context.Context, t *Trace) error {
+	return pg.Run(ctx, r.DB, func(b *pgx.Batch) {
+		pg.ForEach(b.Queue(contentsSQL, t.EventID, MaxTracedPayload), func(row pgx.CollectableRow) error {
+			return row.Scan(&t.Type, &t.Payload, &t.CorrelationID, &t.CausationID)
+		})
+	})
 }

@@ -1,20 +1,28 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/fate"
 	"github.com/tailpost/tailpost/internal/pg"
 )
 
 // traceInStores looks for the event among the groups' processed ids, parked events and dead letters. If the outbox no
-// longer has the event, these also tell its stream.
-func (r *tracer) traceInStores(ctx context.Context, t *Trace) error {
+// longer has the event, these also tell its stream, key and type.
+func (r *tracer) traceInStores(ctx context.Context, t *Trace, verdicts []fate.Verdict) error {
 	if err := r.traceProcessed(ctx, t); err != nil {
 		return err
+	}
+	// A group that has had several events with this id has recorded the id for the first, which may not be this one.
+	for _, verdict := range verdicts {
+		if verdict.IsReused {
+			t.setGroup(groupTraceOf(verdict))
+		}
 	}
 	if err := r.traceParked(ctx, t); err != nil {
 		return err
@@ -68,8 +76,10 @@ func (r *tracer) traceParked(ctx context.Context, t *Trace) error {
 			if head.Stream != t.Stream {
 				continue
 			}
-			g := GroupTrace{Name: head.Group, State: Parked}
+			t.Key = cmp.Or(t.Key, head.Key)
+			g := GroupTrace{Name: head.Group, State: Parked, Stored: true}
 			if head.EventID == t.EventID {
+				t.Type = cmp.Or(t.Type, head.Type)
 				g.Attempts = head.Attempts
 				g.Error = head.Error
 				if head.NextTry != nil {
@@ -77,6 +87,7 @@ func (r *tracer) traceParked(ctx context.Context, t *Trace) error {
 				}
 			} else {
 				g.Behind = head.EventID
+				g.Held = head.Held
 			}
 			t.setGroup(g)
 		}
@@ -88,21 +99,30 @@ func (r *tracer) traceDead(ctx context.Context, t *Trace) error {
 	const mostGroups = 1000
 	for _, place := range r.Letters() {
 		letters, err := place.List(ctx, deadletter.Filter{Stream: t.Stream, EventIDs: []string{t.EventID}}, mostGroups)
-		// A trace that says why the event is stuck is worth showing even so. The reason may be this very failure.
-		if err != nil && t.Stuck == "" {
+		// A trace that says that it is stuck or incomplete is worth showing even so. The reason may be this very failure.
+		if err != nil && t.Stuck == "" && !t.Unknown.Has(StageName) {
 			return err
 		}
 		for _, letter := range letters {
 			t.Stream = letter.Stream
-			t.setGroup(GroupTrace{
+			t.Key = cmp.Or(t.Key, letter.Key)
+			t.Type = cmp.Or(t.Type, letter.Type)
+			g := GroupTrace{
 				Name:           letter.Group,
 				State:          Dead,
+				Stored:         true,
 				Attempts:       letter.Attempts,
 				Error:          letter.Error,
 				At:             letter.DiedAt.UTC(),
 				MayBeOvertaken: letter.MayBeOvertaken,
 				HeldEvents:     letter.Behind,
-			})
+			}
+			if letter.Retry {
+				g.State = Retrying
+				g.Reason = fate.RevivedReason
+				g.At = time.Time{}
+			}
+			t.setGroup(g)
 		}
 	}
 	return nil

@@ -117,6 +117,8 @@ func LoadLanes(
 type Start struct {
 	// Floor is certainly before their first event. After is the last position before it, as far as Redis could tell.
 	Floor, After wire.Position
+	// Doubt is a position beyond which they have certainly missed no event.
+	Doubt wire.Position
 }
 
 // A startRow is a Start, as the JSON that beginSQL takes.
@@ -127,11 +129,15 @@ type startRow struct {
 	FloorToken uuid.UUID `json:"floor_token"`
 	AfterBatch int64     `json:"after_batch"`
 	AfterID    int64     `json:"after_id"`
+	DoubtBatch int64     `json:"doubt_batch"`
+	DoubtID    int64     `json:"doubt_id"`
 }
 
 const beginSQL = `
-	INSERT INTO tailpost.beginnings (stream, group_name, floor_batch, floor_id, floor_token, after_batch, after_id)
-	SELECT start.stream, known.name, start.floor_batch, start.floor_id, start.floor_token, start.after_batch, start.after_id
+	INSERT INTO tailpost.beginnings
+	    (stream, group_name, floor_batch, floor_id, floor_token, after_batch, after_id, doubt_batch, doubt_id)
+	SELECT start.stream, known.name, start.floor_batch, start.floor_id, start.floor_token,
+	       start.after_batch, start.after_id, start.doubt_batch, start.doubt_id
 	FROM json_populate_recordset(NULL::tailpost.beginnings, $1::text::json) start,
 	     LATERAL (SELECT DISTINCT unnest(groups) AS name FROM tailpost.lanes WHERE stream = start.stream) known
 	ON CONFLICT DO NOTHING`
@@ -147,6 +153,8 @@ func Begin(ctx context.Context, db *pgxpool.Pool, starts map[string]Start) error
 			FloorToken: start.Floor.Token,
 			AfterBatch: start.After.Batch,
 			AfterID:    start.After.ID,
+			DoubtBatch: start.Doubt.Batch,
+			DoubtID:    start.Doubt.ID,
 		})
 	}
 	document, err := json.Marshal(rows)

@@ -70,17 +70,62 @@ func (t *term) findStarts(ctx context.Context, streams []string) (map[string]cat
 	}
 	openings := t.window.Openings(ctx, keys)
 	positions := t.positionsOfFirstEvents(ctx, openings)
+	outsets := t.outsetsOfNewGroups(ctx, lanes)
 
 	starts := map[string]catalog.Start{}
 	for i, lane := range lanes {
 		start := startOfLane(lane, checkpoint, openings[i], positions)
+		start.Doubt = lastDoubtful(lane, start, outsets[i])
 		if other, hasOther := starts[lane.Stream]; hasOther {
 			start.Floor = wire.Earlier(start.Floor, other.Floor)
 			start.After = wire.Earlier(start.After, other.After)
+			start.Doubt = wire.Later(start.Doubt, other.Doubt)
 		}
 		starts[lane.Stream] = start
 	}
 	return starts, nil
+}
+
+// outsetsOfNewGroups returns, for each lane, what holds for all of its groups that have no beginning.
+func (t *term) outsetsOfNewGroups(ctx context.Context, lanes []wire.Lane) []window.Outset {
+	groupsOf := map[string][]string{}
+	for _, lane := range lanes {
+		for _, group := range lane.Groups {
+			_, hasBegun := t.beginnings[lane.Stream][group]
+			if !hasBegun && !slices.Contains(groupsOf[lane.Stream], group) {
+				groupsOf[lane.Stream] = append(groupsOf[lane.Stream], group)
+			}
+		}
+	}
+	var readers []window.Reader
+	var laneOfReader []int
+	for i, lane := range lanes {
+		for _, group := range groupsOf[lane.Stream] {
+			readers = append(readers, window.Reader{Key: lane.Key(), Group: group})
+			laneOfReader = append(laneOfReader, i)
+		}
+	}
+
+	outsets := slices.Repeat([]window.Outset{{IsAtOldest: true, IsUntrimmed: true}}, len(lanes))
+	for n, own := range window.Outsets(ctx, t.redis, readers) {
+		common := &outsets[laneOfReader[n]]
+		common.IsAtOldest = common.IsAtOldest && own.IsAtOldest
+		common.IsUntrimmed = common.IsUntrimmed && own.IsUntrimmed
+	}
+	return outsets
+}
+
+// lastDoubtful returns a position beyond which the new groups have missed none of the lane's events.
+func lastDoubtful(lane wire.Lane, start catalog.Start, outset window.Outset) wire.Position {
+	isExact := start.After != lane.Floor
+	switch {
+	case outset.IsAtOldest && outset.IsUntrimmed:
+		return lane.Floor
+	case outset.IsAtOldest && isExact:
+		return wire.Earlier(start.After, lane.Head)
+	default:
+		return lane.Head
+	}
 }
 
 // positionsOfFirstEvents leaves out those that it cannot find. Their groups then begin at the floor, which is safe.

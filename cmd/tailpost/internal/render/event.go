@@ -31,12 +31,19 @@ func Trace(w io.Writer, trace status.Trace) {
 
 	groups := newTable("GROUP", "STATE", "AT", "CONSUMER", "ATTEMPTS", "LAST ERROR")
 	for _, g := range trace.Groups {
-		groups.add(g.Name, string(g.State), when(g), g.Consumer, count(g.Attempts), shorten(g.Error, 200))
+		groups.add(g.Name, groupState(g), when(g), g.Consumer, count(g.Attempts), shorten(g.Error, 200))
 	}
 	fmt.Fprintln(w)
 	groups.print(w)
 
 	for _, g := range trace.Groups {
+		if g.Reason != "" {
+			fmt.Fprintln(w, "\n"+Text(fmt.Sprintf("In group %q it is %s, because %s.", g.Name, g.State, g.Reason)))
+		}
+		isSetAside := g.State == status.Dead || g.State == status.Parked
+		if isSetAside && !g.Stored {
+			fmt.Fprintf(w, "\nFor its error in group %q, give the group's database with --consumer-database-url.\n", g.Name)
+		}
 		if g.MayBeOvertaken {
 			fmt.Fprintf(w, "\nIn group %q it %s.\n", g.Name, overtaken)
 		}
@@ -46,16 +53,27 @@ func Trace(w io.Writer, trace status.Trace) {
 	}
 }
 
+func groupState(g status.GroupTrace) string {
+	if g.Paused {
+		return string(g.State) + " (paused)"
+	}
+	return string(g.State)
+}
+
 // when says when a group finished with an event, or when it will try it.
 func when(g status.GroupTrace) string {
-	isWaiting := g.State == status.Pending || g.State == status.Parked
 	switch {
+	case g.Held:
+		return "behind the dead letter " + g.Behind
 	case g.Behind != "":
 		return "behind " + g.Behind
-	case isWaiting && !g.At.IsZero():
+	case g.IsDue():
+		return "due now"
+	case g.AwaitsTry():
 		return "next try " + moment(g.At)
+	default:
+		return moment(g.At)
 	}
-	return moment(g.At)
 }
 
 // Events lists events, with what each group has made of them.
@@ -68,7 +86,7 @@ func Events(w io.Writer, events []status.Trace) {
 	for _, event := range events {
 		var groups []string
 		for _, g := range event.Groups {
-			groups = append(groups, g.Name+": "+string(g.State))
+			groups = append(groups, g.Name+": "+groupState(g))
 		}
 		t.add(
 			moment(event.WrittenAt),

@@ -7,7 +7,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -16,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -24,10 +22,11 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/examples/shop"
 	"github.com/tailpost/tailpost/migrations"
+	"github.com/tailpost/tailpost/receipt"
 	"github.com/tailpost/tailpost/relay"
 )
 
-func routes(db *pgxpool.Pool, consumers []*consumerkit.Consumer) http.Handler {
+func routes(checkout shop.Checkout, consumers []*consumerkit.Consumer) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /bank", &shop.FakeBank{})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -38,23 +37,7 @@ func routes(db *pgxpool.Pool, consumers []*consumerkit.Consumer) http.Handler {
 			}
 		}
 	})
-	mux.HandleFunc("POST /orders", func(w http.ResponseWriter, r *http.Request) {
-		var o shop.Order
-		if json.NewDecoder(http.MaxBytesReader(w, r.Body, 1<<10)).Decode(&o) != nil || o.Customer == "" || o.Cents <= 0 {
-			http.Error(w, `send an order like {"customer": "ada", "cents": 1200}`, http.StatusBadRequest)
-			return
-		}
-		if err := pgx.BeginFunc(r.Context(), db, func(tx pgx.Tx) (err error) {
-			o, err = shop.Place(r.Context(), tx, o.Customer, o.Cents)
-			return err
-		}); err != nil {
-			slog.Error("place an order", "error", err)
-			http.Error(w, "the order was not confirmed", http.StatusInternalServerError)
-			return
-		}
-		w.WriteHeader(http.StatusCreated)
-		_ = json.NewEncoder(w).Encode(o) // the order stands, whether or not the client hears of it
-	})
+	mux.Handle("POST /orders", checkout)
 	return mux
 }
 
@@ -87,7 +70,13 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	server := &http.Server{Addr: listen, Handler: routes(db, consumers), ReadHeaderTimeout: 5 * time.Second}
+	receipts, err := receipt.New(receipt.Config{DB: db, Redis: rdb})
+	if err != nil {
+		return err
+	}
+	checkout := shop.Checkout{DB: db, Receipts: receipts}
+
+	server := &http.Server{Addr: listen, Handler: routes(checkout, consumers), ReadHeaderTimeout: 5 * time.Second}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return r.Run(ctx) })
 	for _, c := range consumers {

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/urfave/cli/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailpost/tailpost/internal/fate/await"
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
+)
+
+func waitCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "wait",
+		Usage:     "wait until an event has been applied, or until groups have caught up with a stream",
+		ArgsUsage: "[EVENT_ID]",
+		Description: "Exits 1 at the timeout, and at once if waiting cannot help: the event is a dead letter, held,\n" +
+			"discarded, skipped or not in the outbox, or the group is paused.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "stream", Usage: "wait for all that the stream `NAME` had committed when the command began"},
+			&cli.StringSliceFlag{Name: "group", Usage: "wait for the group `NAME`, not for all of the kit's (repeatable)"},
+			&cli.BoolFlag{Name: "caused", Usage: "also wait for the events that its handlers wrote, and so on"},
+			&cli.StringFlag{Name: "timeout", Value: "1m", Usage: "give up after this `DURATION`; 0 waits for ever"},
+		},
+		Action: operate(atMost(1), runWait),
+	}
+}
+
+// A waitResult is the JSON of `tailpost wait`.
+type waitResult struct {
+	Done bool `json:"done"`
+	// Reason says why it is not done. The next four fields say more.
+	Reason  string `json:"reason,omitzero"`
+	EventID string `json:"event_id,omitzero"`
+	Stream  string `json:"stream,omitzero"`
+	Group   string `json:"group,omitzero"`
+	Detail  string `json:"detail,omitzero"`
+	// Caused counts the further events that were waited for, and Delayed those that were not because they are not due.
+	Caused  int `json:"caused,omitzero"`
+	Delayed int `json:"delayed,omitzero"`
+}
+
+// waitReasons are the words for the failures that are findings. Any other means that the command could not work.
+var waitReasons = []struct {
+	err  error
+	word string
+}{
+	{context.DeadlineExceeded, "timeout"},
+	{await.ErrDead, "dead"},
+	{await.ErrHeld, "held"},
+	{await.ErrPaused, "paused"},
+	{await.ErrDiscarded, "discarded"},
+	{await.ErrSkipped, "skipped"},
+	{await.ErrNoEvent, "no_event"},
+	{await.ErrUnknowable, "unknowable"},
+}
+
+func runWait(ctx context.Context, c *call, a action.Admin) error {
+	hasStream := c.String("stream") != ""
+	if hasStream == (c.NArg() == 1) {
+		return errors.New("wait for what? Give either an EVENT_ID or --stream NAME")
+	}
+	if hasStream && c.Bool("caused") {
+		return errors.New("--caused follows one event: give an EVENT_ID in place of --stream")
+	}
+	timeout, err := flagOr(c, "timeout", parseDuration, time.Minute)
+	if err != nil {
+		return err
+	}
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+
+	waiting := c.startProgress("waiting")
+	result, err := waitAsAsked(ctx, c, a)
+	waiting.stop()
+	if err != nil {
+		return showWaitFailure(c, err)
+	}
+	result.Done = true
+	return show(c, result, func() { sayDone(c, result) })
+}
+
+func waitAsAsked(ctx context.Context, c *call, a action.Admin) (waitResult, error) {
+	request := await.Request{Groups: c.StringSlice("group")}
+	if stream := c.String("stream"); stream != "" {
+		return waitResult{Stream: stream}, waitForStream(ctx, a, stream, request)
+	}
+	eventID := c.Args().First()
+	err := await.NewWatcher(a.DB, a.Redis).Event(ctx, eventID, request)
+	if err != nil || !c.Bool("caused") {
+		return waitResult{EventID: eventID}, err
+	}
+	return waitForCaused(ctx, a, eventID, request.Groups)
+}
+
+// waitForStream waits for the events of every source of the stream.
+func waitForStream(ctx context.Context, a action.Admin, stream string, request await.Request) error {
+	reach, err := a.Reach(ctx, status.Scope{Streams: []string{stream}})
+	if err != nil {
+		return err
+	}
+	// A Redis that is silent now may answer in time.
+	var gaps []status.Gap
+	for _, gap := range reach.SourceGaps() {
+		if gap.Kind != status.SilentRedis {
+			gaps = append(gaps, gap)
+		}
+	}
+	if err := status.Refuse(gaps); err != nil {
+		return err
+	}
+
+	waits, ctx := errgroup.WithContext(ctx)
+	for _, source := range reach.Sources {
+		waits.Go(func() error { return await.NewWatcher(source.DB, a.Redis).Stream(ctx, stream, request) })
+	}
+	return waits.Wait()
+}
+
+func sayDone(c *call, result waitResult) {
+	switch {
+	case result.Stream != "":
+		c.say("The groups have caught up with stream %q.", result.Stream)
+	case c.Bool("caused"):
+		c.say("Event %q is done, and so are the %d event(s) that it caused.", result.EventID, result.Caused)
+	default:
+		c.say("Event %q is done.", result.EventID)
+	}
+	if result.Delayed > 0 {
+		c.say("It also caused %d delayed event(s), which are not due yet.", result.Delayed)
+	}
+}
+
+func showWaitFailure(c *call, err error) error {
+	failure, isFailure := errors.AsType[*await.Failure](err)
+	if !isFailure {
+		return err
+	}
+	for _, reason := range waitReasons {
+		if !errors.Is(failure, reason.err) {
+			continue
+		}
+		result := waitResult{
+			Reason:  reason.word,
+			EventID: failure.EventID,
+			Stream:  failure.Stream,
+			Group:   failure.Group,
+			Detail:  failure.Detail,
+		}
+		if err := show(c, result, func() { c.say("Not done: %v.", failure) }); err != nil {
+			return err
+		}
+		return errTrouble
+	}
+	return err
+}

@@ -1,0 +1,126 @@
+-- Says, at one moment, how far a source has got in a shard, how far a group has, and what the group has made of some
+-- events. It changes nothing. It follows window.NotesLua, and shard.go reads its reply, which is rows of text:
+--
+--   {marker, floor, checked, whether another source may drop, the entry and the marker of each mark...}
+--   {the name of each group...}
+--   {exists, oldest needed entry, is idle, seems plain, control, and the record's opened, whole and start}
+--   {standing, consumer, tries, mention, mention under a reused id, the letter that holds its key} for each event
+local key = KEYS[1]
+local record_key = KEYS[2] -- see group/record.go
+local tries_key = KEYS[3]
+local owners_key = KEYS[4]
+local control_key = KEYS[5]
+local source_group = ARGV[1]
+local group_name = ARGV[2] -- '' for none, and then the reply has only its first two rows
+local FIRST_EVENT = 3 -- each event is three arguments: its id, the hash of its key, and its entry's id or ''
+
+local function flag(value)
+  return value and '1' or ''
+end
+
+local function from_record(field)
+  return redis.call('HGET', record_key, field) or ''
+end
+
+-- Returns none for a key that is missing or is no stream.
+local function read_groups()
+  local groups = redis.pcall('XINFO', 'GROUPS', key)
+  if not groups.err then
+    return groups
+  end
+  if groups.err:find('no such key') or groups.err:find('WRONGTYPE') then
+    return {}
+  end
+  return redis.call('XINFO', 'GROUPS', key) -- fails again, and ends the script with Redis's own error
+end
+
+local names = {}
+local reader = nil
+local notes = {marker = '', floor = '', check = '', marks = {}}
+local another_may_drop = false
+for _, flat in ipairs(read_groups()) do
+  local group = record(flat)
+  if group.name == source_group then
+    notes = read_notes(key, source_group)
+  elseif reserved(group.name) then
+    another_may_drop = another_may_drop or read_notes(key, group.name).check == ''
+  else
+    table.insert(names, group.name)
+    if group.name == group_name then
+      reader = group
+    end
+  end
+end
+
+local function source_row()
+  local snapshot = parse_snapshot(notes.check)
+  local row = {notes.marker, notes.floor, snapshot and snapshot.needed or '', flag(another_may_drop)}
+  for _, mark in ipairs(notes.marks) do
+    table.insert(row, mark.entry)
+    table.insert(row, mark.marker)
+  end
+  return row
+end
+
+if group_name == '' then
+  return {source_row(), names}
+end
+local needed = reader and oldest_needed(key, reader) or ''
+
+local function is_idle()
+  if not reader or reader.pending > 0 or #ARGV >= FIRST_EVENT then
+    return false
+  end
+  return #redis.call('XRANGE', key, needed, '+', 'COUNT', 1) == 0
+end
+
+local function reader_row()
+  local seems_plain = reader and reader.consumers > 0 and redis.call('EXISTS', record_key, owners_key) == 0
+  return {
+    flag(reader), needed, flag(is_idle()), flag(seems_plain), redis.call('GET', control_key) or '',
+    from_record('opened'), from_record('whole'), from_record('start'),
+  }
+end
+
+-- Returns an entry's standing and, if it is pending, its consumer and its tries.
+local function standing_of(event_id, entry_id)
+  if entry_id == '' then
+    return 'gone'
+  end
+  if not reader or before(reader['last-delivered-id'], entry_id) then
+    return 'not delivered'
+  end
+  if not before(entry_id, needed) then
+    local pending = redis.call('XPENDING', key, group_name, entry_id, entry_id, 1)[1]
+    if pending then
+      return 'pending', pending[2], redis.call('HGET', tries_key, entry_id)
+    end
+  end
+  -- If Redis has lost data since the entry was found, its id may now be another event's.
+  local entry = redis.call('XRANGE', key, entry_id, entry_id)[1]
+  if entry and record(entry[2]).event_id == event_id then
+    return 'delivered'
+  end
+  return 'gone'
+end
+
+local function event_row(event_id, key_hash, entry_id)
+  local standing, consumer, tries = standing_of(event_id, entry_id)
+  local mention = from_record('e:' .. event_id)
+  local reused_mention = ''
+  local fingerprint = from_record('r:' .. event_id):match('%x+')
+  if fingerprint then
+    reused_mention = from_record('e:' .. event_id .. '~reused-' .. fingerprint)
+  end
+  local held_by = ''
+  if mention == 'parked' or reused_mention == 'parked' then
+    held_by = from_record('k:' .. key_hash)
+  end
+  return {standing, consumer or '', tries or '', mention, reused_mention, held_by}
+end
+
+local rows = {source_row(), names, reader_row()}
+for i = FIRST_EVENT, #ARGV, 3 do
+  table.insert(rows, event_row(ARGV[i], ARGV[i + 1], ARGV[i + 2]))
+end
+return rows

@@ -1,0 +1,176 @@
+package fate
+
+import (
+	"context"
+	_ "embed"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+// This file reads Redis.
+
+//go:embed glance.lua
+var glanceLua string
+
+var glanceScript = redisrun.NewScript(redisrun.Helpers + window.NotesLua + glanceLua)
+
+// A Target is one of a source's Redis keys.
+type Target struct {
+	Source string
+	Key    string
+	// Shards is how many keys the stream has, and Era is that of the lane.
+	Shards int
+	Era    wire.Era
+}
+
+// TargetsOf returns the Redis keys that a stream's groups read.
+func TargetsOf(ctx context.Context, r *redisrun.Runner, source Source, stream Stream) ([]Target, error) {
+	var era wire.Era
+	if len(stream.Lanes) > 0 {
+		era = stream.Lanes[0].Era()
+	}
+	shards := era.Shards
+	if shards == 0 {
+		// The relay has left the stream's keys or has never had any, so only Redis knows how many they are.
+		layout := window.Layouts(ctx, r, []string{stream.Name})[0]
+		if layout.Err != nil {
+			return nil, layout.Err
+		}
+		shards = layout.Shards()
+	}
+	var targets []Target
+	for _, key := range wire.ShardKeys(stream.Name, shards) {
+		targets = append(targets, Target{Source: source.ID, Key: key, Shards: shards, Era: era})
+	}
+	return targets, nil
+}
+
+// A Question asks about a key and, unless Group is empty, about one of its groups.
+type Question struct {
+	Target
+	Group    string
+	subjects []*Subject
+}
+
+// An Answer is what Redis had at one moment.
+type Answer struct {
+	Shard  Shard
+	Reader Reader
+	// entries has one for each of the question's subjects.
+	entries []Entry
+	Err     error
+}
+
+// Ask answers the questions in one round trip.
+func Ask(ctx context.Context, r *redisrun.Runner, questions []Question) []Answer {
+	calls := make([]redisrun.Call, len(questions))
+	for i, q := range questions {
+		evidence := group.EvidenceOf(q.Key, q.Group)
+		keys := []string{q.Key, evidence.Record, evidence.Tries, evidence.Owners, wire.ControlKey(q.Key, q.Group)}
+		calls[i] = glanceScript.Call(keys, wire.Reserved+q.Source, q.Group)
+		for _, subject := range q.subjects {
+			calls[i] = calls[i].With(subject.EventID, subject.keyHash, subject.EntryID)
+		}
+	}
+	answers := make([]Answer, len(questions))
+	for i, reply := range r.Run(ctx, calls) {
+		answers[i] = questions[i].parse(reply)
+	}
+	return answers
+}
+
+// parse reads the rows that glance.lua describes.
+func (q Question) parse(reply redisrun.Reply) Answer {
+	rows, err := redisrun.Rows(reply)
+	if err != nil {
+		return Answer{Err: err}
+	}
+	answer := Answer{Shard: parseShard(rows[0], q.Era)}
+	answer.Shard.Groups = rows[1]
+	if q.Group == "" {
+		return answer
+	}
+	answer.Reader = parseReader(rows[2], q.Shards)
+	for i, row := range rows[3:] {
+		answer.entries = append(answer.entries, parseEntry(row, q.subjects[i].EntryID))
+	}
+	return answer
+}
+
+func parseShard(row []string, era wire.Era) Shard {
+	marker, floor, checked, anotherMayDrop, marks := row[0], row[1], row[2], row[3], row[4:]
+	shard := Shard{Checked: wire.ParseEntryID(checked), AnotherMayDrop: anotherMayDrop != ""}
+	shard.Marker, shard.HasMarker = wire.Marker(marker).Position(era)
+	shard.Floor, _ = wire.Marker(floor).Position(era)
+	for mark := range slices.Chunk(marks, 2) {
+		position, isOfEra := wire.Marker(mark[1]).Position(era)
+		if isOfEra {
+			shard.Marks = append(shard.Marks, Mark{Entry: wire.ParseEntryID(mark[0]), Position: position})
+		}
+	}
+	return shard
+}
+
+func parseReader(row []string, shards int) Reader {
+	const (
+		colExists = iota
+		colNeeded
+		colIsIdle
+		colSeemsPlain
+		colControl
+		colOpened
+		colWhole
+		colStart
+	)
+	opening := group.ParseOpening(row[colOpened])
+	return Reader{
+		Exists:     row[colExists] != "",
+		Needed:     wire.ParseEntryID(row[colNeeded]),
+		IsIdle:     row[colIsIdle] != "",
+		SeemsPlain: row[colSeemsPlain] != "",
+		Control:    wire.ParseControl(row[colControl]),
+		Record: Record{
+			IsWhole:     row[colWhole] != "" && opening.Shards == shards,
+			From:        opening.From,
+			Since:       parseMicroseconds(row[colWhole]),
+			LatestStart: parseMicroseconds(row[colStart]),
+		},
+	}
+}
+
+// parseMicroseconds returns the zero time for what is no number.
+func parseMicroseconds(text string) time.Time {
+	microseconds, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.UnixMicro(microseconds)
+}
+
+var standings = map[string]Standing{"gone": Gone, "not delivered": NotDelivered, "pending": Pending, "delivered": Delivered}
+
+func parseEntry(row []string, entryID string) Entry {
+	const (
+		colStanding = iota
+		colConsumer
+		colTries
+		colMention
+		colReusedMention
+		colHeldBy
+	)
+	return Entry{
+		ID:            wire.ParseEntryID(entryID),
+		Standing:      standings[row[colStanding]],
+		Consumer:      row[colConsumer],
+		Tries:         wire.ParseTries(row[colTries]),
+		Mention:       group.Mention(row[colMention]),
+		ReusedMention: group.Mention(row[colReusedMention]),
+		HeldBy:        row[colHeldBy],
+	}
+}
