@@ -27,7 +27,9 @@ GRANT SELECT ON tailpost.waiting_keys, tailpost.parked, tailpost.waiting TO :"re
 GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.inbox, tailpost.horizons, tailpost.dead_letters TO :"consumer";
 GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.waiting_keys, tailpost.parked TO :"consumer";
 GRANT SELECT, INSERT, UPDATE ON tailpost.subscriptions TO :"consumer";
-GRANT SELECT ON tailpost.waiting TO :"consumer";
+GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.histories, tailpost.progress TO :"consumer";
+GRANT SELECT, INSERT ON tailpost.ticket TO :"consumer";
+GRANT SELECT ON tailpost.waiting, tailpost.current_ticket TO :"consumer";
 
 -- Two more roles are optional: add -v viewer=NAME and -v operator=NAME. Grant them in consumers' databases too.
 \if :{?viewer}
@@ -43,7 +45,7 @@ GRANT USAGE ON SCHEMA tailpost TO :"operator";
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO :"operator";
 ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"operator";
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"operator";
-GRANT UPDATE ON tailpost.relay TO :"operator";
+GRANT UPDATE ON tailpost.relay, tailpost.progress TO :"operator";
 GRANT INSERT ON tailpost.log TO :"operator";
 GRANT INSERT, DELETE ON tailpost.places TO :"operator";
 GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons TO :"operator";

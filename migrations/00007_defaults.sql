@@ -45,13 +45,13 @@ END $$;
 CREATE FUNCTION tailpost.check_program(version int) RETURNS boolean LANGUAGE sql VOLATILE
 RETURN CASE WHEN version >= tailpost.oldest_program() THEN true ELSE tailpost.refuse_program(version) END;
 
--- Makes the calling transaction fit for a consumer's work. It ends by itself if its client freezes,
--- and it is durable by the time Redis hears of it.
+-- Makes the calling transaction fit for a consumer's work. It ends by itself if its client freezes.
+-- Its commit need not be durable: Redis hears of it only after a checkpoint, which is.
 --
 -- Each claim calls this after it has locked the inbox, so that it sees a migration for which it waited.
 CREATE FUNCTION tailpost.begin_work(program int, patience_ms int) RETURNS text LANGUAGE sql VOLATILE
 RETURN CASE WHEN tailpost.check_program(program) THEN
-    set_config('idle_in_transaction_session_timeout', patience_ms::text, true) || tailpost.commit_durably()
+    set_config('idle_in_transaction_session_timeout', patience_ms::text, true)
 END;
 
 -- Older relays name the column holder to take or renew the lease, so both now fail. They save only
@@ -310,17 +310,6 @@ END $$;
 -- They turn sequential scans off, because a plan made while a table was empty is kept as it fills.
 -- Where they name a dead letter or a key, "subscription + 0" keeps the planner off the indexes that begin with it.
 
--- Finding an id is no proof that it is durable: its COMMIT may have been cancelled while it waited
--- for a standby. Locking a row is a write, so this transaction's COMMIT waits for all earlier ones.
-CREATE FUNCTION tailpost.confirm(for_subscription int, ids text[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    PERFORM FROM unnest(ids) id, LATERAL (
-        SELECT FROM tailpost.inbox WHERE event_id = tailpost.pack_id(id) AND subscription = for_subscription
-        LIMIT 1 FOR KEY SHARE) locked
-    LIMIT 1;
-END $$;
-
 -- Records the ids and returns those that were new, packed. Sorted, so that two rivals cannot deadlock.
 CREATE FUNCTION tailpost.record(for_subscription int, ids text[], fingerprints bigint[], at timestamptz) RETURNS bytea[]
 LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
@@ -334,9 +323,6 @@ BEGIN
         ON CONFLICT DO NOTHING RETURNING event_id
     )
     SELECT coalesce(array_agg(event_id), '{}') INTO new_ids FROM claimed;
-    IF new_ids = '{}' THEN
-        PERFORM tailpost.confirm(for_subscription, ids);
-    END IF;
     RETURN new_ids;
 END $$;
 
@@ -443,7 +429,6 @@ BEGIN
         verdict := CASE WHEN FOUND THEN 'w' ELSE 'r' END;
     ELSE
         verdict := 'k';
-        PERFORM tailpost.confirm(for_subscription, ARRAY[new_id]);
     END IF;
     settings := set_config('lock_timeout', usual_timeout, true)
         || set_config('enable_seqscan', usual_scans, true)
@@ -476,9 +461,6 @@ BEGIN
         ELSE by_id
     END, '' ORDER BY i)
     INTO verdicts FROM event;
-    IF strpos(verdicts, 'k') > 0 THEN
-        PERFORM tailpost.confirm(for_subscription, ids);
-    END IF;
     RETURN verdicts;
 END $$;
 

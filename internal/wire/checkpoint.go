@@ -27,6 +27,24 @@ type OutsideEffects struct {
 	Underived int64
 }
 
+// Plus adds two counts.
+func (e OutsideEffects) Plus(other OutsideEffects) OutsideEffects {
+	return OutsideEffects{
+		Calls:      e.Calls + other.Calls,
+		CallMillis: e.CallMillis + other.CallMillis,
+		Underived:  e.Underived + other.Underived,
+	}
+}
+
+// Beyond returns how much more e counts than other. None of its figures is negative.
+func (e OutsideEffects) Beyond(other OutsideEffects) OutsideEffects {
+	return OutsideEffects{
+		Calls:      max(e.Calls-other.Calls, 0),
+		CallMillis: max(e.CallMillis-other.CallMillis, 0),
+		Underived:  max(e.Underived-other.Underived, 0),
+	}
+}
+
 const checkpointFormat = "%s %d %d/%d %d %d %d"
 
 // Encode returns "HISTORY NUMBER SHARD/SHARDS CALLS CALL-MILLISECONDS UNDERIVED", or "" for the zero value.
@@ -45,7 +63,7 @@ func ParseCheckpoint(text string) Checkpoint {
 	outside := &c.Outside
 	_, err := fmt.Sscanf(text, checkpointFormat,
 		&c.History, &c.Number, &c.Shard, &c.Shards, &outside.Calls, &outside.CallMillis, &outside.Underived)
-	if err != nil {
+	if err != nil || c.Shard < 0 || c.Shard >= c.Shards {
 		return Checkpoint{}
 	}
 	return c

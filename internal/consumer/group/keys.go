@@ -18,12 +18,27 @@ func recoveryKey(stream, group string) string { return wire.GroupKey(stream, "re
 func triesKey(shardKey, group string) string  { return wire.GroupKey(shardKey, "tries", group) }
 func ownersKey(shardKey, group string) string { return wire.GroupKey(shardKey, "owners", group) }
 
+func checkpointKey(shardKey, group string) string {
+	return wire.GroupKey(shardKey, "checkpoint", group)
+}
+
 // Keys lists what a group's consumers keep beside a stream and its shards. It leaves out the shared wait, which
 // expires by itself.
 func Keys(stream string, shardKeys []string, group string) []string {
-	keys := []string{membersKey(stream, group), rateKey(stream, group), reportsKey(stream, group), recoveryKey(stream, group)}
+	keys := []string{
+		membersKey(stream, group),
+		rateKey(stream, group),
+		reportsKey(stream, group),
+		recoveryKey(stream, group),
+		recordShardsKey(stream, group),
+	}
 	for _, shardKey := range shardKeys {
-		keys = append(keys, triesKey(shardKey, group), ownersKey(shardKey, group), wire.UnfinishedKey(shardKey, group))
+		keys = append(keys,
+			triesKey(shardKey, group),
+			ownersKey(shardKey, group),
+			wire.UnfinishedKey(shardKey, group),
+			checkpointKey(shardKey, group),
+			RecordKey(shardKey, group))
 	}
 	return keys
 }

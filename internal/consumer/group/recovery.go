@@ -73,3 +73,62 @@ func parseDate(text string) time.Time {
 func LiftStop(ctx context.Context, r *redisrun.Runner, name Name, stopID string) (bool, error) {
 	return r.One(ctx, liftStopScript.Call([]string{recoveryKey(name.Stream, name.Group)}, stopID)).Bool()
 }
+
+// RecordStop tells operators why the group is stopped.
+func RecordStop(ctx context.Context, r *redisrun.Runner, name Name, shardKeys []string, stop Stop) error {
+	document, err := json.Marshal(stop)
+	if err != nil {
+		return err
+	}
+	isNew, err := r.One(ctx, stopScript.Call([]string{recoveryKey(name.Stream, name.Group)}, stop.ID, document)).Bool()
+	if err != nil || !isNew {
+		return err
+	}
+
+	var deletions []redisrun.Call
+	for _, key := range shardKeys {
+		// What the record says of the acknowledged events is no longer true.
+		deletions = append(deletions, redisrun.Command("del", RecordKey(key, name.Group)))
+		if stop.Reason == wire.StopClone {
+			// The other database's replicas learn of the stop when they lose their leases.
+			deletions = append(deletions, redisrun.Command("del", ownersKey(key, name.Group)))
+		}
+	}
+	return r.All(ctx, deletions)
+}
+
+// RecordGoingBack notes when a recovery has begun. isReturn means that another database had been at work.
+func RecordGoingBack(ctx context.Context, r *redisrun.Runner, name Name, at time.Time, isReturn bool) error {
+	const noStop = ""
+	call := noteRecoveryScript.Call([]string{recoveryKey(name.Stream, name.Group)}, noStop, "recovered_at", at.UnixMilli())
+	if isReturn {
+		call = call.With("returned_at", strconv.FormatInt(at.UnixMilli(), 10))
+	}
+	return r.One(ctx, call).Err()
+}
+
+// RecordAgreement notes that Redis agrees with the database on so many shards, which ends any stop that was seen.
+func RecordAgreement(ctx context.Context, r *redisrun.Runner, name Name, seen Recovery, shards int) error {
+	if seen.Stop == nil && seen.Shards == shards {
+		return nil
+	}
+	endedStopID := ""
+	if seen.Stop != nil {
+		endedStopID = seen.Stop.ID
+	}
+	call := noteRecoveryScript.Call([]string{recoveryKey(name.Stream, name.Group)}, endedStopID, "shards", shards)
+	return r.One(ctx, call).Err()
+}
+
+// LockRepairs takes the group's lock on repairs for so long, and reports whether it was free. No promise rests on it.
+// It only keeps a slow replica from setting the group back again after a quicker one has begun to work.
+func LockRepairs(ctx context.Context, r *redisrun.Runner, name Name, holder string, length time.Duration) (bool, error) {
+	keys := []string{recoveryKey(name.Stream, name.Group)}
+	return r.One(ctx, repairLockScript.Call(keys, holder, length.Milliseconds())).Bool()
+}
+
+// UnlockRepairs releases that lock.
+func UnlockRepairs(ctx context.Context, r *redisrun.Runner, name Name, holder string) error {
+	_, err := LockRepairs(ctx, r, name, holder, 0)
+	return err
+}

@@ -17,18 +17,24 @@ var (
 	fetchScript     = sessionScript("fetch.lua")
 	saveTriesScript = sessionScript("save_tries.lua")
 	touchScript     = sessionScript("touch.lua")
+	frontierScript  = sessionScript("frontier.lua")
 	releaseScript   = sessionScript("release.lua")
 
 	heartbeatScript   = scriptWithHelpers("heartbeat.lua")
 	publishScript     = scriptWithHelpers("publish.lua")
 	readReportsScript = scriptWithHelpers("read_reports.lua")
 	reserveScript     = scriptWithHelpers("reserve.lua")
+	repairLockScript  = scriptWithHelpers("repair_lock.lua")
 	shareWaitScript   = scriptWithHelpers("share_wait.lua")
 
-	pollScript          = redisrun.NewScript(readLua("poll.lua"))
-	readRecoveryScript  = redisrun.NewScript(readLua("read_recovery.lua"))
-	liftStopScript      = redisrun.NewScript(readLua("lift_stop.lua"))
-	replaceReportScript = redisrun.NewScript(readLua("replace_report.lua"))
+	pollScript           = redisrun.NewScript(readLua("poll.lua"))
+	readRecoveryScript   = redisrun.NewScript(readLua("read_recovery.lua"))
+	liftStopScript       = redisrun.NewScript(readLua("lift_stop.lua"))
+	stopScript           = redisrun.NewScript(readLua("stop.lua"))
+	noteRecoveryScript   = redisrun.NewScript(readLua("note_recovery.lua"))
+	relabelScript        = redisrun.NewScript(readLua("relabel.lua"))
+	readCheckpointScript = redisrun.NewScript(readLua("read_checkpoint.lua"))
+	replaceReportScript  = redisrun.NewScript(readLua("replace_report.lua"))
 )
 
 // sessionScript prepares a script that is called with Session.call.

@@ -16,14 +16,15 @@ import (
 	"time"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // MaxIDs keeps a call within the 3,999 arguments that some services allow.
 const MaxIDs = 1000
 
-// ErrLost means that the session is over: its lease went to another, or Redis lost data. What it
-// read must not be acknowledged.
+// ErrLost means that the session is over: its lease went to another, Redis lost data, or the shard is in another
+// history. What it read must not be acknowledged.
 var ErrLost = errors.New("the lease on the shard is lost")
 
 // ErrWentBack is ErrLost for a group that has to read entries again, because someone dropped them while pending.
@@ -39,6 +40,8 @@ type Shard struct {
 	// ClaimAfter, if positive, lets consumers compete for entries: each has a lease of its own,
 	// and takes over entries that have been idle so long.
 	ClaimAfter time.Duration
+	// History is the id of the one that the consumer's database is in. It is empty if the consumer has no database.
+	History string
 }
 
 // Key is the shard's Redis key.
@@ -86,6 +89,8 @@ func newSession(shard Shard) *Session {
 		ownersKey(key, shard.Group),
 		wire.ControlKey(key, shard.Group),
 		wire.UnfinishedKey(key, shard.Group),
+		checkpointKey(key, shard.Group),
+		window.GapKey(key, shard.Group),
 	}
 	return &Session{Shard: shard, keys: keys, token: token, cursor: "0-0"}
 }
@@ -165,20 +170,32 @@ func (s *Session) touchCalls(idle time.Duration, ids []wire.EntryID) []redisrun.
 // A Parting ends a session.
 type Parting struct {
 	*Session
-	// Ack has the entries to acknowledge first.
-	Ack []wire.EntryID
+	// Ack has the entries to acknowledge first. Checkpoint, unless zero, is stored with them, or alone.
+	Ack        []wire.EntryID
+	Checkpoint wire.Checkpoint
 	// Unhandled has the entries that competitors may take at once.
 	Unhandled []wire.EntryID
+}
+
+// lastSteps returns the calls that acknowledge, and store the checkpoint.
+func (p Parting) lastSteps() []redisrun.Call {
+	chunks := slices.Collect(slices.Chunk(p.Ack, MaxIDs))
+	if len(chunks) == 0 && p.Checkpoint.History != "" {
+		chunks = append(chunks, nil)
+	}
+	calls := make([]redisrun.Call, len(chunks))
+	for i, chunk := range chunks {
+		ackOnly := Step{Session: p.Session, Ack: chunk, Checkpoint: p.Checkpoint}
+		calls[i] = ackOnly.scriptCall(0)
+	}
+	return calls
 }
 
 // Release ends the sessions. If it fails, the leases expire, and the recorded ids absorb the entries that come again.
 func Release(ctx context.Context, r *redisrun.Runner, partings []Parting) error {
 	var lastCalls, releases []redisrun.Call
 	for _, parting := range partings {
-		for chunk := range slices.Chunk(parting.Ack, MaxIDs) {
-			ackOnly := Step{Session: parting.Session, Ack: chunk}
-			lastCalls = append(lastCalls, ackOnly.scriptCall(0))
-		}
+		lastCalls = append(lastCalls, parting.lastSteps()...)
 		lastCalls = append(lastCalls, parting.touchCalls(parting.ClaimAfter, parting.Unhandled)...)
 		releases = append(releases, parting.call(releaseScript))
 	}

@@ -17,6 +17,8 @@ type Step struct {
 	Session *Session
 	// Ack has the entries to acknowledge: at most MaxIDs.
 	Ack []wire.EntryID
+	// Checkpoint, unless zero, is stored with them.
+	Checkpoint wire.Checkpoint
 	// Read is the most entries to return.
 	Read int
 	// Revision is that of the latest control known. A pause that is older does not stop the read.
@@ -36,6 +38,8 @@ type Page struct {
 	IdleAfter string
 	// Control is the operator's order as Redis has it, or zero.
 	Control wire.Control
+	// Gap, unless empty, says which events the group lacks and no relay can send again. Nothing was read.
+	Gap string
 	// Err is ErrLost or ErrWentBack if the session is over. After any other error, the step can be run again.
 	Err error
 }
@@ -94,6 +98,8 @@ func (step Step) scriptCall(maxBytes int) redisrun.Call {
 		maxBytes,
 		step.Revision,
 		step.IdleAfter,
+		s.History,
+		step.Checkpoint.Encode(),
 	)
 	return call.With(formatIDs(step.Ack)...)
 }
@@ -115,7 +121,7 @@ func (step Step) finish(raw redisrun.Reply) Page {
 	if step.Read > 0 {
 		s.claimDue = false
 	}
-	return Page{Entries: reply.entries, IdleAfter: reply.idleAfter, Control: reply.control}
+	return Page{Entries: reply.entries, IdleAfter: reply.idleAfter, Control: reply.control, Gap: reply.gap}
 }
 
 // A stepReply is what step.lua returns to a session that goes on.
@@ -125,6 +131,7 @@ type stepReply struct {
 	cursor    string
 	idleAfter string
 	control   wire.Control
+	gap       string
 }
 
 // parseStepReply gives types to the lists that go-redis returns. The script fixes their shape.
@@ -140,6 +147,7 @@ func parseStepReply(parts []any) (stepReply, error) {
 	cursor, _ := parts[2].(string)
 	idleAfter, _ := parts[3].(string)
 	control, _ := parts[4].(string)
+	gap, _ := parts[5].(string)
 
 	entries := make([]Entry, len(items))
 	for i, item := range items {
@@ -152,6 +160,7 @@ func parseStepReply(parts []any) (stepReply, error) {
 		cursor:    cursor,
 		idleAfter: idleAfter,
 		control:   wire.ParseControl(control),
+		gap:       gap,
 	}, nil
 }
 

@@ -4,13 +4,14 @@
 -- Consumers are either ordered, with one owner to a shard, or competing, when all read the shard at once.
 --
 -- It returns {} if the session is over. It returns {1} if it is over because someone dropped pending entries, and the
--- group was set back to read them again. Otherwise it returns {steps, entries, cursor, wait_from, control}:
+-- group was set back to read them again. Otherwise it returns {steps, entries, cursor, wait_from, control, gap}:
 --
 --   steps      How many steps the session has taken. If Redis later has fewer, it has lost writes.
 --   entries    Each is {id, fields}. One that was delivered before is {id, fields, tries}, where tries is its saved
 --              history, or ''. One that is too large for the reply has its size in place of its fields.
 --   wait_from  If nothing is left to read, the id after which to wait for new entries. Otherwise ''.
 --   control    What an operator has told the group, as "REVISION:PAUSED:START".
+--   gap        Which events the group lacks and cannot get, or ''. Nothing is read until an operator accepts that.
 local lease_ms = tonumber(ARGV[5])
 local claim_after_ms = tonumber(ARGV[6]) -- competitors take over an entry that has been idle so long; 0 if ordered
 local upkeep = ARGV[7] == '1' -- whether to clear away what dead consumers have left
@@ -20,12 +21,32 @@ local max_entries = tonumber(ARGV[10])
 local bytes_left = tonumber(ARGV[11])
 local known_revision = tonumber(ARGV[12]) -- that of the latest control which the consumer knows
 local known_last_id = ARGV[13] -- the wait_from of an earlier step, or '' if entries may have come since
-local FIRST_ACK = 14 -- the remaining arguments are the ids of entries to acknowledge
+local history = ARGV[14] -- that of the consumer's database, or '' if it has none
+local checkpoint = ARGV[15] -- the one that covers the acknowledgements, or '' if Redis has it already
+local FIRST_ACK = 16 -- the remaining arguments are the ids of entries to acknowledge
 
 local ordered = claim_after_ms == 0
 local NO_ID, LAST_POSSIBLE_ID = '0-0', '18446744073709551615-0'
 local OVERSHOOT_BYTES = 16384 -- how far an entry may go beyond bytes_left and still be returned whole
 local PENDING_PAGE, CLAIM_PAGE, MAX_CLAIM_PAGES, MAX_READ_PAGE = 1000, 8, 100, 16
+
+-- Stores the step's checkpoint, unless a competitor has stored a later one. Returns false if the shard is no longer
+-- in the session's history: its database may then have lost what the session is about to acknowledge.
+local function store_checkpoint()
+  if history == '' then
+    return true
+  end
+  local stored = redis.call('GET', checkpoint_key) or ''
+  local stored_history, stored_number = stored:match('^(%S+) (%d+)')
+  if stored_history ~= history then
+    return false
+  end
+  local number = checkpoint:match('^%S+ (%d+)')
+  if number and tonumber(number) > tonumber(stored_number) then
+    redis.call('SET', checkpoint_key, checkpoint)
+  end
+  return true
+end
 
 local function acknowledge()
   if #ARGV < FIRST_ACK then
@@ -231,13 +252,19 @@ if went_back then
   drop_lease()
   return {1}
 end
+local in_history = store_checkpoint()
+if not in_history then
+  drop_lease()
+  return {}
+end
 steps = steps + 1
 hold_lease(steps, lease_ms)
 
 acknowledge()
 
 local control = redis.call('GET', control_key) or ''
-if is_paused(control) then
+local gap = redis.call('GET', gap_key) or ''
+if is_paused(control) or gap ~= '' then
   max_entries = 0
 end
 
@@ -267,4 +294,4 @@ local wait_from = ''
 if none_left then
   wait_from = id_to_wait_from(last_new_id)
 end
-return {steps, entries, cursor, wait_from, control}
+return {steps, entries, cursor, wait_from, control, gap}

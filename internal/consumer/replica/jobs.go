@@ -44,9 +44,13 @@ func (l *loop) trackHandler(jobID int, sessions []*group.Session) (_ context.Con
 
 func (l *loop) jobOperation(ctx context.Context, job execute.Job, update func()) func() result {
 	return func() result {
-		ran := l.executors[job.Stream].Run(ctx, job)
+		executor := l.executors[job.Stream]
+		underivableBefore := executor.UnderivableWrites()
+		ran := executor.Run(ctx, job)
 		l.noteJob(job, ran.Outcomes)
 		returned := schedule.JobReturned{Job: job.ID, Outcomes: ran.Outcomes}
+		// Another job may have raised the count, which errs towards caution.
+		returned.Underived = executor.UnderivableWrites() > underivableBefore
 		if ran.Lost != nil {
 			event := slices.Index(job.Sessions, ran.Lost)
 			returned.Lost = job.Events[event].Ownership

@@ -34,6 +34,9 @@ func (l *loop) logNotice(notice schedule.ReplicaNotice) {
 			"error", notice.Detail)
 	case schedule.NoticeAvailable:
 		log.Info("the outage is over", "after", notice.Lasted.Round(time.Millisecond))
+	case schedule.NoticeStopped:
+		log.Error("the group is stopped: `tailpost status` says what `tailpost group recover` can do",
+			"reason", notice.Detail)
 	case schedule.NoticeParkingFull:
 		log.Error("the group has parked all that it may, and reads no more: see `tailpost parked list`",
 			"events", l.config.ParkedEvents, "bytes", l.config.ParkedBytes)

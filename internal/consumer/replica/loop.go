@@ -10,6 +10,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/consumer/record"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
@@ -28,6 +29,7 @@ type loop struct {
 	guard     *handler.Guard
 	executors []*execute.Executor       // by stream
 	keepers   map[string]*record.Keeper // by the name of the stream
+	databases []*store.Postgres         // the executors' stores; empty if the replica has no database
 	results   chan result
 	// runCtx ends when the replica is to stop. It is for operations that a stop makes needless.
 	runCtx context.Context
@@ -124,6 +126,9 @@ func (l *loop) carryOut(plan *schedule.ReplicaPlan) {
 	if plan.Leave {
 		l.startLeave()
 	}
+	for _, comparison := range plan.Comparisons {
+		l.startComparison(comparison)
+	}
 	for _, claim := range plan.Claims {
 		l.startClaim(claim)
 	}
@@ -142,6 +147,9 @@ func (l *loop) carryOut(plan *schedule.ReplicaPlan) {
 	}
 	if plan.Permits > 0 {
 		l.startReserve(plan.Permits)
+	}
+	if plan.Checkpoint != nil {
+		l.startCheckpoint(*plan.Checkpoint)
 	}
 
 	for _, examination := range plan.Examinations {

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tailpost/tailpost/internal/pg/schema"
@@ -14,14 +15,17 @@ const namespacePeriod = time.Second
 
 // awaitDatabase waits until the replica's database answers, and returns the namespace to consume
 // from. It fails if the schema does not suit this program, or if ctx ends.
-func (r *Replica) awaitDatabase(ctx context.Context) (wire.Namespace, error) {
+//
+// A replica that has worked before waits for a schema that is missing or old, because that is how a restore looks.
+func (r *Replica) awaitDatabase(ctx context.Context, hasWorked bool) (wire.Namespace, error) {
 	if r.DB == nil {
 		return r.Namespace, nil
 	}
 	retrier := &pause.Retrier{Log: r.Log, What: "reach Postgres"}
 	for {
 		namespace, err := r.readNamespace(ctx)
-		if err == nil || schema.Unsuitable(err) {
+		mayBeRestoring := hasWorked && errors.Is(err, schema.ErrOutdated)
+		if err == nil || (schema.Unsuitable(err) && !mayBeRestoring) {
 			return namespace, err
 		}
 		if ctx.Err() != nil {

@@ -21,13 +21,14 @@ func (l *loop) startRound(round []schedule.ShardStep) {
 	steps := make([]group.Step, len(round))
 	for i, step := range round {
 		steps[i] = group.Step{
-			Session:   l.sessions[step.Ownership],
-			Ack:       step.Acks,
-			Read:      step.Read,
-			Revision:  step.Revision,
-			Upkeep:    step.Upkeep,
-			KeepAlive: step.KeepAlive,
-			IdleAfter: step.IdleAfter,
+			Session:    l.sessions[step.Ownership],
+			Ack:        step.Acks,
+			Checkpoint: step.Checkpoint,
+			Read:       step.Read,
+			Revision:   step.Revision,
+			Upkeep:     step.Upkeep,
+			KeepAlive:  step.KeepAlive,
+			IdleAfter:  step.IdleAfter,
 		}
 	}
 
@@ -56,6 +57,7 @@ func summarize(page group.Page) schedule.ShardPage {
 		Entries:   make([]wire.EntryID, len(page.Entries)),
 		IdleAfter: page.IdleAfter,
 		Control:   page.Control,
+		Gap:       page.Gap,
 	}
 	for i, entry := range page.Entries {
 		summary.Entries[i] = entry.ID

@@ -93,21 +93,24 @@ func (r *Replica) setTrouble(trouble string) {
 // Run consumes until ctx ends. It fails only if the schema does not suit this program.
 func (r *Replica) Run(ctx context.Context) error {
 	defer r.trouble.Store(nil)
-	for ctx.Err() == nil {
-		namespace, err := r.awaitDatabase(ctx)
+	// A handler that was abandoned outlives its loop, and counts against the next too.
+	guard := &handler.Guard{Grace: r.HandlerGrace}
+	for hasWorked := false; ctx.Err() == nil; hasWorked = true {
+		namespace, err := r.awaitDatabase(ctx, hasWorked)
 		if ctx.Err() != nil {
 			break
 		}
 		if err != nil {
 			return err
 		}
-		r.consume(ctx, namespace)
+		r.consume(ctx, namespace, guard)
 	}
 	return nil
 }
 
-// consume works in one namespace, until ctx ends or the database is given another.
-func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
+// consume works until ctx ends, the database is given another namespace, or its ticket lapses. Nothing that it has
+// learnt outlasts it.
+func (r *Replica) consume(ctx context.Context, namespace wire.Namespace, guard *handler.Guard) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -119,7 +122,11 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 		})
 	}
 
-	subscriptions, err := r.subscribe(ctx, namespace)
+	startAnew := sync.OnceFunc(func() {
+		r.Log.Info("the database has been restarted, restored or replaced, so this consumer starts anew")
+		stop()
+	})
+	subscriptions, err := r.subscribe(ctx, namespace, startAnew)
 	if err != nil {
 		return // ctx has ended
 	}
@@ -130,28 +137,30 @@ func (r *Replica) consume(ctx context.Context, namespace wire.Namespace) {
 		// In a goroutine, because Close would wait for a handler that was abandoned.
 		defer func() { go sqlDB.Close() }()
 	}
-	l := r.newLoop(ctx, r.Redis.In(namespace), subscriptions, sqlDB)
+	l := r.newLoop(ctx, r.Redis.In(namespace), subscriptions, sqlDB, guard)
 	l.keepRecords(ctx, &background)
-	for stream, executor := range l.executors {
-		log := l.logFor(stream)
-		background.Go(func() { awaitWriter(ctx, l.redis, l.groupName(stream), r.ShardLease, log) })
-		if postgres, ok := executor.Store.(*store.Postgres); ok {
-			background.Go(func() { prune(ctx, l.redis, postgres, log) })
-		}
+	for stream := range r.Streams {
+		background.Go(func() { awaitWriter(ctx, l.redis, l.groupName(stream), r.ShardLease, l.logFor(stream)) })
+	}
+	for stream, database := range l.databases {
+		background.Go(func() { prune(ctx, l.redis, database, l.logFor(stream)) })
 	}
 	l.run()
 }
 
 // newLoop prepares a loop that stops when ctx ends. sqlDB is nil unless the handler takes an *sql.Tx.
 func (r *Replica) newLoop(
-	ctx context.Context, redis *redisrun.Runner, subscriptions []store.Subscription, sqlDB *sql.DB,
+	ctx context.Context, redis *redisrun.Runner, subscriptions []store.Subscription, sqlDB *sql.DB, guard *handler.Guard,
 ) *loop {
-	guard := &handler.Guard{Grace: r.HandlerGrace}
+	var databases []*store.Postgres
 	names := make([]string, len(r.Streams))
 	executors := make([]*execute.Executor, len(r.Streams))
 	for i, stream := range r.Streams {
 		names[i] = stream.Name
 		executors[i] = r.newExecutor(stream, subscriptions[i], redis, sqlDB, guard)
+		if database, ok := executors[i].Store.(*store.Postgres); ok {
+			databases = append(databases, database)
+		}
 	}
 	return &loop{
 		config:     r,
@@ -159,6 +168,7 @@ func (r *Replica) newLoop(
 		member:     group.Member{Redis: redis, Streams: names, Group: r.Group, ID: group.NewID(), Lease: r.ShardLease},
 		guard:      guard,
 		executors:  executors,
+		databases:  databases,
 		results:    make(chan result, 64),
 		runCtx:     ctx,
 		core:       schedule.NewReplica(r.policy(names, redis)),
@@ -172,9 +182,11 @@ func (r *Replica) newLoop(
 
 func (r *Replica) isUnordered() bool { return r.ClaimAfter > 0 }
 
+func (r *Replica) callsOutside() bool { return r.Handler.First != nil }
+
 func (r *Replica) policy(streamNames []string, redis *redisrun.Runner) schedule.ReplicaPolicy {
 	workers := r.Workers
-	if r.Handler.First == nil {
+	if !r.callsOutside() {
 		// With no step outside the transaction, each worker needs a connection for its whole job.
 		workers = min(workers, handler.MaxTransactions(r.DB))
 	}
@@ -194,6 +206,8 @@ func (r *Replica) policy(streamNames []string, redis *redisrun.Runner) schedule.
 			Bytes:       maxHeldBytes,
 		},
 		StreamNames:     streamNames,
+		HasDatabase:     r.DB != nil,
+		CallsOutside:    r.callsOutside(),
 		ShutdownTimeout: r.ShutdownTimeout,
 		ClaimAfter:      r.ClaimAfter,
 		AcksPerStep:     group.MaxIDs,
@@ -216,6 +230,7 @@ func (r *Replica) newExecutor(
 		Remember:        r.Remember,
 		SkipDeadLetters: r.SkipDeadLetters,
 		Unordered:       r.isUnordered(),
+		CallsOutside:    r.callsOutside(),
 	}
 	executor := &execute.Executor{
 		Scope:     scope,

@@ -39,6 +39,7 @@ func (l *loop) startClaim(claim schedule.ShardClaim) {
 			Shards:     claim.Shards,
 			Lease:      l.config.ShardLease,
 			ClaimAfter: l.config.ClaimAfter,
+			History:    claim.History,
 		}
 	}
 
@@ -54,6 +55,7 @@ func (l *loop) startClaim(claim schedule.ShardClaim) {
 				Ownership: ownership,
 				Index:     session.Index,
 				Shards:    session.Shards,
+				History:   session.History,
 				WentBack:  session.WentBack,
 			})
 		}
@@ -72,9 +74,10 @@ func (l *loop) startRelease(releases []schedule.ShardRelease) {
 	for i, release := range releases {
 		ownerships[i] = release.Ownership
 		partings[i] = group.Parting{
-			Session:   l.sessions[release.Ownership],
-			Ack:       release.Acks,
-			Unhandled: release.Unhandled,
+			Session:    l.sessions[release.Ownership],
+			Ack:        release.Acks,
+			Checkpoint: release.Checkpoint,
+			Unhandled:  release.Unhandled,
 		}
 	}
 	forgetSessions := func() {

@@ -9,12 +9,14 @@ import (
 )
 
 // subscribe returns the subscription of each stream, and tries until it has them. It fails only if ctx ends.
-// A replica without a database gets zero values.
-func (r *Replica) subscribe(ctx context.Context, namespace wire.Namespace) ([]store.Subscription, error) {
+// A replica without a database gets zero values. onLapse is called when their ticket turns out to have lapsed.
+func (r *Replica) subscribe(
+	ctx context.Context, namespace wire.Namespace, onLapse func(),
+) ([]store.Subscription, error) {
 	if r.DB == nil {
 		return make([]store.Subscription, len(r.Streams)), nil
 	}
-	subscriber := store.Subscriber{Namespace: namespace, Group: r.Group, Statement: r.Statement}
+	subscriber := store.Subscriber{Namespace: namespace, Group: r.Group, Statement: r.Statement, OnLapse: onLapse}
 	for _, stream := range r.Streams {
 		subscriber.Streams = append(subscriber.Streams, stream.Name)
 	}

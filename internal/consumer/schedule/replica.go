@@ -12,6 +12,8 @@ type ReplicaPolicy struct {
 	Policy
 	// StreamNames has the name of each stream, by index.
 	StreamNames []string
+	// HasDatabase means that the group keeps checkpoints, and CallsOutside that its handler has a first step.
+	HasDatabase, CallsOutside bool
 	// ShutdownTimeout is how long the handlers of a shard that is being given up may go on.
 	ShutdownTimeout time.Duration
 	// ClaimAfter is how long a competing consumer may leave an entry untouched before another takes it.
@@ -28,14 +30,17 @@ type ReplicaPolicy struct {
 // A Replica makes every decision of one running consumer. Which event runs next is for the Scheduler
 // inside it to say. The rest is decided in these files:
 //
-//	replica_members.go  when to join and leave the group, and which shards to take or give up
-//	replica_lease.go    the life of one shard, from taking its lease to releasing it
-//	replica_rounds.go   when to read, acknowledge and renew the leases, and how much to read
-//	replica_pages.go    what follows from the entries that were read
-//	replica_watch.go    how to wait for entries on idle shards
-//	replica_jobs.go     passing on the Scheduler's jobs, and their results
-//	replica_checks.go   when to visit the store, and which pause to obey
-//	replica_health.go   when to stand aside for other replicas, and what to report
+//	replica_members.go      when to join and leave the group, and which shards to take or give up
+//	replica_comparisons.go  when to make sure that the database has not gone back
+//	replica_verdict.go      whether it has, and what follows
+//	replica_lease.go        the life of one shard, from taking its lease to releasing it
+//	replica_rounds.go       when to read, acknowledge and renew the leases, and how much to read
+//	replica_pages.go        what follows from the entries that were read
+//	replica_watch.go        how to wait for entries on idle shards
+//	replica_jobs.go         passing on the Scheduler's jobs, and their results
+//	replica_checkpoints.go  when to save the shards' progress, and when to start no event for want of that
+//	replica_checks.go       when to visit the store, and which pause to obey
+//	replica_health.go       when to stand aside for other replicas, and what to report
 //
 // Like the Scheduler, it has no I/O and no clock. The caller tells it what has happened with Step, and then
 // asks what to do with Plan. It is not safe for concurrent use.
@@ -52,11 +57,12 @@ type Replica struct {
 	shards      []*leasedShard
 	byOwnership map[Ownership]*leasedShard
 
-	membership replicaMembership
-	rounds     replicaRounds
-	watches    replicaWatches
-	work       replicaWork
-	health     replicaHealth
+	membership  replicaMembership
+	rounds      replicaRounds
+	watches     replicaWatches
+	work        replicaWork
+	checkpoints replicaCheckpoints
+	health      replicaHealth
 }
 
 // A replicaStream is what the replica knows of one of its streams.
@@ -75,6 +81,9 @@ type replicaStream struct {
 	// claimInFlight means that a ShardClaim has yet to be answered.
 	claimInFlight bool
 	check         replicaCheck
+	comparison    replicaComparison
+	// callsCountedAt is when a checkpoint last counted outside calls of the stream.
+	callsCountedAt time.Time
 
 	claimFailures failureStreak
 	loadFailures  failureStreak
@@ -95,6 +104,10 @@ func NewReplica(policy ReplicaPolicy) *Replica {
 			jobs:         map[int]replicaJob{},
 			rateFailures: newFailureStreak(AllStreams, "reserve the group's rate in Redis"),
 		},
+		checkpoints: replicaCheckpoints{
+			inDoubt:  policy.HasDatabase && policy.CallsOutside,
+			failures: newFailureStreak(AllStreams, "save the group's progress"),
+		},
 		health: replicaHealth{
 			asideReason:    troubleStarting,
 			jobFailures:    newFailureStreak(AllStreams, "apply events"),
@@ -107,6 +120,7 @@ func NewReplica(policy ReplicaPolicy) *Replica {
 			name:          name,
 			lookFirst:     true,
 			check:         replicaCheck{failures: newFailureStreak(index, "read what the group has stored")},
+			comparison:    replicaComparison{failures: newFailureStreak(index, "compare the group's progress with Redis")},
 			claimFailures: newFailureStreak(index, "take a shard in Redis"),
 			loadFailures:  newFailureStreak(index, "load parked events and retries"),
 		})
@@ -134,6 +148,8 @@ type ReplicaPlan struct {
 	Heartbeat bool
 	// Leave asks to leave the group. LeaveEnded answers it.
 	Leave bool
+	// Comparisons make sure that the database has not gone back. ComparisonEnded answers each.
+	Comparisons []Comparison
 	// Claims ask for shards. ClaimEnded answers each.
 	Claims []ShardClaim
 	// Releases give shards up. One ReleaseEnded answers them all.
@@ -154,6 +170,8 @@ type ReplicaPlan struct {
 	Loads []ShareLoad
 	// Permits, unless zero, is how many starts to reserve of the group's rate. RateReserved answers it.
 	Permits int
+	// Checkpoint, unless nil, is to be saved. CheckpointEnded answers it.
+	Checkpoint *Checkpoint
 
 	// Checks visit the store. CheckEnded answers each.
 	Checks []StoreCheck
@@ -183,7 +201,9 @@ func (r *Replica) Plan(now time.Time) ReplicaPlan {
 	r.planHealth()
 	r.planMembership()
 	r.enforceDeadlines()
+	r.updateHold()
 	schedulerWake := r.planWork()
+	r.planCheckpoint()
 	r.planReleases()
 	r.planRound()
 
@@ -213,6 +233,9 @@ func (r *Replica) nextWake(schedulerWake time.Time) time.Time {
 	consider(r.membership.nextHeartbeat)
 	consider(r.health.nextReport)
 	consider(r.standAsideAt())
+	consider(r.checkpoints.dueAt)
+	consider(r.checkpoints.restUntil)
+	consider(r.overdueAt())
 	for _, st := range r.streams {
 		consider(st.check.next)
 	}

@@ -69,7 +69,7 @@ func (r *Replica) obeyControl(st *replicaStream, control wire.Control) {
 		r.notify(ReplicaNotice{Kind: NoticeResumed, Stream: st.index})
 	}
 	st.control = control
-	r.tellScheduler(Paused{Stream: st.index, Paused: control.Paused})
+	r.passOnPause(st)
 }
 
 // planCheck starts a check when it is due, or sooner if there is a new control to save or a new wait to share.

@@ -89,12 +89,13 @@ func (r *Replica) judgeServers(outcomes []Outcome) {
 	}
 }
 
-// standAsideAt returns when failing jobs will make the replica stand aside, or zero if they will not.
+// standAsideAt returns when failing jobs or checkpoints will make the replica stand aside, or zero if they will not.
 func (r *Replica) standAsideAt() time.Time {
-	if r.health.standsAside() || r.health.failingSince.IsZero() {
+	failingSince := cmp.Or(r.health.failingSince, r.checkpoints.failingSince)
+	if r.health.standsAside() || failingSince.IsZero() {
 		return time.Time{}
 	}
-	return r.health.failingSince.Add(r.policy.StandAsideAfter)
+	return failingSince.Add(r.policy.StandAsideAfter)
 }
 
 func (r *Replica) reasonToStandAside() string {
@@ -104,7 +105,7 @@ func (r *Replica) reasonToStandAside() string {
 	}
 	deadline := r.standAsideAt()
 	if !deadline.IsZero() && r.hasCome(deadline) {
-		return r.health.jobFailures.trouble
+		return cmp.Or(r.health.jobFailures.trouble, r.checkpoints.failures.trouble)
 	}
 	return ""
 }
@@ -120,6 +121,7 @@ func (r *Replica) updateStandingAside() {
 	case h.standsAside() && reason == "" && r.storeHasAnsweredSince(h.asideSince):
 		h.asideReason = ""
 		h.failingSince = time.Time{}
+		r.checkpoints.failingSince = time.Time{}
 	}
 }
 
@@ -155,7 +157,7 @@ func (r *Replica) updateCondition(st *replicaStream) {
 // findTrouble returns the first reason why the replica cannot work, or an empty string if it can.
 func (r *Replica) findTrouble() string {
 	for _, st := range r.streams {
-		trouble := cmp.Or(st.check.failures.trouble, st.claimFailures.trouble)
+		trouble := cmp.Or(st.check.failures.trouble, st.comparison.failures.trouble, st.claimFailures.trouble, r.findStop(st))
 		if trouble != "" {
 			return trouble
 		}
@@ -170,8 +172,8 @@ func (r *Replica) findTrouble() string {
 	case r.streams[0].roster.Shards == 0:
 		return troubleStarting // no heartbeat has been answered yet
 	case len(r.shards) > 0:
-		// Without shards there are no rounds, so an old failure to read would never be cleared.
-		return r.rounds.failures.trouble
+		// Without shards there are no rounds or checkpoints, so an old failure of either would never be cleared.
+		return cmp.Or(r.rounds.failures.trouble, r.checkpoints.failures.trouble)
 	}
 	return ""
 }

@@ -16,6 +16,7 @@ type replicaWork struct {
 
 type replicaJob struct {
 	stream    *replicaStream
+	events    []Event
 	inHandler bool
 }
 
@@ -25,6 +26,8 @@ type JobReturned struct {
 	Outcomes []Outcome
 	// Lost, unless zero, is a shard of the job whose lease turned out to be gone.
 	Lost Ownership
+	// Underived means that its handler may have written an event to which a rerun would give another id.
+	Underived bool
 }
 
 // A ShareLoad is a Load of this replica's share of what the group has stored. The store divides the parked keys and
@@ -61,7 +64,7 @@ type RateReserved struct {
 func (r *Replica) planWork() (wake time.Time) {
 	plan := r.scheduler.Plan(r.now)
 	for _, ack := range plan.Acks {
-		r.queueAck(r.byOwnership[ack.Ownership], ack.Entry)
+		r.finishEntry(r.byOwnership[ack.Ownership], ack.Entry)
 	}
 	for _, ownership := range plan.Drained {
 		r.byOwnership[ownership].state = leaseDrained
@@ -69,7 +72,7 @@ func (r *Replica) planWork() (wake time.Time) {
 	for i := range plan.Jobs {
 		next := &plan.Jobs[i]
 		inHandler := next.Action == Handle
-		r.work.jobs[next.ID] = replicaJob{stream: r.streams[next.Stream], inHandler: inHandler}
+		r.work.jobs[next.ID] = replicaJob{stream: r.streams[next.Stream], events: next.Events, inHandler: inHandler}
 		if inHandler {
 			r.work.handlers++
 		}
@@ -111,6 +114,7 @@ func (in JobReturned) applyToReplica(r *Replica) {
 		r.loseShard(r.byOwnership[in.Lost])
 	}
 	r.judgeServers(in.Outcomes)
+	r.noteJob(returned, in)
 	if slices.ContainsFunc(in.Outcomes, func(o Outcome) bool { return makesLookingPay(o.Kind) }) {
 		returned.stream.lookFirst = true
 	}

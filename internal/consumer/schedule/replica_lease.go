@@ -23,7 +23,7 @@ const (
 	// leaseClosing starts no more events. Its lease is renewed until those that have started have ended, so that
 	// no other replica runs their keys meanwhile.
 	leaseClosing
-	// leaseDrained has no event in a job. It is released as soon as it has no step in flight.
+	// leaseDrained has no event in a job. It is released as soon as it has no step or checkpoint to wait for.
 	leaseDrained
 	// leaseReleasing waits for the answer to its ShardRelease, and is then forgotten.
 	leaseReleasing
@@ -47,7 +47,10 @@ type leasedShard struct {
 	// interruptAt, unless zero, is when the handlers of a closing shard have had their time.
 	interruptAt time.Time
 
-	// acks has the finished entries that are yet to be sent.
+	progress shardProgress
+	// gap, unless empty, says why Redis gives the shard no entries until an operator has spoken.
+	gap string
+	// acks has the finished entries that are ready to be sent.
 	acks []wire.EntryID
 	// unacked has every entry that a competing consumer has read and not acknowledged. It keeps them alive, or
 	// its competitors would take them. It is empty unless consumers compete.
@@ -77,8 +80,9 @@ func (s *leasedShard) unackedIDs() []wire.EntryID {
 // A ShardRelease gives up a shard's lease, so that a successor can start at once.
 type ShardRelease struct {
 	Ownership Ownership
-	// Acks are to be acknowledged first.
-	Acks []wire.EntryID
+	// Acks are to be acknowledged first, and Checkpoint, unless zero, is to be stored with them.
+	Acks       []wire.EntryID
+	Checkpoint wire.Checkpoint
 	// Unhandled has the entries that competitors may take at once, in no particular order.
 	Unhandled []wire.EntryID
 }
@@ -96,6 +100,7 @@ func (r *Replica) addShard(st *replicaStream, taken TakenShard, claimedAt time.T
 		takenAt:    r.now,
 		state:      leaseNew,
 		leaseUntil: claimedAt.Add(r.policy.ShardLease),
+		progress:   shardProgress{saved: wire.Checkpoint{History: taken.History, Shard: taken.Index, Shards: taken.Shards}},
 		unacked:    map[wire.EntryID]bool{},
 	}
 	r.shards = append(r.shards, shard)
@@ -129,6 +134,8 @@ func (r *Replica) loseShard(shard *leasedShard) {
 	r.closeShard(shard)
 	shard.lost = true
 	shard.acks = nil
+	shard.progress = shardProgress{}
+	shard.stream.comparison.history = "" // the reason may be that the shard is in another history now
 	r.tellScheduler(Closing{Ownership: shard.ownership, Lost: true})
 }
 
@@ -151,13 +158,16 @@ func (r *Replica) enforceDeadlines() {
 // is still in Redis, and the replica would have to wait for it to run out before it could take the shard again.
 func (r *Replica) planReleases() {
 	for _, shard := range r.shards {
-		if shard.state != leaseDrained || shard.inRound {
+		if shard.state != leaseDrained || shard.inRound || shard.awaitsCheckpoint() {
 			continue
 		}
 		for _, id := range shard.acks {
 			delete(shard.unacked, id)
 		}
 		release := ShardRelease{Ownership: shard.ownership, Acks: shard.acks, Unhandled: shard.unackedIDs()}
+		if shard.progress.isUnsent {
+			release.Checkpoint = shard.progress.saved
+		}
 		r.next.Releases = append(r.next.Releases, release)
 		shard.state = leaseReleasing
 		shard.acks = nil

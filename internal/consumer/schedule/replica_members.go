@@ -59,6 +59,8 @@ type ShardClaim struct {
 	Candidates []int
 	// Most is how many of them to take, if so many are free.
 	Most int
+	// History is the id of the one in which their sessions are to work. It is empty if there is no database.
+	History string
 }
 
 // ClaimEnded answers a ShardClaim. It may have both shards and an error.
@@ -76,6 +78,8 @@ type TakenShard struct {
 	Ownership Ownership
 	// Index and Shards say that it is shard so-and-so of so many.
 	Index, Shards int
+	// History is the claim's.
+	History string
 	// WentBack means that someone had dropped its pending entries, and that they will be read again.
 	WentBack bool
 }
@@ -155,9 +159,14 @@ func (r *Replica) rebalance(st *replicaStream) {
 	missing := quota - len(heldKeys)
 	if missing <= 0 {
 		r.recordSuccess(&st.claimFailures) // with nothing to take, an earlier failure no longer matters
+		r.forgetComparisonTrouble(st)
 		return
 	}
-	claim := ShardClaim{Stream: st.index, Shards: st.roster.Shards, Most: missing}
+	if r.needsComparison(st) {
+		r.planComparison(st)
+		return
+	}
+	claim := ShardClaim{Stream: st.index, Shards: st.roster.Shards, Most: missing, History: st.comparison.history}
 	for index := range st.roster.Shards {
 		if !heldKeys[wire.ShardKey(st.name, index, st.roster.Shards)] {
 			claim.Candidates = append(claim.Candidates, index)

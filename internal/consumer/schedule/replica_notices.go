@@ -28,6 +28,8 @@ const (
 	NoticeAvailable
 	// NoticeParkingFull means that the group has parked all that it may.
 	NoticeParkingFull
+	// NoticeStopped means that the database has gone back, and that the group waits for an operator. Detail says why.
+	NoticeStopped
 )
 
 // A ReplicaNotice is something that belongs in the log. Its Kind says which of the later fields are set.

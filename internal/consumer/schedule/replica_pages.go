@@ -30,6 +30,8 @@ type ShardPage struct {
 	IdleAfter string
 	// Control is the operator's order as Redis has it, or zero.
 	Control wire.Control
+	// Gap, unless empty, says which events the database lacks and no relay can send again. Nothing was read.
+	Gap string
 }
 
 // A PageExamination asks for one stream's pages of the last round to be made into events.
@@ -117,7 +119,12 @@ func (r *Replica) acceptStep(shard *leasedShard, step ShardStep, page ShardPage)
 	if shard.state == leaseNew {
 		shard.state = leaseOpen
 		r.tellScheduler(Opened{Ownership: shard.ownership, Stream: shard.stream.index})
+		if r.policy.HasDatabase {
+			r.wantCheckpoint(shard, r.now) // the database may not know the group's place yet, as after an upgrade
+		}
 	}
+	r.noteSent(shard, step.Checkpoint)
+	r.noteGap(shard, page.Gap)
 	if step.Read > 0 {
 		shard.idleAfter = page.IdleAfter
 	}

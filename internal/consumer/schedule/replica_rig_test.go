@@ -38,8 +38,9 @@ type replicaRig struct {
 	unread, pending            map[string][]wire.EntryID // by shard key
 	leases                     map[Ownership]*rigLease
 	// names has each event's, such as "a1", whose letter is its key. done has those that a job has finished.
-	names map[wire.EntryID]string
-	done  map[wire.EntryID]bool
+	names    map[wire.EntryID]string
+	done     map[wire.EntryID]bool
+	database rigDatabase
 }
 
 type rigLease struct {
@@ -48,6 +49,8 @@ type rigLease struct {
 	page []wire.EntryID
 	// lost means that the replica has been told so.
 	lost bool
+	// saved is the number of its last checkpoint in the database, and stored that of its last in Redis.
+	saved, stored int64
 }
 
 // A rigOperation has been planned, and not yet answered.
@@ -64,7 +67,10 @@ type rigFault struct {
 
 var errRigDown = errors.New("down")
 
-func newReplicaRig(t require.TestingT, streams []string, shards int, unordered bool) *replicaRig {
+// A rigConsumer says what kind of consumer the replica is.
+type rigConsumer struct{ unordered, hasDatabase, callsOutside bool }
+
+func newReplicaRig(t require.TestingT, streams []string, shards int, consumer rigConsumer) *replicaRig {
 	policy := ReplicaPolicy{
 		Policy: Policy{
 			Timings:     wire.DefaultTimings(),
@@ -74,35 +80,38 @@ func newReplicaRig(t require.TestingT, streams []string, shards int, unordered b
 			MaxAttempts: 3,
 			Backoff:     func(int) time.Duration { return time.Second },
 			CanPark:     true,
-			Competing:   unordered,
+			Competing:   consumer.unordered,
 			Events:      1000,
 			Bytes:       1000,
 		},
 		StreamNames:     streams,
+		HasDatabase:     consumer.hasDatabase,
+		CallsOutside:    consumer.callsOutside,
 		ShutdownTimeout: 3 * time.Second,
 		AcksPerStep:     3,
 		ShardsPerWatch:  1,
 		ServerRetry:     func(int) time.Duration { return 500 * time.Millisecond },
 	}
-	if unordered {
+	if consumer.unordered {
 		policy.ClaimAfter = time.Minute
 	}
 	began := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	return &replicaRig{
-		t:       t,
-		replica: NewReplica(policy),
-		streams: streams,
-		began:   began,
-		now:     began,
-		held:    map[string]bool{},
-		shown:   map[string]bool{},
-		trouble: troubleStarting,
-		roster:  StreamRoster{Shards: shards, Members: 1},
-		unread:  map[string][]wire.EntryID{},
-		pending: map[string][]wire.EntryID{},
-		leases:  map[Ownership]*rigLease{},
-		names:   map[wire.EntryID]string{},
-		done:    map[wire.EntryID]bool{},
+		t:        t,
+		replica:  NewReplica(policy),
+		streams:  streams,
+		began:    began,
+		now:      began,
+		held:     map[string]bool{},
+		shown:    map[string]bool{},
+		trouble:  troubleStarting,
+		roster:   StreamRoster{Shards: shards, Members: 1},
+		unread:   map[string][]wire.EntryID{},
+		pending:  map[string][]wire.EntryID{},
+		leases:   map[Ownership]*rigLease{},
+		names:    map[wire.EntryID]string{},
+		done:     map[wire.EntryID]bool{},
+		database: rigDatabase{durable: map[wire.EntryID]bool{}},
 	}
 }
 
@@ -161,7 +170,7 @@ func (g *replicaRig) write(key string, id wire.EntryID, name string) {
 func (g *replicaRig) endJob(place int, kind Kind) {
 	ended := g.jobs[place]
 	g.jobs = slices.Delete(g.jobs, place, place+1)
-	returned := JobReturned{Job: ended.ID}
+	returned := JobReturned{Job: ended.ID, Underived: g.database.writesUnderived}
 	for _, event := range ended.Events {
 		returned.Outcomes = append(returned.Outcomes, Outcome{Kind: kind, Error: errRigDown.Error()})
 		if kind.Finishes() {
@@ -198,6 +207,12 @@ func (g *replicaRig) takePlan(plan ReplicaPlan) {
 		g.begin("report", plan.Report.Trouble, func(fault rigFault) ReplicaInput { return ReportEnded{Err: fault.err} })
 	}
 	g.beginMembership(plan)
+	for _, comparison := range plan.Comparisons {
+		g.beginComparison(comparison)
+	}
+	if plan.Checkpoint != nil {
+		g.beginCheckpoint(*plan.Checkpoint)
+	}
 	for _, claim := range plan.Claims {
 		g.beginClaim(claim)
 	}
@@ -238,6 +253,8 @@ func describeRigNotice(notice ReplicaNotice) string {
 		return "standing aside"
 	case NoticePaused:
 		return "paused"
+	case NoticeStopped:
+		return "stopped: " + notice.Detail
 	case NoticeResumed:
 		return "resumed"
 	default:
@@ -300,7 +317,8 @@ func (g *replicaRig) beginClaim(claim ShardClaim) {
 			g.pending[key] = nil
 			ownership := Ownership(len(g.leases) + 1)
 			g.leases[ownership] = &rigLease{key: key}
-			ended.Taken = append(ended.Taken, TakenShard{Ownership: ownership, Index: index, Shards: claim.Shards})
+			taken := TakenShard{Ownership: ownership, Index: index, Shards: claim.Shards, History: claim.History}
+			ended.Taken = append(ended.Taken, taken)
 		}
 		return ended
 	})
@@ -314,8 +332,9 @@ func (g *replicaRig) beginRelease(releases []ShardRelease) {
 			require.NotEqual(g.t, release.Ownership, running.Events[0].Ownership, "released while in a job")
 		}
 		g.checkAcks(release.Ownership, release.Acks)
+		g.checkSent(release.Ownership, release.Acks, release.Checkpoint)
 		key := g.leases[release.Ownership].key
-		details = append(details, key+g.list("ack", release.Acks)+g.list("hand over", release.Unhandled))
+		details = append(details, key+describeSent(release.Checkpoint)+g.list("ack", release.Acks)+g.list("hand over", release.Unhandled))
 		ended.Ownerships = append(ended.Ownerships, release.Ownership)
 	}
 	g.begin("release", strings.Join(details, "; "), func(rigFault) ReplicaInput {
@@ -329,6 +348,8 @@ func (g *replicaRig) beginRelease(releases []ShardRelease) {
 func (g *replicaRig) checkAcks(ownership Ownership, acks []wire.EntryID) {
 	for _, id := range acks {
 		require.True(g.t, g.done[id], "%s is acknowledged before it is finished", g.names[id])
+		isDurable := g.database.durable[id] || !g.replica.policy.HasDatabase
+		require.True(g.t, isDurable, "%s is acknowledged before its checkpoint", g.names[id])
 		require.False(g.t, g.leases[ownership].lost, "%s is acknowledged after its lease was lost", g.names[id])
 	}
 }
@@ -355,7 +376,9 @@ func (g *replicaRig) beginRound(steps []ShardStep) {
 	var details []string
 	for _, step := range steps {
 		g.checkAcks(step.Ownership, step.Acks)
-		detail := g.leases[step.Ownership].key + g.list("ack", step.Acks) + g.list("keep alive", step.KeepAlive)
+		g.checkSent(step.Ownership, step.Acks, step.Checkpoint)
+		detail := g.leases[step.Ownership].key + describeSent(step.Checkpoint)
+		detail += g.list("ack", step.Acks) + g.list("keep alive", step.KeepAlive)
 		if step.Read > 0 {
 			require.Negative(g.t, g.findWaiting("examine"), "a read could overtake the last one")
 			detail += fmt.Sprintf(" read %d", step.Read)
@@ -381,7 +404,11 @@ func (g *replicaRig) runStep(step ShardStep, fault rigFault) ShardPage {
 		return ShardPage{Err: fault.err}
 	}
 	g.acknowledge(lease.key, step.Acks)
-	page := ShardPage{Control: g.redisControl}
+	lease.stored = max(lease.stored, step.Checkpoint.Number)
+	page := ShardPage{Control: g.redisControl, Gap: g.database.gap}
+	if page.Gap != "" {
+		return page
+	}
 	if g.redisControl.Paused && g.redisControl.Revision >= step.Revision {
 		return page
 	}

@@ -46,6 +46,8 @@ func (r *replicaRounds) inFlight() bool { return len(r.steps) > 0 }
 type ShardStep struct {
 	Ownership Ownership
 	Acks      []wire.EntryID
+	// Checkpoint, unless zero, is to be stored with the acknowledgements.
+	Checkpoint wire.Checkpoint
 	// Read is the most entries to return.
 	Read int
 	// Revision numbers the latest pause or resume that this replica knows of. An older pause in Redis is ignored.
@@ -58,8 +60,7 @@ type ShardStep struct {
 	IdleAfter string
 }
 
-// queueAck is called only for an entry that is finished, which means after its commit. Dying between the commit and
-// the acknowledgement costs one redelivery, which the recorded id absorbs. The other order would lose the event.
+// queueAck is for an entry that is finished, and needs no further checkpoint.
 func (r *Replica) queueAck(shard *leasedShard, id wire.EntryID) {
 	if shard.lost {
 		return
@@ -98,7 +99,7 @@ func (r *Replica) planRound() {
 		if !shard.takesSteps() || !r.hasCome(shard.retryAt) {
 			continue
 		}
-		mustAck := acksDue && len(shard.acks) > 0
+		mustAck := acksDue && (len(shard.acks) > 0 || shard.progress.isUnsent)
 		if upkeepDue || mustAck || shard.state == leaseNew || readCounts[shard] > 0 {
 			r.addStep(shard, readCounts[shard], upkeepDue)
 		}
@@ -135,7 +136,8 @@ func (r *Replica) timeForLeftoverAcks() time.Time {
 
 // mayRead reports whether entries of the shard would be welcome now.
 func (r *Replica) mayRead(shard *leasedShard) bool {
-	return r.rounds.examinations == 0 && shard.isWanted() && r.scheduler.ReadCount(shard.stream.index) > 0
+	isReadable := shard.isWanted() && shard.gap == ""
+	return r.rounds.examinations == 0 && isReadable && r.scheduler.ReadCount(shard.stream.index) > 0
 }
 
 // pickShardsToRead takes the next shards in turn that may have entries, up to the round's width.
@@ -183,6 +185,9 @@ func (r *Replica) addStep(shard *leasedShard, readCount int, upkeep bool) {
 		Revision:  shard.stream.control.Revision,
 		Upkeep:    upkeep,
 		IdleAfter: shard.idleAfter,
+	}
+	if shard.progress.isUnsent {
+		step.Checkpoint = shard.progress.saved
 	}
 	if upkeep {
 		step.KeepAlive = shard.unackedIDs()

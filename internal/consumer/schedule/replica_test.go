@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,9 +19,9 @@ import (
 // TestReplicaScripts runs the scripts in testdata/replica. After a deliberate change, -rewrite updates their answers.
 //
 // An event is written as its key, a letter, and its number: a1. The kinds of operation are check, report, heartbeat,
-// leave, claim, release, round, examine and load. The commands are:
+// leave, compare, claim, release, round, examine, load and checkpoint. The commands are:
 //
-//	start [streams=(NAME,…)] [shards=N] [unordered] [show=(KIND,…)] [hold=(KIND,…)]
+//	start [streams=(NAME,…)] [shards=N] [unordered] [database] [calls] [underived] [show=(KIND,…)] [hold=(KIND,…)]
 //	show KIND…                 print these operations, and no others that are not held; "watch" is a kind too
 //	hold KIND…                 keep these operations in flight until they are answered, and no others
 //	answer KIND [fail|lost]    answer the oldest operation of that kind
@@ -29,6 +30,8 @@ import (
 //	after DURATION
 //	roster shards=N members=N rank=N
 //	control redis|store revision=N [paused]
+//	verdict [REASON]           what comparisons find: that the group is stopped, or that it is not
+//	gap [REASON]               what steps find
 //	abandoned N
 //	stop
 func TestReplicaScripts(t *testing.T) {
@@ -62,7 +65,12 @@ func startReplicaScript(t *testing.T, d *datadriven.TestData) *replicaRig {
 			held = arg.Vals
 		}
 	}
-	rig := newReplicaRig(t, streams, shards, d.HasArg("unordered"))
+	rig := newReplicaRig(t, streams, shards, rigConsumer{
+		unordered:    d.HasArg("unordered"),
+		hasDatabase:  d.HasArg("database"),
+		callsOutside: d.HasArg("calls"),
+	})
+	rig.database.writesUnderived = d.HasArg("underived")
 	rig.shown = rigKindSet(shown)
 	rig.held = rigKindSet(held)
 	return rig
@@ -122,6 +130,10 @@ func runReplicaCommand(t *testing.T, rig *replicaRig, d *datadriven.TestData) {
 		} else {
 			rig.redisControl = control
 		}
+	case "verdict":
+		rig.database.stop = strings.Join(words, " ")
+	case "gap":
+		rig.database.gap = strings.Join(words, " ")
 	case "abandoned":
 		count, err := strconv.Atoi(words[0])
 		require.NoError(t, err)
@@ -139,7 +151,11 @@ func TestReplicaLosesNothingWhateverTheOrderOfAnswers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		streams := []string{"orders", "refunds"}[:rapid.IntRange(1, 2).Draw(t, "streams")]
 		shards := rapid.IntRange(1, 6).Draw(t, "shards")
-		rig := newReplicaRig(t, streams, shards, rapid.Bool().Draw(t, "unordered"))
+		rig := newReplicaRig(t, streams, shards, rigConsumer{
+			unordered:    rapid.Bool().Draw(t, "unordered"),
+			hasDatabase:  rapid.Bool().Draw(t, "database"),
+			callsOutside: rapid.Bool().Draw(t, "calls"),
+		})
 		rig.settle()
 		for range rapid.IntRange(20, 150).Draw(t, "moves") {
 			makeRandomRigMove(t, rig)
@@ -149,7 +165,7 @@ func TestReplicaLosesNothingWhateverTheOrderOfAnswers(t *testing.T) {
 		rig.held = nil
 		rig.roster = StreamRoster{Shards: shards, Members: 1}
 		rig.replica.Step(rig.now, AbandonedCounted{Handlers: 0})
-		for range 30 {
+		for range 90 { // seconds, which outlasts the longest rest between two checks
 			rig.settle()
 			for len(rig.jobs) > 0 {
 				rig.endJob(0, Done)
@@ -192,7 +208,9 @@ func makeRandomRigMove(t *rapid.T, rig *replicaRig) {
 			rig.answer(place, rapid.SampledFrom(faults).Draw(t, "fault"))
 		}
 	case "hold":
-		kinds := []string{"round", "examine", "release", "claim", "heartbeat", "leave", "check", "report", "load"}
+		kinds := []string{
+			"round", "examine", "release", "claim", "heartbeat", "leave", "check", "report", "load", "compare", "checkpoint",
+		}
 		kind := rapid.SampledFrom(kinds).Draw(t, "kind")
 		rig.held[kind] = !rig.held[kind]
 	case "wait":

@@ -11,19 +11,23 @@ const (
 	claimEntrySQL = `
 		SELECT tailpost.claim_entry(
 		    for_subscription => $1, new_id => $2, new_fingerprint => $3::bigint, key_id => $4::bytea,
-		    program => $5, patience_ms => $6)`
+		    program => $5, patience_ms => $6)
+		WHERE tailpost.check_ticket($7)`
 	claimEntriesSQL = `
 		SELECT tailpost.claim_entries(
 		    for_subscription => $1, ids => $2::text[], fingerprints => $3::bigint[], keys => $4::bytea[],
-		    program => $5, patience_ms => $6)`
+		    program => $5, patience_ms => $6)
+		WHERE tailpost.check_ticket($7)`
 	claimParkedSQL = `
 		SELECT tailpost.claim_parked(
 		    for_subscription => $1, ids => $2::text[], keys => $3::bytea[], numbers => $4::bigint[],
-		    program => $5, patience_ms => $6)`
+		    program => $5, patience_ms => $6)
+		WHERE tailpost.check_ticket($7)`
 	claimLetterSQL = `
 		SELECT tailpost.claim_letter(
 		    for_subscription => $1, letter_id => $2, own_id => $3, own_fingerprint => $4::bigint,
-		    program => $5, patience_ms => $6)`
+		    program => $5, patience_ms => $6)
+		WHERE tailpost.check_ticket($7)`
 	lookUpSQL = `
 		SELECT tailpost.look_up(
 		    for_subscription => $1, ids => $2::text[], fingerprints => $3::bigint[], keys => $4::bytea[])`
@@ -31,31 +35,27 @@ const (
 
 // claimStatement returns the statement that claims the items. To claim a parked event or a dead letter also deletes it.
 func (p *Postgres) claimStatement(items []Item) statement {
-	// If this process freezes, Postgres ends the transaction after so long, and a successor can go on.
-	patience := (p.Timeout + 2*time.Second).Milliseconds()
+	claim := statement{isDurable: p.CallsOutside}
 	first := &items[0]
+	subscription := p.Subscription.ID
 	switch {
 	case first.Place == Parked:
-		return statement{sql: claimParkedSQL, args: []any{
-			p.Subscription.ID, column(items, eventID), column(items, p.keyID), column(items, rowNumber),
-			schema.Latest, patience,
-		}}
+		claim.sql = claimParkedSQL
+		claim.args = []any{subscription, column(items, eventID), column(items, p.keyID), column(items, rowNumber)}
 	case first.Place == Dead:
-		return statement{sql: claimLetterSQL, args: []any{
-			p.Subscription.ID, first.Row.ID, first.Decoded.ID, first.Fingerprint,
-			schema.Latest, patience,
-		}}
+		claim.sql = claimLetterSQL
+		claim.args = []any{subscription, first.Row.ID, first.Decoded.ID, first.Fingerprint}
 	case len(items) == 1:
-		return statement{sql: claimEntrySQL, args: []any{
-			p.Subscription.ID, first.Decoded.ID, first.Fingerprint, p.keyID(first),
-			schema.Latest, patience,
-		}}
+		claim.sql = claimEntrySQL
+		claim.args = []any{subscription, first.Decoded.ID, first.Fingerprint, p.keyID(first)}
 	default:
-		return statement{sql: claimEntriesSQL, args: []any{
-			p.Subscription.ID, column(items, eventID), column(items, fingerprint), column(items, p.keyID),
-			schema.Latest, patience,
-		}}
+		claim.sql = claimEntriesSQL
+		claim.args = []any{subscription, column(items, eventID), column(items, fingerprint), column(items, p.keyID)}
 	}
+	// If this process freezes, Postgres ends the transaction after so long, and a successor can go on.
+	patience := (p.Timeout + 2*time.Second).Milliseconds()
+	claim.args = append(claim.args, schema.Latest, patience, p.Subscription.Ticket.Text)
+	return claim
 }
 
 // Look implements Store.

@@ -116,6 +116,7 @@ func queryStored[T any](ctx context.Context, p *Postgres, sql string, args ...an
 	defer cancel()
 	var rows []T
 	err := pg.Run(ctx, p.db, func(b *pgx.Batch) {
+		b.Queue(checkTicketSQL, p.Subscription.Ticket.Text)
 		b.Queue(onIndexes)
 		b.Queue(`SET LOCAL enable_sort = off`) // or each page might sort the whole table
 		query := b.Queue(sql, append([]any{p.Subscription.ID}, args...)...)

@@ -52,68 +52,83 @@ func NewPostgres(scope Scope, subscription Subscription, db *pgxpool.Pool, view 
 	}
 }
 
-// A statement calls one of the schema's functions, which returns a verdict for each event.
+// A statement calls one of the schema's functions, which answers in text: most with a verdict for each event.
 // Its arguments are of types that work in each of pgx's query modes.
 type statement struct {
 	sql  string
 	args []any
 	// isTrial means that it must be rolled back if it has claimed anything.
 	isTrial bool
+	// isDurable means that its transaction's commit must wait for the disk, whatever the pool's default is.
+	isDurable bool
 	// entryBytes is the size of the entries among the arguments, which take time to send.
 	entryBytes int
 }
 
-// queue adds the statement to a batch, which will store its answer in letters.
-func (s statement) queue(batch *pgx.Batch, letters *string) {
-	batch.Queue(s.sql, s.args...).QueryRow(func(row pgx.Row) error { return row.Scan(letters) })
+// queue adds the statement to a batch, which will store its answer.
+func (s statement) queue(batch *pgx.Batch, answer *string) {
+	if s.isDurable {
+		batch.Queue(`SELECT tailpost.commit_durably()`)
+	}
+	batch.Queue(s.sql, s.args...).QueryRow(func(row pgx.Row) error { return row.Scan(answer) })
 }
 
-// beginWorkSQL overrides the pool's defaults as pg.Run does. It also checks that the schema allows this program,
-// makes the commit synchronous, and has Postgres end the transaction if this process freezes.
+// beginWorkSQL overrides the pool's defaults as pg.Run does. It also checks the ticket and that the schema allows this
+// program, makes the commit synchronous, and has Postgres end the transaction if this process freezes.
 const beginWorkSQL = `
 	SELECT tailpost.begin_work(program => $1, patience_ms => 2000),
+	       tailpost.check_ticket($2),
+	       tailpost.commit_durably(),
 	       set_config('statement_timeout', '0', true),
 	       set_config('row_security', 'off', true),
 	       set_config('lock_timeout', '500ms', true)`
 
-// runDurably runs a statement in a transaction of its own, and fails unless the commit is proven durable.
-//
-// Entries are acknowledged on the strength of its verdicts. So it cannot use pg.Run, which believes a COMMIT that
-// was cancelled while it waited for a synchronous standby.
+// runDurably is commitStatement for a statement that answers with verdicts.
 func (p *Postgres) runDurably(ctx context.Context, s statement) ([]Verdict, error) {
+	letters, err := p.commitStatement(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	return parseVerdicts(letters), nil
+}
+
+// commitStatement runs a statement in a transaction of its own, and fails unless the commit is proven durable.
+//
+// Entries are acknowledged on the strength of a checkpoint. So it cannot use pg.Run, which believes a COMMIT that
+// was cancelled while it waited for a synchronous standby.
+func (p *Postgres) commitStatement(ctx context.Context, s statement) (answer string, err error) {
 	// Some of pgx's query modes send bytes in hexadecimal, at twice the size.
 	ctx, cancel := context.WithTimeout(ctx, p.Statement+pause.Transfer(2*s.entryBytes))
 	defer cancel()
 
-	var letters string
 	var batch pgx.Batch
 	batch.Queue(pg.Begin)
-	batch.Queue(beginWorkSQL, schema.Latest)
-	s.queue(&batch, &letters)
+	batch.Queue(beginWorkSQL, schema.Latest, p.Subscription.Ticket.Text)
+	s.queue(&batch, &answer)
 
-	var verdicts []Verdict
-	err := pg.WithConn(ctx, p.db, func(conn *pgxpool.Conn) error {
+	err = pg.WithConn(ctx, p.db, func(conn *pgxpool.Conn) error {
 		defer handler.RollBack(ctx, conn.Conn())
 		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
 		}
-		verdicts = parseVerdicts(letters)
-		if s.isTrial && slices.Contains(verdicts, New) {
+		if s.isTrial && slices.Contains(parseVerdicts(answer), New) {
 			return nil
 		}
 		return handler.Commit(ctx, conn.Conn())
 	})
 	if err != nil {
-		return nil, p.explain(pg.NamePolicies(ctx, p.db, err))
+		return "", p.explain(pg.NamePolicies(ctx, p.db, err))
 	}
-	return verdicts, nil
+	return answer, nil
 }
 
 // explain makes an error name the server, and the pool if that may be why time ran out.
+// Every error of the store passes through here, so this is also where a ticket is found to have lapsed.
 func (p *Postgres) explain(err error) error {
 	if err == nil {
 		return nil
 	}
+	p.Subscription.Ticket.noticeLapse(err)
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, pause.ErrSilent) {
 		return fmt.Errorf("in Postgres: %w%s", err, p.exhaustedRemark())
 	}
@@ -142,6 +157,8 @@ func (p *Postgres) Control(ctx context.Context, seen wire.Control) (wire.Control
 	defer cancel()
 	var stored []wire.Control
 	err := pg.Run(ctx, p.db, func(batch *pgx.Batch) {
+		// An idle consumer runs no other statement that presents the ticket.
+		batch.Queue(checkTicketSQL, p.Subscription.Ticket.Text)
 		batch.Queue(onIndexes)
 		if seen.Revision > 0 {
 			batch.Queue(saveSQL, p.Subscription.ID, seen.Revision, seen.Paused, seen.Start)

@@ -99,6 +99,9 @@ func (o Operator) Purge(ctx context.Context, streams []string, group string) err
 		}
 	}
 
+	if err := o.ForgetProgress(ctx, streams, group); err != nil {
+		return err
+	}
 	const emptySQL = `
 		UPDATE tailpost.subscriptions SET revision = DEFAULT, paused = DEFAULT, start_at = DEFAULT, copy_after = NULL
 		WHERE id = ANY (` + theirIDs + `)`

@@ -16,8 +16,8 @@ import (
 
 // A Store is in Postgres or, with a weaker promise, in Redis.
 //
-// The items of one call are all in the same Place, and their ids differ. Whatever a Store reports
-// as Applied or Known is durable, so the event's entry may be acknowledged.
+// The items of one call are all in the same Place, and their ids differ. What Postgres reports as Applied or Known
+// is committed, and is durable after the next checkpoint.
 type Store interface {
 	Witness
 	// Look returns the verdict that a claim of each item would get, and claims none.
@@ -66,6 +66,8 @@ type Scope struct {
 	SkipDeadLetters bool
 	// Unordered means that events of one key are handled in any order.
 	Unordered bool
+	// CallsOutside means that the handler has a first step. A crash must not lose the record of one.
+	CallsOutside bool
 }
 
 // holdsKeys reports whether the group's keys wait for their dead letters.

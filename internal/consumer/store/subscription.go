@@ -18,6 +18,8 @@ type Subscription struct {
 	ID int32
 	// IsMigrated means that it has adopted what was stored before the tables had namespaces.
 	IsMigrated bool
+	// Ticket is the one under which it was looked up.
+	Ticket Ticket `db:"-"`
 }
 
 // A Subscriber is a group that is to consume some streams.
@@ -27,6 +29,8 @@ type Subscriber struct {
 	Streams   []string
 	// Statement is how long one statement may take.
 	Statement time.Duration
+	// OnLapse is called whenever a store finds that the subscriptions' ticket has lapsed. It must not block.
+	OnLapse func()
 }
 
 const subscribeSQL = `
@@ -41,6 +45,11 @@ const subscribeSQL = `
 // copies the ids. That can take long, and goes on where it stopped if Subscribe is called again.
 func Subscribe(ctx context.Context, db *pgxpool.Pool, s Subscriber) ([]Subscription, error) {
 	const streamsAtOnce = 200
+	// The ticket comes first, so that it also vouches for the subscriptions.
+	ticket, err := drawTicket(ctx, db, s.Statement, s.OnLapse)
+	if err != nil {
+		return nil, err
+	}
 	var subscriptions []Subscription
 	for streams := range slices.Chunk(s.Streams, streamsAtOnce) {
 		rows, err := s.findOrAdd(ctx, db, streams)
@@ -54,6 +63,7 @@ func Subscribe(ctx context.Context, db *pgxpool.Pool, s Subscriber) ([]Subscript
 					return nil, err
 				}
 			}
+			row.Ticket = ticket
 			subscriptions = append(subscriptions, row.Subscription)
 		}
 	}

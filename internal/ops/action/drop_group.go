@@ -27,6 +27,11 @@ func (a Admin) DropGroup(ctx context.Context, plan GroupDrop) error {
 	if err := a.removeGroup(ctx, plan); err != nil {
 		return err
 	}
+	for _, s := range plan.stored.shares {
+		if err := s.database.Operator().ForgetProgress(ctx, []string{s.name.Stream}, s.name.Group); err != nil {
+			return inDatabase(s.database, err)
+		}
+	}
 	if plan.Purge {
 		if err := a.purgeGroup(ctx, plan); err != nil {
 			return err
