@@ -102,7 +102,7 @@ func changeOrders(ctx context.Context, tx pgx.Tx, random *rand.Rand, ids []int) 
 }
 
 func TestBackfillUnderLiveChangesLeavesAConsumerEqualToTheTable(t *testing.T) {
-	const orders, writers, seed = 600, 4, 1
+	const orders, writers, seed = 400, 4, 1
 	e := newEnv(t).withRowsToBackfill(orders)
 	e.tailpost("group", "create", "orders", "billing")
 
@@ -130,7 +130,9 @@ func TestBackfillUnderLiveChangesLeavesAConsumerEqualToTheTable(t *testing.T) {
 			return nil
 		})
 	}
-	e.tailpost(backfillOrders("--group", "billing")...)
+	// The pause lies between the read of a row and the write of its event.
+	const slowPayload = `(SELECT to_jsonb(orders.*) FROM pg_sleep(0.002))`
+	e.tailpost(backfillOrders("--group", "billing", "--payload", slowPayload)...)
 	stopWriters()
 	e.NoError(writing.Wait())
 

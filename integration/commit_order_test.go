@@ -297,6 +297,16 @@ func TestMovedEventKeepsTheModeFromBeforeItsOwnTransactionsChange(t *testing.T) 
 	e.Equal(wire.Mode("both"), state.Settings.Of("orders").ModeOf(id))
 }
 
+func TestEventWithAReusedIDStaysAheadOfNewerOnes(t *testing.T) {
+	e := bareEnv(t).withNewDatabase().withLoggedIDs(10)
+	e.copyWithoutSequence()
+	e.exec(emitSQL("older"))
+	e.exec(`SELECT tailpost.sequence()`) // This step advances the sequence, and the next gives the event a new id.
+	e.exec(emitSQL("newer"))
+	e.sequenceAll()
+	e.Equal([]string{"older", "newer"}, column[string](e, `SELECT event_id FROM tailpost.outbox ORDER BY id`))
+}
+
 func TestSerializableProducersDoNotFailEachOther(t *testing.T) {
 	e := bareEnv(t).withNewDatabase()
 	var transactions []pgx.Tx

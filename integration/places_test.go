@@ -230,7 +230,7 @@ func TestReplayRefusesToReachBackFurtherThanIsRetained(t *testing.T) {
 	e.wantNothingDone([]string{"replay", "orders", "--group", "search", "--yes"}, "backfill")
 	refused := e.try("replay", "orders", "--since", "720h", "--group", "search", "--yes")
 	e.Equal(2, refused.code)
-	e.Contains(refused.errors, "backfill in docs/producing.md")
+	e.Contains(refused.errors, "tailpost backfill")
 	oldest := regexp.MustCompile(`give --since (\S+Z)`).FindStringSubmatch(refused.errors)[1]
 	e.tailpost("replay", "orders", "--since", oldest, "--group", "search", "--yes")
 	e.Equal(e.sent.ids("orders")[19:], e.drain("orders", "search", 2))

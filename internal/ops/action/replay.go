@@ -163,7 +163,7 @@ func (plan Replay) checkRetained(ctx context.Context, since time.Time) error {
 	start := earliestStart.UTC().Format(time.RFC3339Nano)
 	return fmt.Errorf("nothing was done, because stream %q is retained only from %s on, "+
 		"and earlier events may have been cleaned up. To replay what is left, give --since %s. "+
-		"To rebuild from further back, write the events again from your tables: see the backfill in docs/producing.md",
+		"To rebuild from further back, write the events again from your tables with `tailpost backfill`",
 		plan.Stream, start, start)
 }
 
