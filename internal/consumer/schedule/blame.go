@@ -169,6 +169,7 @@ func (s *Scheduler) failInOutage(f failure) {
 	o := f.eventType.outage
 	o.lastError = f.Error
 	if f.Asked {
+		o.keptUntil = s.now.Add(min(f.Delay+2*loadPeriod, longestKept))
 		h.tries = refunded(h.tries)
 		s.strike(f)
 		return

@@ -48,6 +48,10 @@ func (s *Scheduler) enlist(q *keyQueue) {
 	case !isDue:
 		s.sleepWithoutFields(q, head.tries.Due)
 	default:
+		isTroubled := head.state == retrying || head.awaitsOutage()
+		if isTroubled && s.overBudget(st) {
+			q.releaseFields() // Reading does not wait for troubled events, so any number of them may gather.
+		}
 		st.listForHandler(q)
 	}
 }

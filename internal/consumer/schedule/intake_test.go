@@ -52,3 +52,28 @@ func TestReadCountFollowsWhatCanRun(t *testing.T) {
 		})
 	}
 }
+
+func TestTroubledEventsDoNotOutgrowTheBudget(t *testing.T) {
+	const budget = 1000
+	for _, place := range []Place{InStream, Parked} {
+		s := New(Policy{Timings: wire.DefaultTimings(), Streams: 1, Workers: 8, Batch: 1, Events: 10_000, Bytes: budget})
+		s.Step(epoch, Opened{Ownership: 1})
+		for key := range 100 {
+			event := Event{
+				Ownership: 1,
+				Place:     place,
+				Key:       strconv.Itoa(key),
+				Fields:    wire.Fields{string(make([]byte, budget))},
+				Tries:     wire.Tries{Failures: 1},
+			}
+			plan := s.Plan(epoch)
+			if place == InStream && s.ReadCount(0) > 0 {
+				s.Step(epoch, Arrived{event})
+			}
+			if place == Parked && len(plan.Loads) > 0 {
+				s.Step(epoch, Loaded{Events: []Event{event}})
+			}
+		}
+		require.LessOrEqual(t, s.streams[0].bytes, 8*budget, "at most one event for each worker")
+	}
+}

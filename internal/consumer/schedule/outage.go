@@ -21,6 +21,8 @@ const (
 	// OtherTypes stands for all the types that a stream has no room to tell apart.
 	OtherTypes = "(other types)"
 
+	// longestKept bounds how long an outage is remembered for which no event waits.
+	longestKept = 5 * time.Minute
 	// indefinitely is the wait of a parked key that only the end of an outage is to wake.
 	indefinitely = 100 * 365 * 24 * time.Hour
 )
@@ -65,6 +67,8 @@ type outage struct {
 	parks bool
 	// mayHaveParked is false once a load has found no parked key that waits for it.
 	mayHaveParked bool
+	// keptUntil keeps it from being forgotten while its events wait for times that the handler has asked for.
+	keptUntil time.Time
 
 	probing outageProbing
 }

@@ -61,6 +61,17 @@ func TestOutageCostsNothingAndEndsSoon(t *testing.T) {
 	}
 }
 
+func TestOutageKeepsTheWaitsThatFailuresAskForAndStaysVisible(t *testing.T) {
+	s := newSimulation(t, nil)
+	s.fails = always
+	s.asksFor = time.Minute
+	s.write("user", "mail", 5)
+	s.runFor(10*time.Minute + 30*time.Second)
+	require.Len(t, s.calls, 5*11)
+	require.Zero(t, s.attemptsUsed())
+	require.WithinDuration(t, epoch, s.scheduler.Condition(0).Unavailable, time.Second)
+}
+
 func TestSlowProbesOverlapAndLeaveWorkersToOtherTypes(t *testing.T) {
 	s := newSimulation(t, nil)
 	s.fails = isMail

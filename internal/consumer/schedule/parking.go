@@ -149,6 +149,9 @@ func (s *Scheduler) hasRoomToLoad(st *stream) bool {
 	if len(st.parking.loadedQueues) >= max(maxLoadedKeys, 4*s.keysPerLoad()) {
 		return false
 	}
+	if s.overBudget(st) && st.troubledKeys() > 0 {
+		return false // A worker may be idle, but only because those are kept to their share.
+	}
 	// Retries may wait long for their share of the workers. They must not keep the healthy keys in Postgres.
 	loadedKeys := len(st.parking.loadedQueues) - st.retries.len()
 	if loadedKeys <= s.keysPerLoad()/2 && !s.overBudget(st) {

@@ -142,7 +142,7 @@ func (s *Scheduler) chooseProbe(st *stream, t *eventType) {
 		st.probing.toLoad = &ProbeLoad{Type: t.name, Newest: wantsNewest}
 	case !o.tried.isEmpty():
 		s.probeWith(o.tried.first())
-	case !s.mayGetWaiters(st):
+	case s.now.After(o.keptUntil) && !s.mayGetWaiters(st):
 		// Its events were discarded or erased, or their shard has gone. Nothing is left that could end it.
 		s.endOutage(st, t)
 	}

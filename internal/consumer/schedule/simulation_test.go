@@ -29,6 +29,8 @@ type simulation struct {
 	fails        func(*modelEvent) bool
 	failsAs      Kind
 	failureTakes time.Duration
+	// asksFor, unless zero, is the wait that each failure asks for.
+	asksFor time.Duration
 
 	// calls has the start of each call of the handler that has failed.
 	calls []time.Time
@@ -231,7 +233,7 @@ func (s *simulation) finishJob(index int, running simulatedJob) {
 		if !slices.Contains(running.failing, event) {
 			return nil
 		}
-		return &Outcome{Kind: s.failsAs, Error: "it failed"}
+		return &Outcome{Kind: s.failsAs, Error: "it failed", Asked: s.asksFor > 0, Delay: s.asksFor}
 	}
 	s.endJob(index)
 }

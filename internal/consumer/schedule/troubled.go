@@ -27,9 +27,14 @@ type troubledWork struct {
 	goesNext bool
 }
 
+// troubledKeys counts the troubled queues that wait for a worker.
+func (st *stream) troubledKeys() int {
+	return st.released.len() + st.retries.len()
+}
+
 // nextTroubled returns the troubled queue that may have the stream's next job, or nil.
 func (s *Scheduler) nextTroubled(st *stream) *keyQueue {
-	waiting := st.released.len() + st.retries.len()
+	waiting := st.troubledKeys()
 	healthyWait := !st.ready.isEmpty()
 	if waiting == 0 || (healthyWait && !st.troubled.goesNext) {
 		return nil
