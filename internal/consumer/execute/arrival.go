@@ -47,7 +47,7 @@ func (x *Executor) Complete(ctx context.Context, pages []Page) error {
 }
 
 // Examine makes the scheduler's events of the entries. It marks as Skipped those that have been trimmed,
-// those that were written before start, and those that are meant for another group.
+// those that were written before start, and those that are meant for other groups.
 //
 // With look, it also asks the store which are duplicates, and which have a key that is parked.
 // That is only a shortcut, since each claim checks again.
@@ -103,7 +103,8 @@ func (x *Executor) examineEntry(
 	decoded, _ = x.decode(ctx, page.Session.EntryName(entry.ID), entry.Fields)
 	event.Key = x.orderKey(decoded)
 	event.Type = outageType(decoded)
-	if decoded.CreatedAt.Before(start) || audience.Excludes(decoded.Headers, x.Group) {
+	isForOthers := audience.Excludes(decoded.Headers, x.Group) || entry.Fields.IsNotFor(x.Group)
+	if decoded.CreatedAt.Before(start) || isForOthers {
 		x.Telemetry.count(skipped)
 		event.Found = schedule.Skipped
 	}
