@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/ops/status/cure"
 	"github.com/tailpost/tailpost/internal/support/pause"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -66,6 +67,15 @@ func TestTheCuresForDeadAndParkedEventsWork(t *testing.T) {
 		dead.untilGone()
 		parked.untilGone()
 	})
+}
+
+func TestEventsThatAreParkedBehindADeadLetterGetTheLettersCure(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.consume(consumerkit.Config{}, failUntil(new(atomic.Bool)))
+	e.write(outbox.Event{Stream: "orders", Key: "ada", Type: "dead"}, outbox.Event{Stream: "orders", Key: "ada"})
+	e.untilGroup("an event is held", func(g *status.Group) bool { return g.HeldEvents == 1 })
+	e.Equal(cure.RetryLetters(cure.Store{Name: billingOfOrders}), e.finding("parked", status.Warning).Cure)
 }
 
 func TestTheCuresForAGroupWithNoConsumerWork(t *testing.T) {

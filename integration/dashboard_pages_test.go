@@ -18,11 +18,11 @@ import (
 func TestSearchFindsAKeysEventsPastTheRetention(t *testing.T) {
 	inEitherDatabase(t, func(e, consumer *env) {
 		there := "--consumer-database-url=" + consumer.dbURL
-		v := e.openDashboard(there)
+		v := e.openDashboard(there, "--show-payloads")
 		consumer.consume(consumerkit.Config{}, failUntil(new(atomic.Bool)))
 		e.write(
-			outbox.Event{ID: "old-dead", Stream: "orders", Key: "ada", Type: "dead"},
-			outbox.Event{ID: "old-parked", Stream: "orders", Key: "ada", Type: "order.paid"},
+			outbox.Event{ID: "old-dead", Stream: "orders", Key: "ada", Type: "dead", Payload: []byte("of the letter")},
+			outbox.Event{ID: "old-parked", Stream: "orders", Key: "ada", Type: "order.paid", Payload: []byte("of the parked")},
 			outbox.Event{ID: "of-another", Stream: "orders", Key: "bob"})
 		consumer.untilParked(2)
 		e.exec(`DELETE FROM tailpost.outbox`)
@@ -32,7 +32,8 @@ func TestSearchFindsAKeysEventsPastTheRetention(t *testing.T) {
 		found := v.untilShown("search?q=ada", "recent", "old-parked", "old-dead", "billing: dead", "billing: parked")
 		e.NotContains(found.text(), "of-another")
 		e.Contains(found.text(), "This page does not update itself.")
-		v.untilShown("search?q=old-parked", "Timeline")
+		v.untilShown("search?q=old-parked", "Timeline", "of the parked")
+		v.untilShown("event?id=old-dead", "of the letter")
 
 		page := ask[status.Events](e, "events", "--key", "ada", there)
 		e.Equal([]string{"recent", "old-parked", "old-dead"}, idsOf(page))

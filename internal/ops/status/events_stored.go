@@ -2,7 +2,6 @@ package status
 
 import (
 	"context"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -56,7 +55,8 @@ const parkedIDsSQL = `
 	SELECT parked.event_id
 	FROM tailpost.waiting
 	JOIN tailpost.parked ON parked.key_id = waiting.id
-	WHERE @stream IN ('', waiting.stream)
+	WHERE coalesce(waiting.namespace, @namespace) = @namespace
+	  AND @stream IN ('', waiting.stream)
 	  AND (@key = '' OR waiting.key = ANY (ARRAY(SELECT tailpost.spellings(@key))))
 	  AND (@type = '' OR parked.type = ANY (ARRAY(SELECT tailpost.spellings(@type))))
 	ORDER BY waiting.since, parked.n
@@ -73,13 +73,19 @@ func (s Servers) storedIDs(ctx context.Context, f deadletter.Filter) ([]string, 
 		ids = append(ids, letter.EventID)
 	}
 
-	args := pgx.NamedArgs{"stream": f.Stream, "key": f.Key, "type": f.Type, "limit": mostStored}
+	args := pgx.NamedArgs{
+		"namespace": string(s.Redis.Namespace),
+		"stream":    f.Stream,
+		"key":       f.Key,
+		"type":      f.Type,
+		"limit":     mostStored,
+	}
 	for _, db := range s.databases() {
 		parked, err := pg.All(ctx, db, pgx.RowTo[string], parkedIDsSQL, args)
 		if err != nil {
 			return nil, err
 		}
-		ids = slices.Concat(ids, parked)
+		ids = append(ids, parked...)
 	}
 	return ids, nil
 }

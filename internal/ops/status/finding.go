@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/ops/status/cure"
 )
 
@@ -80,6 +80,5 @@ func (g *Group) store(name group.Name) cure.Store {
 
 // quoteFirstLine quotes the start of a user's error, which may be a whole stack trace.
 func quoteFirstLine(text string) string {
-	line, _, _ := strings.Cut(text, "\n")
-	return fmt.Sprintf("%.200q", cmp.Or(line, text))
+	return fmt.Sprintf("%.200q", deadletter.Headline(text))
 }

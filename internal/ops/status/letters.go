@@ -77,22 +77,3 @@ func (s Servers) WithCause(ctx context.Context, f deadletter.Filter, idOrText st
 	}
 	return f, err
 }
-
-// DeadPayload returns the start of the payload of an event that only its dead letter still has, or nil.
-func (s Servers) DeadPayload(ctx context.Context, t Trace) []byte {
-	for _, g := range t.Groups {
-		if g.State != Dead {
-			continue
-		}
-		ref := deadletter.Ref{Stream: t.Stream, Group: g.Name, EventID: t.EventID}
-		for _, place := range s.Letters() {
-			fields, err := place.Fields(ctx, ref)
-			if err != nil {
-				continue // The letter may be in another place.
-			}
-			payload, _ := fields.Get("payload")
-			return []byte(payload[:min(len(payload), MaxTracedPayload)])
-		}
-	}
-	return nil
-}

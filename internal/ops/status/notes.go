@@ -101,6 +101,14 @@ func cureForAbandoned(stream *Stream, name group.Name) string {
 	return cure.StartOrDrop(name)
 }
 
+// cureForParked sends the operator to the dead letters if every parked event waits for one.
+func cureForParked(name group.Name, g *Group) string {
+	if g.Parked > 0 && g.HeldEvents == g.Parked {
+		return cure.RetryLetters(g.store(name))
+	}
+	return cure.RetryParked(g.store(name))
+}
+
 // waitingGroups finds what makes no progress on purpose, or goes on by itself in the end.
 func waitingGroups(s Status) []Finding {
 	var found []Finding
@@ -119,7 +127,7 @@ func waitingGroups(s Status) []Finding {
 				Level: Warning,
 				Text: fmt.Sprintf("%s has %d parked event(s); the key that has waited longest is behind event %q: %s",
 					describeGroup(name), g.Parked, g.Oldest.EventID, quoteFirstLine(g.Oldest.Error)),
-				Cure: cure.RetryParked(g.store(name)),
+				Cure: cureForParked(name, g),
 			}.about(name))
 		}
 		// If a server has failed, that is the reason, and it is a problem already.

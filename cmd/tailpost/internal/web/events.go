@@ -34,8 +34,8 @@ func (d *dashboard) event(ctx context.Context, v visit) (eventPage, error) {
 	if trace.Stage == status.Unknown || trace.Stage == status.Delayed {
 		return eventPage{Trace: trace}, nil // No handler can have had it.
 	}
-	if trace.Payload == nil && d.ShowPayloads {
-		trace.Payload = v.admin.DeadPayload(ctx, trace)
+	if trace.Stage == status.Expired && d.ShowPayloads {
+		trace.Payload = v.admin.StoredPayload(ctx, trace)
 	}
 	caused, err := v.admin.Events(ctx, status.Search{
 		Cause:  trace.EventID,

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
+	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
@@ -123,8 +124,7 @@ func age(seconds float64) string {
 
 // firstLine returns the start of an error, which may be a whole stack trace.
 func firstLine(text string) string {
-	line, _, _ := strings.Cut(text, "\n")
-	return fmt.Sprintf("%.200s", line)
+	return fmt.Sprintf("%.200s", deadletter.Headline(text))
 }
 
 // A span is a part of a sentence: either words, or a command to paste.

@@ -2,11 +2,8 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -78,23 +75,6 @@ func (f Filter) Matches(l Letter) bool {
 		return false
 	}
 	return f.Overtaken == nil || *f.Overtaken == l.MayBeOvertaken
-}
-
-// Go and Postgres read this alike: a word with a digit in it.
-const (
-	numbered    = `[A-Za-z_-]*[0-9][A-Za-z0-9_-]*`
-	causeLength = 160
-)
-
-var numbers = regexp.MustCompile(numbered)
-
-// CauseOf is the start of an error, with each id and number as #.
-func CauseOf(message string) string {
-	line, _, _ := strings.Cut(message, "\n")
-	line = fmt.Sprintf("%.*s", 2*causeLength, line) // this counts characters, as Postgres's left() does
-	masked := numbers.ReplaceAllString(line, "#")
-	cause := fmt.Sprintf("%.*s", causeLength, masked)
-	return cmp.Or(cause, "(none)")
 }
 
 // A Cause sums up one group's letters that have it. Its JSON is public.

@@ -2,7 +2,6 @@ package deadletter
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -36,13 +35,6 @@ const (
 	// noSort has a page read in the order of an index, or each page might sort the whole table.
 	noSort = `SET LOCAL enable_sort = off`
 )
-
-// causeSQL is CauseOf in SQL.
-var causeSQL = fmt.Sprintf(`
-	coalesce(
-	    nullif(left(regexp_replace(left(split_part(error, chr(10), 1), %d), '%s', '#', 'g'), %d), ''),
-	    '(none)')`,
-	2*causeLength, numbered, causeLength)
 
 // Matching is a Filter in SQL. Its parameters are the filter's Args.
 var Matching = `
