@@ -41,6 +41,20 @@ func TestSearchFindsAKeysEventsPastTheRetention(t *testing.T) {
 	})
 }
 
+func TestSearchFindsTheEventsOfAnotherSourceOrSaysThatItCannot(t *testing.T) {
+	e := newEnv(t)
+	other := e.withNewDatabase()
+	other.startRelay()
+	e.write(outbox.Event{ID: "ours", Stream: "orders", Key: "ada"})
+	other.write(outbox.Event{ID: "theirs", Stream: "orders", Key: "ada", Type: "order.paid"})
+
+	blind := e.openDashboard()
+	blind.untilShown("search?q=ada", "ours", "Not reached.", "--source-database-url")
+	seeing := e.openDashboard("--source-database-url", other.dbURL)
+	seeing.untilShown("search?q=ada", "ours", "theirs")
+	seeing.untilShown("event?id=theirs", "order.paid", "is in the stream")
+}
+
 func TestSearchShowsEveryKindOfMatchAndEveryDelayedEvent(t *testing.T) {
 	e := newEnv(t)
 	v := e.openDashboard()

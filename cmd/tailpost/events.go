@@ -50,7 +50,7 @@ func listEvents(ctx context.Context, c *call, a action.Admin) error {
 	}
 
 	if page.More {
-		c.tell("More are delayed, parked or dead: raise --limit.")
+		c.tell("More are delayed, parked, dead or of another source: raise --limit.")
 	}
 	if page.Next > 0 {
 		c.tell("There are more: add --before %d, or raise --limit.", page.Next)

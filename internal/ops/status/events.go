@@ -36,23 +36,47 @@ type Search struct {
 
 func (s Search) picksAll() bool { return s.Key == "" && s.Correlation == "" && s.Cause == "" }
 
-// Events are one page of a search, newest first. The first page begins with those that are delayed, and ends with those
-// that only consumers still have.
+// Events are one page of a search of this database, newest first. The first page begins with those that are delayed.
+// It ends with those of the other sources, and then those that only consumers still have.
 type Events struct {
 	Events []Trace `json:"events"`
 	// Next, unless zero, is where the search of the outbox can go on.
 	Next int64 `json:"next"`
-	// More means that a higher limit would find more that are delayed, or that only consumers have.
+	// More means that a higher limit would find more of those that only the first page has.
 	More bool `json:"more"`
 }
 
-// Events searches the outbox and the consumers' stores, and traces what it finds.
+// Events searches the sources and the consumers' stores, and traces what it finds.
 func (s Servers) Events(ctx context.Context, search Search) (Events, error) {
 	for _, text := range []string{search.Key, search.Correlation, search.Cause, search.Stream, search.Type} {
 		if err := wire.CheckText("the text to search for", text, wire.MaxKey); err != nil {
 			return Events{}, err
 		}
 	}
+	page, err := s.searchSource(ctx, search)
+	if err != nil || search.Before != 0 {
+		return page, err
+	}
+
+	for _, source := range s.otherSourceViews() {
+		theirs, err := source.searchSource(ctx, search)
+		if err != nil {
+			return Events{}, err
+		}
+		page.Events = append(page.Events, theirs.Events...)
+		page.More = page.More || theirs.More || theirs.Next != 0
+	}
+	stored, err := s.searchStored(ctx, search)
+	if err != nil {
+		return Events{}, err
+	}
+	page.Events = append(page.Events, stored.Events...)
+	page.More = page.More || stored.More
+	return page, nil
+}
+
+// searchSource finds the events that this database has: the delayed ones, and those in the outbox.
+func (s Servers) searchSource(ctx context.Context, search Search) (Events, error) {
 	delayed, err := s.searchDelayed(ctx, search)
 	if err != nil {
 		return Events{}, err
@@ -65,34 +89,17 @@ func (s Servers) Events(ctx context.Context, search Search) (Events, error) {
 	if err != nil {
 		return Events{}, err
 	}
-	stored, err := tracer.searchStored(ctx, search)
-	if err != nil {
-		return Events{}, err
-	}
 
-	page := Events{Events: []Trace{}, Next: next, More: len(delayed) > search.Limit || len(stored) > search.Limit}
+	page := Events{Events: []Trace{}, Next: next, More: len(delayed) > search.Limit}
 	delayed = delayed[:min(len(delayed), search.Limit)]
-	stored = stored[:min(len(stored), search.Limit)]
-	slices.Reverse(stored)
-
-	var ids []string
 	for _, found := range slices.Concat(delayed, written) {
-		ids = append(ids, found.EventID)
-	}
-	for _, id := range slices.Concat(ids, stored) {
-		trace, err := tracer.trace(ctx, id)
+		trace, err := tracer.trace(ctx, found.EventID)
 		if err != nil {
 			return Events{}, err
 		}
-		if trace.Stage != Unknown && search.fitsStreamAndType(trace) {
-			page.Events = append(page.Events, trace)
-		}
+		page.Events = append(page.Events, trace)
 	}
 	return page, nil
-}
-
-func (s Search) fitsStreamAndType(t Trace) bool {
-	return (s.Stream == "" || s.Stream == t.Stream) && (s.Type == "" || s.Type == t.Type)
 }
 
 // A hit is an event that matches. A delayed one has no RowID.

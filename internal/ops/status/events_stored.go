@@ -2,8 +2,10 @@ package status
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/pg"
@@ -16,15 +18,44 @@ import (
 // since the newer ones are still in the outbox.
 const mostStored = 5000
 
-// searchStored returns the ids of the matching events that only consumers still have, oldest first. Of a chain it can
-// offer only the first event, by its id, and the caller has to find out whether anyone remembers that.
-func (s Servers) searchStored(ctx context.Context, search Search) ([]string, error) {
-	// Consumers' tables do not say when an event was written.
-	isTimed := !search.Since.IsZero() || !search.Until.IsZero()
-	if search.Before != 0 || isTimed {
-		return nil, nil
+// searchStored finds the oldest of the events that only consumers still have, and lists them newest first.
+func (s Servers) searchStored(ctx context.Context, search Search) (Events, error) {
+	// Consumers' tables say neither when an event was written nor what caused it.
+	if !search.Since.IsZero() || !search.Until.IsZero() || search.Cause != "" {
+		return Events{}, nil
+	}
+	tracer, err := s.newTracer(ctx)
+	if err != nil {
+		return Events{}, err
+	}
+	candidates, err := tracer.storedCandidates(ctx, search)
+	if err != nil {
+		return Events{}, err
 	}
 
+	var page Events
+	for _, id := range candidates {
+		if len(page.Events) == search.Limit {
+			page.More = true
+			break
+		}
+		trace, err := tracer.trace(ctx, id)
+		if err != nil {
+			return Events{}, err
+		}
+		// A stored event has matched its type in its store. One that is only remembered by its id has no type.
+		fitsType := search.Type == "" || id != search.Correlation
+		if trace.Stage == Expired && fitsType && (search.Stream == "" || search.Stream == trace.Stream) {
+			page.Events = append(page.Events, trace)
+		}
+	}
+	slices.Reverse(page.Events)
+	return page, nil
+}
+
+// storedCandidates returns the ids of matching events that no source has, oldest first. Of a chain it can offer only
+// the first event, by its id, which nobody may remember.
+func (s Servers) storedCandidates(ctx context.Context, search Search) ([]string, error) {
 	var ids []string
 	if search.Correlation != "" && len(search.Correlation) <= wire.MaxName {
 		ids = append(ids, search.Correlation)
@@ -36,13 +67,18 @@ func (s Servers) searchStored(ctx context.Context, search Search) ([]string, err
 		}
 		ids = append(ids, stored...)
 	}
-	if len(ids) == 0 {
-		return nil, nil
+
+	for _, source := range append([]*pgxpool.Pool{s.DB}, s.Sources...) {
+		var err error
+		ids, err = pg.All(ctx, source, pgx.RowTo[string], notInOutboxSQL, ids)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return pg.All(ctx, s.DB, pgx.RowTo[string], notInOutboxSQL, ids)
+	return ids, nil
 }
 
-// notInOutboxSQL returns each of the ids $1 once, in their order, unless this database has that event.
+// notInOutboxSQL returns each of the ids $1 once, in their order, unless the database has that event.
 const notInOutboxSQL = `
 	SELECT given.id
 	FROM unnest($1::text[]) WITH ORDINALITY given (id, place)

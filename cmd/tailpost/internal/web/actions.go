@@ -105,7 +105,7 @@ func stateOfOnlyEvent(ctx context.Context, picked selection) status.Progress {
 	if len(picked.filter.EventIDs) != 1 {
 		return ""
 	}
-	trace, err := picked.admin.Trace(ctx, picked.filter.EventIDs[0])
+	trace, err := picked.admin.TraceInAnySource(ctx, picked.filter.EventIDs[0])
 	if err != nil {
 		return ""
 	}

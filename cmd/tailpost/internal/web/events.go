@@ -27,7 +27,7 @@ func (d *dashboard) event(ctx context.Context, v visit) (eventPage, error) {
 	if id == "" || !isText(id, wire.MaxName) {
 		return eventPage{}, mistake("An event's id is 1 to 255 bytes of text.")
 	}
-	trace, err := v.admin.Trace(ctx, id)
+	trace, err := v.admin.TraceInAnySource(ctx, id)
 	if err != nil {
 		return eventPage{}, err
 	}
