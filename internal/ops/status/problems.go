@@ -26,20 +26,20 @@ func problems(s Status) []Finding {
 
 func serverProblems(s Status) []Finding {
 	found := []Finding{}
-	if s.Relay == "" {
-		found = append(found, Finding{
-			Check: "relay",
-			Level: Problem,
-			Text:  "no relay is working, so events wait in Postgres",
-			Cure:  cureForNoRelay(s),
-		})
-	}
 	if s.failures.redis != nil {
 		found = append(found, Finding{
 			Check: "redis",
 			Level: Problem,
 			Text:  describeRedisFailure(s.failures.redis),
 			Cure:  cure.CheckRedis(),
+		})
+	}
+	if s.Relay == "" {
+		found = append(found, Finding{
+			Check: "relay",
+			Level: Problem,
+			Text:  "no relay is working, so events wait in Postgres",
+			Cure:  cureForNoRelay(s),
 		})
 	}
 	if s.otherRedis {
@@ -104,7 +104,7 @@ func groupProblems(name group.Name, g *Group) []Finding {
 		add(Finding{
 			Check: "parked",
 			Text:  "has parked all that it may, and reads no more",
-			Cure:  cure.RetryParked(g.store(name)),
+			Cure:  cureForParked(name, g),
 		})
 	}
 	for _, member := range g.Members {

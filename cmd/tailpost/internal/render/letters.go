@@ -40,7 +40,7 @@ func Letters(w io.Writer, letters []deadletter.Letter, ifNone string) {
 	}
 	t := newTable("EVENT ID", "STREAM", "GROUP", "KEY", "TYPE", "ATTEMPTS", "FIRST DIED", "ORDER", "ERROR")
 	for _, letter := range letters {
-		cause := firstLine(letter.Error)
+		cause := deadletter.Headline(letter.Error)
 		if letter.Retry {
 			cause = "(to be retried) " + cause
 		}
@@ -85,7 +85,7 @@ func Waiters(w io.Writer, waiters []store.Waiter, ifNone string) {
 			count(waiter.Attempts),
 			nextTry(waiter),
 			count(waiter.Behind),
-			shorten(firstLine(waiter.Error), errorWidth))
+			shorten(deadletter.Headline(waiter.Error), errorWidth))
 	}
 	t.print(w)
 }

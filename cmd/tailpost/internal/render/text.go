@@ -56,11 +56,6 @@ func shorten(s string, maxRunes int) string {
 // shortKey fits an event's key into a column.
 func shortKey(key string) string { return shorten(key, 40) }
 
-func firstLine(s string) string {
-	line, _, _ := strings.Cut(s, "\n")
-	return line
-}
-
 // words turns a name such as "catching_up" into "catching up".
 func words[S ~string](name S) string { return strings.ReplaceAll(string(name), "_", " ") }
 
