@@ -26,7 +26,8 @@ import (
 type Config struct {
 	// DB is the consumer's own database, migrated. It need not be the producer's.
 	DB *pgxpool.Pool
-	// Redis lends the consumer up to four connections for waiting, and one for each call.
+	// Redis lends the consumer up to four connections for waiting, and one for each call. All the consumers
+	// on one client wait on at most half of its pool. Beyond that they poll, and see new events a little later.
 	Redis redis.UniversalClient
 	// Stream is the name that producers use, sharded or not. A new Group starts at its oldest entry.
 	Stream, Group string
