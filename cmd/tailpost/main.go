@@ -93,6 +93,7 @@ func rootCommand() *cli.Command {
 			dlqCommand(),
 			parkedCommand(),
 			emitCommand(),
+			timerCommand(),
 			replayCommand(),
 			backfillCommand(),
 			eraseCommand(),
