@@ -137,3 +137,5 @@ func (e *env) freeInboxDisk() { e.exec(`DROP TRIGGER no_room ON tailpost.inbox`)
 func (e *env) shiftCallTime(by time.Duration) {
 	e.exec(`UPDATE tailpost.progress SET call_ms = call_ms + $1`, by.Milliseconds())
 }
+
+func (e *env) seemsToBeRestoring() bool { return value[bool](e, `SELECT tailpost.is_being_restored()`) }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -311,7 +312,51 @@ func TestLocalConsumerWaitsForADumpThatIsRestoredUnderIt(t *testing.T) {
 	e.untilLogged(atWarn("error", "tailpost schema"))
 	restore("data")
 	e.untilLogged(atWarn("error", "being restored"))
+
+	// pg_restore may still be loading the application's tables when Tailpost's are whole.
+	restorer := own.pool(own.dbURL + "&application_name=pg_restore")
+	e.NoError(restorer.Ping(e.ctx))
 	restore("post-data")
 	own.db.Reset()
+	e.True(own.seemsToBeRestoring())
+	e.Equal(32, own.count("effects"))
+	restorer.Close()
 	own.wantApplied("orders")
+}
+
+func TestShardThatIsInAnotherHistoryRefusesAcknowledgements(t *testing.T) {
+	e := bareEnv(t).withNewRedis()
+	redis := redisrun.New(e.redis)
+	relabel := func(seen, saved wire.Checkpoint) bool {
+		relabeling := group.Relabeling{ShardKey: "orders", Seen: seen, Saved: saved}
+		isDone, err := group.Relabel(e.ctx, redis, "billing", []group.Relabeling{relabeling})
+		e.NoError(err)
+		return isDone
+	}
+	checkpoint := func(history string, number int64) wire.Checkpoint {
+		return wire.Checkpoint{History: history, Shards: 1, Number: number}
+	}
+	e.inject("a", "k")
+	e.inject("b", "k")
+	e.True(relabel(wire.Checkpoint{}, checkpoint("old", 1)))
+	competitor := group.Shard{
+		Stream: "orders", Group: "billing", Consumer: "slow", Shards: 1, Lease: time.Hour, ClaimAfter: time.Hour,
+		History: "old",
+	}
+	sessions, err := group.Acquire(e.ctx, redis, []group.Shard{competitor}, 1)
+	e.NoError(err)
+	entries := group.Run(e.ctx, redis, []group.Step{{Session: sessions[0], Read: 2}})[0].Entries
+	acknowledge := func(entry group.Entry, after wire.Checkpoint) error {
+		step := group.Step{Session: sessions[0], Ack: []wire.EntryID{entry.ID}, Checkpoint: after}
+		return group.Run(e.ctx, redis, []group.Step{step})[0].Err
+	}
+
+	// This one arrives between a comparison and its relabeling, so the comparison has to be made again.
+	e.NoError(acknowledge(entries[0], checkpoint("old", 2)))
+	e.False(relabel(checkpoint("old", 1), checkpoint("new", 1)))
+
+	e.True(relabel(checkpoint("old", 2), checkpoint("new", 2)))
+	e.ErrorIs(acknowledge(entries[1], checkpoint("old", 3)), group.ErrLost)
+	g, _ := e.group("orders", "billing")
+	e.EqualValues(1, g.Pending)
 }

@@ -204,6 +204,29 @@ func TestNoOutsideCallStartsWhileItsResultCannotBeRecorded(t *testing.T) {
 	}
 }
 
+func TestLocalNoOutsideCallStartsOnAStandby(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	own := e.withRewindableDatabase()
+	calls := own.callOutside(consumerkit.Config{})
+	e.emit("orders", 16)
+	own.untilCheckpointed(1)
+	standby, err := own.primary.StartStandby(e.ctx, "fsync=off", "primary_conninfo=")
+	e.NoError(err)
+	e.Cleanup(standby.Remove)
+
+	own.primary.Remove()
+	own.switchTo(standby)
+	e.emit("orders", 16)
+	e.untilLogged(atWarn("error", "during recovery"))
+	e.untilSwept()
+	e.EqualValues(16, calls.Load())
+
+	e.execOn(standby, `SELECT pg_promote()`)
+	own.wantApplied("orders")
+	e.EqualValues(32, calls.Load())
+}
+
 func TestCommitsAreAsDurableAsThePoolSaysButForOutsideCalls(t *testing.T) {
 	e := newEnv(t)
 	e.onCommit(`true`, `UPDATE effects SET worker = current_setting('synchronous_commit') WHERE n = new.n`)

@@ -106,7 +106,7 @@ func (t *Transaction) Lend(ctx context.Context, cause *lineage.Cause, call func(
 }
 
 const (
-	// The event is acknowledged after the commit, so the handler must not make that less durable.
+	// A handler's own settings must not make the commit less durable than the pool, or an outside call, requires.
 	durableSQL = `SELECT pg_catalog.set_config('synchronous_commit', 'on', true)
 		WHERE pg_catalog.current_setting('synchronous_commit') <> 'remote_apply';`
 	resetSessionSQL = `RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DISCARD TEMP`

@@ -190,7 +190,7 @@ func (t *transaction) itemResults(ending Result) []Result {
 			// item must not be taken for the cause of a deadlock or a lock timeout.
 			results[i] = interruptedBy(errors.New(ending.errorText()))
 		default:
-			// Even a Known item has to come again: only a commit proves that its id is durable.
+			// Even a Known item comes again, since its claim may have changed something that is now rolled back.
 			results[i] = Result{Status: NotRun}
 		}
 	}
