@@ -131,7 +131,7 @@ func TestBackfillUnderLiveChangesLeavesAConsumerEqualToTheTable(t *testing.T) {
 		})
 	}
 	// The pause lies between the read of a row and the write of its event.
-	const slowPayload = `(SELECT to_jsonb(orders.*) FROM pg_sleep(0.002))`
+	const slowPayload = `(SELECT to_jsonb(orders.*) FROM pg_sleep(0.001 * (id % 5)))`
 	e.tailpost(backfillOrders("--group", "billing", "--payload", slowPayload)...)
 	stopWriters()
 	e.NoError(writing.Wait())
