@@ -40,13 +40,15 @@ ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"view
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"viewer";
 \endif
 \if :{?operator}
--- An operator runs every command but migrate and emit. For the dashboard's buttons, name the relay's role here.
+-- An operator runs every command but migrate, emit and backfill; for the last two, make it a producer too.
+-- For the dashboard's buttons, name the relay's role here.
 GRANT USAGE ON SCHEMA tailpost TO :"operator";
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO :"operator";
 ALTER DEFAULT PRIVILEGES IN SCHEMA tailpost GRANT EXECUTE ON FUNCTIONS TO :"operator";
 GRANT SELECT ON ALL TABLES IN SCHEMA tailpost TO :"operator";
 GRANT UPDATE ON tailpost.relay, tailpost.progress TO :"operator";
 GRANT INSERT ON tailpost.log TO :"operator";
+GRANT INSERT, UPDATE, DELETE ON tailpost.backfills TO :"operator";
 GRANT INSERT, DELETE ON tailpost.places TO :"operator";
 GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons TO :"operator";
 GRANT INSERT, UPDATE ON tailpost.subscriptions TO :"operator";

@@ -147,3 +147,21 @@ func TestBackfillReadsEachRowOnlyAFewTimes(t *testing.T) {
 	})
 	e.Less(read, 8*rows)
 }
+
+func TestBackfillNamesWhatItsRoleLacks(t *testing.T) {
+	e := newEnv(t).withRowsToBackfill(3)
+	operator := e.grant("../deploy").operator
+	role := operator.db.Config().ConnConfig.User
+	e.exec(`ALTER TABLE orders ENABLE ROW LEVEL SECURITY`)
+	for _, step := range []struct{ refusal, fix string }{
+		{"grant it SELECT", `GRANT SELECT ON orders TO ` + role},
+		{"BYPASSRLS", `ALTER ROLE ` + role + ` BYPASSRLS`},
+		{"grant it UPDATE", `GRANT UPDATE (status) ON orders TO ` + role},
+		{"a producer", `GRANT INSERT ON tailpost.outbox TO ` + role},
+	} {
+		operator.wantRefusal(step.refusal, backfillOrders()...)
+		e.exec(step.fix)
+	}
+	operator.tailpost(backfillOrders()...)
+	e.wantOneEventForEachOrder()
+}

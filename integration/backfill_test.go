@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -257,4 +258,54 @@ func TestBackfillForAGroupThatStartsNowSeesARowWhoseEventItSkips(t *testing.T) {
 	e.NoError(writer.Commit(e.ctx))
 	e.wantSuccess(backfill)
 	e.Equal(4, e.count(`tailpost.outbox WHERE type = 'snapshot'`))
+}
+
+func TestDroppingAGroupOrStreamForgetsItsUnfinishedBackfills(t *testing.T) {
+	e := newEnv(t).withRowsToBackfill(100)
+	e.exec(`UPDATE orders SET status = NULL WHERE id = 90`)
+	e.tailpost("group", "create", "orders", "search")
+	e.wantRefusal("after 89 event(s)", backfillOrders("--payload", "status", "--group", "search")...)
+	e.wantRefusal("after 89 event(s)", backfillOrders("--payload", "status")...)
+
+	e.tailpost("group", "drop", "orders", "search", "--yes")
+	e.Equal([]string{""}, column[string](e, `SELECT group_name FROM tailpost.backfills`))
+	e.tailpost("stream", "drop", "orders", "--yes")
+	e.Zero(e.count("tailpost.backfills"))
+}
+
+func TestRecipeOfTheManualReplacesAProjection(t *testing.T) {
+	e := newEnv(t).withRowsToBackfill(200)
+	commands := regexp.MustCompile(`(?m)^tailpost (.*)$`).FindAllStringSubmatch(e.readFile("../docs/backfill.md"), -1)
+	runNext := func() string {
+		args := strings.Fields(commands[0][1])
+		commands = commands[1:]
+		return e.tailpost(args...)
+	}
+	change := func(status string) {
+		e.exec(`
+			WITH changed AS (UPDATE orders SET status = $1 WHERE id <= 5 RETURNING *)
+			SELECT tailpost.emit('orders', to_jsonb(changed), key => id::text) FROM changed`, status)
+	}
+	e.startRelay()
+	stopOld := e.consume(consumerkit.Config{Group: "search"}, apply)
+	change("paid")
+	e.untilEffects(5)
+
+	runNext()
+	e.Contains(runNext(), "200 event(s)")
+	e.consume(consumerkit.Config{Group: "search-v2"}, copyOrder)
+	runNext()
+	change("shipped")
+	runNext()
+	e.Zero(e.count(ordersThatDiffer), "once wait has returned")
+
+	e.untilAcknowledged("search", "orders")
+	stopOld()
+	e.Len(e.effects(), 10, "the old group has handled only the live events")
+	runNext()
+	e.Empty(commands)
+	_, exists := e.group("orders", "search")
+	e.False(exists)
+	change("delivered")
+	e.untilRows(ordersThatDiffer, 0)
 }

@@ -300,3 +300,11 @@ func (b *backfiller) finish(ctx context.Context) error {
 	}
 	return b.catchUp(ctx)
 }
+
+// forgetBackfills is for a drop. Whatever takes the name later has none of the events, so no run may go on from
+// where it stopped. An empty group stands for all.
+func forgetBackfills(ctx context.Context, tx pgx.Tx, streams []string, group string) error {
+	const sql = `DELETE FROM tailpost.backfills WHERE stream = ANY ($1::text[]) AND $2::text IN ('', group_name)`
+	_, err := tx.Exec(ctx, sql, streams, group)
+	return err
+}

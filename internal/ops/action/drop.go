@@ -117,6 +117,9 @@ func (a Admin) removeLanesAndKeys(ctx context.Context, plan Drop, streams, keys 
 			if err := catalog.Forget(ctx, tx, streams); err != nil {
 				return err
 			}
+			if err := forgetBackfills(ctx, tx, streams, ""); err != nil {
+				return err
+			}
 		}
 		return window.DeleteKeys(ctx, a.Redis, keys)
 	})

@@ -70,6 +70,9 @@ func (a Admin) removeGroup(ctx context.Context, plan GroupDrop) error {
 			if err := catalog.RemoveGroup(ctx, tx, plan.Stream, plan.Group); err != nil {
 				return err
 			}
+			if err := forgetBackfills(ctx, tx, []string{plan.Stream}, plan.Group); err != nil {
+				return err
+			}
 		}
 		if g.control.Revision > 0 {
 			if err := a.clearControl(ctx, transactions, g); err != nil {
