@@ -37,6 +37,7 @@ linters:
           deny:
             - {pkg: github.com/tailpost/tailpost/outbox, desc: internal packages import no public one}
             - {pkg: github.com/tailpost/tailpost/relay, desc: internal packages import no public one}
+            - {pkg: github.com/tailpost/tailpost/receipt, desc: internal packages import no public one}
             - {pkg: github.com/tailpost/tailpost/consumerkit, desc: internal packages import no public one}
             - {pkg: github.com/tailpost/tailpost/migrations, desc: internal packages import no public one}
         wire-imports-nothing-of-ours:
@@ -67,6 +68,11 @@ linters:
             - "${config-path}/relay/**"
           deny:
             - {pkg: github.com/tailpost/tailpost/internal/consumer/schedule, desc: package execute translates results into its outcomes}
+        receipts-stay-light:
+          files: ["${config-path}/internal/fate/**", "${config-path}/receipt/**"]
+          deny:
+            - {pkg: github.com/tailpost/tailpost/internal/ops, desc: every producer that waits would have to link it}
+            - {pkg: github.com/prometheus, desc: every producer that waits would have to link it}
         status-changes-nothing:
           files: ["${config-path}/internal/ops/status/**"]
           deny:

@@ -74,3 +74,29 @@ func TestRecordMentionsAnEventBeforeItIsAcknowledged(t *testing.T) {
 	e.do("hset", group.RecordKey("orders", "billing"), "e:first", string(group.Parked))
 	e.untilMentions(want)
 }
+
+func TestRecordIsRestoredPageByPage(t *testing.T) { newEnv(t).wantRecordRestored(5100, 5100) }
+
+func TestScaleRecordOfAMillionParkedEventsIsRestored(t *testing.T) {
+	newEnv(t).wantRecordRestored(999_000, 100_000)
+}
+
+// wantRecordRestored starts a consumer whose database has so many parked events and dead letters, and Redis none.
+func (e *env) wantRecordRestored(parked, letters int) {
+	e.storeLetters(letters)
+	e.exec(`UPDATE tailpost.waiting_keys SET id = sha256(id)`) // or the parked events would have the same keys
+	e.storeParked(parked)
+	e.startRelay()
+	e.consume(consumerkit.Config{}, apply)
+	e.write(order("good", "a"))
+	e.NoError(e.waitFor("good"))
+
+	counts := map[group.Mention]int{}
+	for _, kind := range e.mentions() {
+		counts[kind]++
+	}
+	e.Equal(map[group.Mention]int{group.Parked: parked, group.Dead: letters}, counts)
+	const bytesEach = 150
+	used := reply(e, e.redis.MemoryUsage(e.ctx, group.RecordKey("orders", "billing"), 0))
+	e.Less(used, int64(bytesEach*(parked+2*letters)), "a letter that holds its key has two fields")
+}

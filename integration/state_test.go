@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -283,4 +284,44 @@ func TestStateOfEventsFromSeveralSources(t *testing.T) {
 	e.untilStates("billing", states{"mine": status.Applied})
 	other.untilStates("billing", states{"theirs": status.Applied, "dead": status.Dead, "shared": status.Dead})
 	e.Contains(e.try("wait", "--stream", "orders").errors, "--source-database-url")
+}
+
+// snapshotRedis returns a function that takes Redis back to its present state, all at once.
+func (e *env) snapshotRedis() (goBack func()) {
+	const dumpAll = `
+		local dumps = {}
+		for _, key in ipairs(redis.call('KEYS', '*')) do
+		  table.insert(dumps, key)
+		  table.insert(dumps, redis.call('DUMP', key))
+		end
+		return dumps`
+	dumps, err := e.redis.Eval(e.ctx, dumpAll, nil).StringSlice()
+	e.NoError(err)
+	return func() {
+		_, err := e.redis.TxPipelined(e.ctx, func(tx redis.Pipeliner) error {
+			tx.FlushAll(e.ctx)
+			for dump := range slices.Chunk(dumps, 2) {
+				tx.Restore(e.ctx, dump[0], 0, dump[1])
+			}
+			return nil
+		})
+		e.NoError(err)
+	}
+}
+
+func TestStateStaysTrueWhenRedisGoesBack(t *testing.T) {
+	e := newEnv(t)
+	billing := e.withNewDatabase()
+	e.startRelay()
+	billing.consume(consumerkit.Config{}, byItsName)
+	e.write(order("dead, given up", "a"))
+	e.untilStates("billing", states{"dead, given up": status.Dead})
+	goBack := e.snapshotRedis()
+
+	e.tailpost("dlq", "discard", "dead, given up", "--yes", "--consumer-database-url", billing.dbURL)
+	e.write(order("good", "a"), order("dead", "b"), order("parked", "c"))
+	want := states{"dead, given up": status.Discarded, "good": status.Applied, "dead": status.Dead, "parked": status.Parked}
+	e.untilStates("billing", want)
+	goBack()
+	e.untilStates("billing", want)
 }

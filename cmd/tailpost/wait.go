@@ -21,7 +21,7 @@ func waitCommand() *cli.Command {
 		Description: "Exits 1 at the timeout, and at once if waiting cannot help: the event is a dead letter, held,\n" +
 			"discarded, skipped or not in the outbox, or the group is paused.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "stream", Usage: "wait for all that the stream `NAME` had committed when the command began"},
+			&cli.StringFlag{Name: "stream", Usage: "wait for all that the stream `NAME` has committed so far"},
 			&cli.StringSliceFlag{Name: "group", Usage: "wait for the group `NAME`, not for all of the kit's (repeatable)"},
 			&cli.BoolFlag{Name: "caused", Usage: "also wait for the events that its handlers wrote, and so on"},
 			&cli.StringFlag{Name: "timeout", Value: "1m", Usage: "give up after this `DURATION`; 0 waits for ever"},

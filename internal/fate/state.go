@@ -170,13 +170,16 @@ func judgePending(entry Entry) Verdict {
 	return verdict
 }
 
+// NoRecordReason is that of a state which is Unknown because the group's record is missing.
+const NoRecordReason = "Redis has no record of what the group set aside, until one of its consumers restores that"
+
 // judgePassed is for an event that no record mentions, and whose entry is behind the group or gone. It was applied if
 // the group did read it, and if the record would otherwise have mentioned it.
 func judgePassed(f Facts) Verdict {
 	record := f.Reader.Record
 	isPlain := f.isPlain()
 	if !isPlain && !record.IsWhole {
-		return unknownForNow("Redis has no record of what the group set aside, until one of its consumers restores that")
+		return unknownForNow(NoRecordReason)
 	}
 
 	// A group can be moved past an entry. But it has read all those that it has passed since its record was opened.

@@ -44,8 +44,11 @@ func (r Redis) EachMention(ctx context.Context, mostDiscards int, visit func([]M
 
 	var all []Mentioned
 	for _, letter := range letters {
-		mention := mentionOfLetter(letter.Retry, nil)
-		all = append(all, Mentioned{EventID: letter.EventID, Mention: mention, Route: routeOfStored(letter.Key, letter.EventID)})
+		all = append(all, Mentioned{
+			EventID: letter.EventID,
+			Mention: mentionOfLetter(letter.Retry, nil),
+			Route:   routeOfStored(letter.Key, letter.EventID),
+		})
 	}
 	for _, eventID := range discarded {
 		all = append(all, Mentioned{EventID: eventID, Mention: group.Discarded, Route: AnyRoute})

@@ -11,231 +11,262 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A reader is a group on one Redis key.
-type reader struct{ key, group string }
+// A group has caught up with a stream when, on each shard, the relay has appended all events up to the end, the group
+// has acknowledged their entries, and none of the events that it had set aside by then is left in its record.
 
 // A catchUp is a wait for groups to finish with the events up to a position.
 type catchUp struct {
-	observer fate.Observer
-	request  Request
-	// setAside has, for each reader that has acknowledged those events, the ones that were then unfinished. Later
-	// events may be parked too, and are not waited for.
+	redis   *redisrun.Runner
+	request Request
+	// setAside has, for each reader that has acknowledged those events, the ids of the ones that were then unfinished.
+	// Later events may be parked too, and are not waited for.
 	setAside map[reader]map[string]bool
 }
 
+// A reader is a group on one Redis key.
+type reader struct{ key, group string }
+
+func newCatchUp(redis *redisrun.Runner, request Request) *catchUp {
+	return &catchUp{redis: redis, request: request, setAside: map[reader]map[string]bool{}}
+}
+
+// A streamLook is one look at one stream.
+type streamLook struct {
+	*catchUp
+	source fate.Source
+	stream fate.Stream
+	end    wire.Position
+	// inNamespace is Redis in the source's namespace, and targets are the stream's keys there.
+	inNamespace *redisrun.Runner
+	targets     []fate.Target
+}
+
 // look says how far the groups have got with one stream.
-func (c *catchUp) look(ctx context.Context, source fate.Source, stream fate.Stream, end wire.Position) (standing, error) {
-	about := Failure{Stream: stream.Name}
-	redis := c.observer.Redis.In(source.Namespace)
+func (c *catchUp) look(
+	ctx context.Context, source fate.Source, stream fate.Stream, end wire.Position,
+) (standing, error) {
+	l := streamLook{catchUp: c, source: source, stream: stream, end: end, inNamespace: c.redis.In(source.Namespace)}
+	var err error
+	l.targets, err = fate.TargetsOf(ctx, l.inNamespace, source, stream)
+	if err != nil {
+		return standing{}, inRedis(err)
+	}
+	known, err := l.knownGroups(ctx)
+	if err != nil {
+		return standing{}, err
+	}
 	if len(stream.Lanes) == 0 {
-		if source.Checkpoint.Before(end) {
-			return awaitRelay(about, source), nil
-		}
-		return c.lookAtUnwritten(ctx, redis, source, stream)
-	}
-	targets, err := fate.TargetsOf(ctx, redis, source, stream)
-	if err != nil {
-		return standing{}, err
-	}
-	known, err := knownGroups(ctx, redis, stream, targets)
-	if err != nil {
-		return standing{}, err
+		return l.lookAtUnwritten(known), nil
 	}
 
+	groups := c.request.Groups
+	if len(groups) == 0 {
+		groups = known
+	}
 	overall := done
-	awaited := 0
-	for _, name := range c.groupsAmong(known) {
-		about.Group = name
-		look := groupLook{about: about, source: source, stream: stream, end: end, targets: targets}
-		own, isAwaited, err := c.lookAtGroup(ctx, redis, look)
-		if err != nil || own.hasFailed {
-			return own, err
+	awaitsSome := false
+	for _, name := range groups {
+		own, isAwaited, err := l.lookAtGroup(ctx, name)
+		if err != nil {
+			return standing{}, err
 		}
 		if !slices.Contains(known, name) {
-			own = noSuchGroup(about, known)
+			own = noSuchGroup(l.about(name), known)
 		}
-		if isAwaited {
-			awaited++
-		}
-		if isAwaited && overall.isDone {
-			overall = own
-		}
+		overall = overall.and(own)
+		awaitsSome = awaitsSome || isAwaited
 	}
-	if awaited > 0 {
-		return overall, nil
+	if !awaitsSome {
+		return l.lookWithoutGroups(known), nil
 	}
-	return c.lookWithoutGroups(source, stream, end, known), nil
+	return overall, nil
 }
 
-func (c *catchUp) groupsAmong(known []string) []string {
-	if len(c.request.Groups) > 0 {
-		return c.request.Groups
-	}
-	return known
+func inRedis(err error) error { return fmt.Errorf("in Redis: %w", err) }
+
+func (l streamLook) about(groupName string) Failure {
+	return Failure{Stream: l.stream.Name, Group: groupName}
 }
 
-func knownGroups(ctx context.Context, redis *redisrun.Runner, stream fate.Stream, targets []fate.Target) ([]string, error) {
+func (l streamLook) notYet(groupName, detail string) standing {
+	return standing{Failure: Failure{Stream: l.stream.Name, Group: groupName, Detail: detail}}
+}
+
+// ask asks each of the targets about a group or, if the name is empty, about none.
+func (l streamLook) ask(ctx context.Context, targets []fate.Target, groupName string) ([]fate.Answer, error) {
 	questions := make([]fate.Question, len(targets))
 	for i, target := range targets {
-		questions[i] = fate.Question{Target: target}
+		questions[i] = fate.Question{Target: target, Group: groupName}
 	}
-	known := stream.Groups
-	for _, answer := range fate.Ask(ctx, redis, questions) {
+	answers := fate.Ask(ctx, l.inNamespace, questions)
+	for _, answer := range answers {
 		if answer.Err != nil {
-			return nil, fmt.Errorf("in Redis: %w", answer.Err)
+			return nil, inRedis(answer.Err)
 		}
-		known = fate.Union(known, answer.Shard.Groups)
 	}
-	return known, nil
+	return answers, nil
 }
 
-// lookAtUnwritten is for a stream that has never had an event. There is nothing to wait for, but success for a name
-// that neither server knows would hide a mistake in it.
-func (c *catchUp) lookAtUnwritten(
-	ctx context.Context, redis *redisrun.Runner, source fate.Source, stream fate.Stream,
-) (standing, error) {
-	targets, err := fate.TargetsOf(ctx, redis, source, stream)
-	if err != nil {
-		return standing{}, err
+// knownGroups returns those that either server has.
+func (l streamLook) knownGroups(ctx context.Context) ([]string, error) {
+	answers, err := l.ask(ctx, l.targets, "")
+	known := l.stream.Groups
+	for _, answer := range answers {
+		known = fate.Union(known, answer.Shard.Groups)
 	}
-	known, err := knownGroups(ctx, redis, stream, targets)
-	if err != nil {
-		return standing{}, err
+	return known, err
+}
+
+// isLevel reports whether a lane has no event between its head and the end.
+func (l streamLook) isLevel(lane wire.Lane) bool {
+	return !l.source.Checkpoint.Before(l.end) && !lane.Behind
+}
+
+func (l streamLook) awaitLane(groupName string, lane wire.Lane) standing {
+	if lane.Hold.Cause != "" {
+		return l.notYet(groupName, "the stream is held: "+lane.Hold.Cause)
 	}
-	for _, name := range c.request.Groups {
+	return awaitRelay(l.about(groupName), l.source)
+}
+
+// lookAtUnwritten is for a stream that no relay has recorded. If it has no event, there is nothing to wait for. But
+// success for a name that neither server knows would hide a mistake in it.
+func (l streamLook) lookAtUnwritten(known []string) standing {
+	if l.source.Checkpoint.Before(l.end) {
+		return awaitRelay(l.about(""), l.source)
+	}
+	for _, name := range l.request.Groups {
 		if !slices.Contains(known, name) {
-			return noSuchGroup(Failure{Stream: stream.Name, Group: name}, known), nil
+			return noSuchGroup(l.about(name), known)
 		}
 	}
 	if len(known) == 0 {
-		return noSuchGroup(Failure{Stream: stream.Name}, nil), nil
+		return noSuchGroup(l.about(""), nil)
 	}
-	return done, nil
+	return done
 }
 
 // lookWithoutGroups is for a stream that the kit has no group of.
-func (c *catchUp) lookWithoutGroups(source fate.Source, stream fate.Stream, end wire.Position, known []string) standing {
-	about := Failure{Stream: stream.Name}
-	if !c.request.MayHaveNoGroup {
-		return noKitGroup(about, known)
+func (l streamLook) lookWithoutGroups(known []string) standing {
+	if !l.request.MayHaveNoGroup {
+		return noKitGroup(l.about(""), known)
 	}
-	for _, lane := range stream.Lanes {
-		if source.Checkpoint.Before(end) || lane.Behind {
-			return awaitLane(about, source, lane)
+	for _, lane := range l.stream.Lanes {
+		if !l.isLevel(lane) {
+			return l.awaitLane("", lane)
 		}
 	}
 	return done
 }
 
-func awaitLane(about Failure, source fate.Source, lane wire.Lane) standing {
-	waiting := awaitRelay(about, source)
-	if lane.Hold.Cause != "" {
-		waiting.Detail = "the stream is held: " + lane.Hold.Cause
-	}
-	return waiting
-}
-
-// A groupLook is what a look at one group starts from.
-type groupLook struct {
-	about   Failure
-	source  fate.Source
-	stream  fate.Stream
-	end     wire.Position
-	targets []fate.Target
-}
-
 // lookAtGroup says how far one group has got. A plain group is awaited only if it was named.
-func (c *catchUp) lookAtGroup(ctx context.Context, redis *redisrun.Runner, g groupLook) (_ standing, isAwaited bool, _ error) {
-	questions := make([]fate.Question, len(g.targets))
-	for i, target := range g.targets {
-		questions[i] = fate.Question{Target: target, Group: g.about.Group}
+func (l streamLook) lookAtGroup(ctx context.Context, name string) (_ standing, isAwaited bool, _ error) {
+	answers, err := l.ask(ctx, l.targets, name)
+	if err != nil {
+		return standing{}, false, err
 	}
-	answers := fate.Ask(ctx, redis, questions)
-	isPlain := false
-	for _, answer := range answers {
-		if answer.Err != nil {
-			return standing{}, false, fmt.Errorf("in Redis: %w", answer.Err)
-		}
-		isPlain = isPlain || g.stream.IsPlain(g.about.Group, answer.Reader)
-	}
-	if isPlain && len(c.request.Groups) == 0 {
+	isPlain := slices.ContainsFunc(answers, func(answer fate.Answer) bool { return l.stream.IsPlain(name, answer.Reader) })
+	if isPlain && len(l.request.Groups) == 0 {
 		return done, false, nil
 	}
 
 	overall := done
-	for i, answer := range answers {
-		lane := g.stream.Lanes[min(i, len(g.stream.Lanes)-1)]
-		own := g.lookAtEntries(lane, answer, isPlain)
+	for shard, answer := range answers {
+		// A stream that has left its keys has one lane for them all.
+		lane := l.stream.Lanes[min(shard, len(l.stream.Lanes)-1)]
+		own := l.lookAtEntries(name, lane, answer)
 		if !isPlain {
-			var err error
-			own, err = c.lookAtRecord(ctx, redis, g.about, questions[i], answer.Reader.Record, own)
+			own, err = l.lookAtSetAside(ctx, name, shardView{target: l.targets[shard], lane: lane, answer: answer}, own)
 			if err != nil {
 				return standing{}, false, err
 			}
 		}
-		if !own.isOver() && !isPlain && g.stream.ControlOf(g.about.Group, answer.Reader).Paused {
-			own = failed(Failure{Stream: g.about.Stream, Group: g.about.Group, Reason: ErrPaused, Detail: howToResume(g.about)})
+		if !own.isOver() && !isPlain && l.stream.ControlOf(name, answer.Reader).Paused {
+			paused := l.about(name)
+			paused.Reason = ErrPaused
+			paused.Detail = howToResume(paused)
+			own = failed(paused)
 		}
-		if own.hasFailed {
-			return own, true, nil
-		}
-		if overall.isDone {
-			overall = own
-		}
+		overall = overall.and(own)
 	}
 	return overall, true, nil
 }
 
 // lookAtEntries says whether a group has acknowledged a lane's events up to the end.
-func (g groupLook) lookAtEntries(lane wire.Lane, answer fate.Answer, isPlain bool) standing {
+func (l streamLook) lookAtEntries(name string, lane wire.Lane, answer fate.Answer) standing {
 	// A lane's marker moves only with its own events, so it may never reach the end.
-	last := g.end
-	isLevel := !g.source.Checkpoint.Before(g.end) && !lane.Behind
-	if isLevel {
-		last = wire.Earlier(g.end, lane.Head)
+	last := l.end
+	if l.isLevel(lane) {
+		last = wire.Earlier(l.end, lane.Head)
 	}
 	isAppended := answer.Shard.HasMarker && !answer.Shard.Marker.Before(last)
 	if lane.Shards == 0 {
-		isAppended = isLevel && !g.stream.Settings.Mode.Appends()
+		isAppended = l.isLevel(lane) && !l.stream.Settings.Mode.Appends()
 	}
+	hasReadAll := answer.Reader.IsIdle || (lane.Shards == 0 && !answer.Reader.Exists)
 
-	about := g.about
 	const mayBeGone = false // Whatever another program removes is sent again, but is not waited for.
 	switch {
 	case !isAppended:
-		return awaitLane(about, g.source, lane)
-	case !answer.Reader.Exists && lane.Shards == 0:
+		return l.awaitLane(name, lane)
+	case hasReadAll || answer.Shard.HasPassed(answer.Reader, last, mayBeGone):
 		return done
-	case !answer.Reader.IsIdle && !answer.Shard.HasPassed(answer.Reader, last, mayBeGone):
-		about.Detail = "it has entries to read or to finish"
-		return standing{Failure: about}
-	case !isPlain && !answer.Reader.Record.IsWhole && !g.isNothingYet(lane):
-		about.Detail = "Redis has no record of what the group set aside, until one of its consumers restores that"
-		return standing{Failure: about}
 	default:
-		return done
+		return l.notYet(name, "it has entries to read or to finish")
 	}
 }
 
-// isNothingYet reports whether the lane has had no event since the group began, so that it can have set none aside.
-func (g groupLook) isNothingYet(lane wire.Lane) bool {
-	beginning, hasBegun := g.stream.Beginnings[g.about.Group]
-	isLevel := !g.source.Checkpoint.Before(g.end) && !lane.Behind
-	return hasBegun && !beginning.Assumed && isLevel && !beginning.After.Before(lane.Head)
+// A shardView is one key, its lane, and what Redis has just said of a group there.
+type shardView struct {
+	target fate.Target
+	lane   wire.Lane
+	answer fate.Answer
 }
 
-// lookAtRecord takes a group's parked events and dead letters into account. entries is what lookAtEntries has said.
-func (c *catchUp) lookAtRecord(
-	ctx context.Context, redis *redisrun.Runner,
-	about Failure, question fate.Question, recordBefore fate.Record, entries standing,
-) (standing, error) {
-	own := reader{key: question.Key, group: question.Group}
-	earlier, wasListed := c.setAside[own]
+// lookAtSetAside adds a group's parked events and dead letters to what lookAtEntries has said.
+func (l streamLook) lookAtSetAside(ctx context.Context, name string, shard shardView, entries standing) (standing, error) {
+	own := reader{key: shard.target.Key, group: name}
+	unfinished, deadLetter, err := l.readUnfinished(ctx, own)
+	if err != nil {
+		return standing{}, err
+	}
+	if deadLetter != "" {
+		dead := l.about(name)
+		dead.EventID = deadLetter
+		dead.Reason = ErrDead
+		dead.Detail = seeLetter(deadLetter)
+		return failed(dead), nil
+	}
+	if !entries.isDone {
+		delete(l.setAside, own)
+		return entries, nil
+	}
+
+	// The record must have been whole both before and after it was read.
+	answersAfter, err := l.ask(ctx, []fate.Target{shard.target}, name)
+	if err != nil {
+		return standing{}, err
+	}
+	record := shard.answer.Reader.Record
+	isTrusted := record.IsWhole && record == answersAfter[0].Reader.Record
+	if !isTrusted && l.mayHaveSetAside(name, shard) {
+		return l.notYet(name, fate.NoRecordReason), nil
+	}
+
+	l.setAside[own] = unfinished
+	if len(unfinished) > 0 {
+		return l.notYet(name, fmt.Sprintf("%d event(s) in %q are parked or being retried", len(unfinished), own.key)), nil
+	}
+	return done, nil
+}
+
+// readUnfinished returns the awaited events that a record mentions, and one of them that is a dead letter, if any is.
+func (l streamLook) readUnfinished(ctx context.Context, own reader) (_ map[string]bool, deadLetter string, _ error) {
+	awaited, isListed := l.setAside[own]
 	unfinished := map[string]bool{}
-	deadLetter := ""
-	err := group.ReadRecord(ctx, redis, own.key, own.group, func(page []group.Mentioned) {
+	err := group.ReadRecord(ctx, l.inNamespace, own.key, own.group, func(page []group.Mentioned) {
 		for _, event := range page {
-			if event.Mention == group.Discarded || (wasListed && !earlier[event.EventID]) {
+			if event.Mention == group.Discarded || (isListed && !awaited[event.EventID]) {
 				continue
 			}
 			unfinished[event.EventID] = true
@@ -245,32 +276,16 @@ func (c *catchUp) lookAtRecord(
 		}
 	})
 	if err != nil {
-		return standing{}, fmt.Errorf("in Redis: %w", err)
+		return nil, "", inRedis(err)
 	}
-	if deadLetter != "" {
-		about.EventID = deadLetter
-		about.Reason = ErrDead
-		about.Detail = seeLetter(deadLetter)
-		return failed(about), nil
-	}
-	if !entries.isDone {
-		delete(c.setAside, own)
-		return entries, nil
-	}
+	return unfinished, deadLetter, nil
+}
 
-	// Redis may have lost the record while it was being read.
-	after := fate.Ask(ctx, redis, []fate.Question{question})[0]
-	if after.Err != nil {
-		return standing{}, fmt.Errorf("in Redis: %w", after.Err)
+// mayHaveSetAside reports whether the shard may have had an event since the group began.
+func (l streamLook) mayHaveSetAside(name string, shard shardView) bool {
+	if shard.lane.Shards == 0 && !shard.answer.Reader.Exists {
+		return false
 	}
-	if after.Reader.Record != recordBefore {
-		about.Detail = "its record in Redis is being restored"
-		return standing{Failure: about}, nil
-	}
-	c.setAside[own] = unfinished
-	if len(unfinished) > 0 {
-		about.Detail = fmt.Sprintf("%d event(s) of the Redis key %q are parked or are being retried", len(unfinished), own.key)
-		return standing{Failure: about}, nil
-	}
-	return done, nil
+	beginning, hasBegun := l.stream.Beginnings[name]
+	return !hasBegun || beginning.Assumed || !l.isLevel(shard.lane) || beginning.After.Before(shard.lane.Head)
 }

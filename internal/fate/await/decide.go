@@ -39,13 +39,7 @@ func decide(subject *fate.Subject, mayHaveNoGroup bool) standing {
 	overall := done
 	for _, verdict := range verdicts {
 		about.Group = verdict.Group
-		own := decideForGroup(about, subject, verdict)
-		if own.hasFailed {
-			return own
-		}
-		if overall.isDone {
-			overall = own
-		}
+		overall = overall.and(decideForGroup(about, subject, verdict))
 	}
 	return overall
 }

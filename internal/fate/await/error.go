@@ -1,7 +1,8 @@
 // Package await waits until groups have applied events. It asks package fate again and again, so it agrees with what
 // `tailpost trace` shows.
 //
-// events.go waits for single events, and has them share their look-ups. stream.go waits for whole streams.
+// events.go waits for single events, and has them share their look-ups. stream.go and catchup.go wait for
+// whole streams.
 package await
 
 import (
@@ -69,6 +70,14 @@ var done = standing{isDone: true}
 func failed(failure Failure) standing { return standing{Failure: failure, hasFailed: true} }
 
 func (s standing) isOver() bool { return s.isDone || s.hasFailed }
+
+// and returns the standing of a wait for two things. A failure comes first, and then whatever is not done.
+func (s standing) and(other standing) standing {
+	if s.isDone || (other.hasFailed && !s.hasFailed) {
+		return other
+	}
+	return s
+}
 
 // result is what the wait returns. contextErr is why it ends, if it is not over.
 func (s standing) result(contextErr error) error {

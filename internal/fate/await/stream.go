@@ -30,7 +30,7 @@ func (w *Watcher) Stream(ctx context.Context, name string, request Request) erro
 	if err := request.check(); err != nil {
 		return err
 	}
-	wait := &catchUp{observer: w.observer, request: request, setAside: map[reader]map[string]bool{}}
+	wait := newCatchUp(w.observer.Redis, request)
 	about := Failure{Stream: name}
 	var end endOfLog
 	return poll(ctx, about, func(ctx context.Context) (standing, error) {
@@ -69,16 +69,14 @@ func (w *Watcher) All(ctx context.Context) error {
 			return awaitRelay(Failure{}, source), nil
 		}
 
-		wait := &catchUp{observer: w.observer, request: Request{MayHaveNoGroup: true}, setAside: map[reader]map[string]bool{}}
+		wait := newCatchUp(w.observer.Redis, Request{MayHaveNoGroup: true})
 		overall := done
 		for _, name := range slices.Sorted(maps.Keys(source.Streams)) {
 			own, err := wait.look(ctx, source, source.Streams[name], end.position())
-			if err != nil || own.hasFailed {
-				return own, err
+			if err != nil {
+				return standing{}, err
 			}
-			if overall.isDone {
-				overall = own
-			}
+			overall = overall.and(own)
 		}
 		if !overall.isDone {
 			return overall, nil

@@ -66,7 +66,6 @@ const (
 	Applied      = fate.Applied
 	Acknowledged = fate.Acknowledged
 	Unseen       = fate.Unknown
-	Unaccounted  = fate.Unknown
 )
 
 // A GroupTrace is one group's part of a Trace.

@@ -22,7 +22,8 @@ const (
 	isCausedSQL = `
 		headers->>'causation_id' IN (SELECT spelling FROM unnest($1::text[]) cause, tailpost.spellings(cause) spelling)`
 	causedDelayedSQL = `SELECT tailpost.readable(event_id), deliver_at <= now() FROM tailpost.delayed WHERE ` + isCausedSQL
-	causedWrittenSQL = `SELECT tailpost.readable(event_id) FROM tailpost.outbox WHERE id >= $2 AND id < $3 AND ` + isCausedSQL
+	causedWrittenSQL = `
+		SELECT tailpost.readable(event_id) FROM tailpost.outbox WHERE id >= $2 AND id < $3 AND ` + isCausedSQL
 )
 
 // CausedBy finds what the handlers of the events have written in this database. None of those events was written

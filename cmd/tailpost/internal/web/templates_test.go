@@ -59,7 +59,7 @@ func samplePages() []samplePage {
 			{Name: "a", State: status.Dead, At: at, Attempts: 2, Error: hostile, MayBeOvertaken: true, HeldEvents: 1},
 			{Name: "b", State: status.Parked, At: at, Consumer: "pod-0"},
 			{Name: "c", State: status.Parked, Behind: "before"},
-			{Name: "d", State: status.Unaccounted},
+			{Name: "d", State: status.Unseen, Reason: hostile},
 		},
 	}
 	delayed := status.Trace{EventID: "later", Stage: status.Delayed, DeliverAt: at}
