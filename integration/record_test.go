@@ -51,7 +51,7 @@ func (e *env) untilMentions(want map[string]group.Mention) {
 func TestRecordMentionsAnEventBeforeItIsAcknowledged(t *testing.T) {
 	e := newEnv(t)
 	e.startRelay()
-	e.consume(consumerkit.Config{}, byItsName)
+	stop := e.consume(consumerkit.Config{}, byItsName)
 	e.write(order("first", "z"))
 	e.until("the record is whole", func() bool {
 		return reply(e, e.redis.HExists(e.ctx, group.RecordKey("orders", "billing"), "whole"))
@@ -72,6 +72,13 @@ func TestRecordMentionsAnEventBeforeItIsAcknowledged(t *testing.T) {
 	// It is restored if it is lost, and a mention that a crash has left behind goes.
 	e.do("del", group.RecordKey("orders", "billing"))
 	e.do("hset", group.RecordKey("orders", "billing"), "e:first", string(group.Parked))
+	e.untilMentions(want)
+
+	// The shard's next owner adds what a whole record lacks.
+	e.NoError(e.waitFor("first"))
+	stop()
+	e.do("hdel", group.RecordKey("orders", "billing"), "e:parked")
+	e.consume(consumerkit.Config{}, byItsName)
 	e.untilMentions(want)
 }
 

@@ -36,6 +36,8 @@ type shard struct {
 
 	// Only Run uses the rest.
 	cursor string
+	// isFilled means that the store's events have been added to the record since the shard was acquired.
+	isFilled bool
 	// isReviewed means that every mention has been checked since the shard was acquired or its record restored.
 	isReviewed bool
 }

@@ -44,8 +44,8 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-// tend restores the records that are not whole, and reviews a page of each other. It reports whether any has yet to be
-// reviewed from end to end.
+// tend restores the records that are not whole, tops up those of new shards, and reviews a page of each other. It
+// reports whether any has yet to be reviewed from end to end.
 func (k *Keeper) tend(ctx context.Context) (more bool, err error) {
 	k.mu.Lock()
 	shards := slices.Collect(maps.Values(k.shards))
@@ -56,6 +56,7 @@ func (k *Keeper) tend(ctx context.Context) (more bool, err error) {
 	}
 
 	var restorations []*group.Restoration
+	var unfilled []*shard
 	for i, page := range group.VisitRecords(ctx, k.redis, visits) {
 		s := shards[i]
 		switch {
@@ -66,7 +67,11 @@ func (k *Keeper) tend(ctx context.Context) (more bool, err error) {
 		case !page.IsWhole:
 			restorations = append(restorations, &group.Restoration{Session: s.session, Opening: page.Opening})
 			s.cursor = group.FirstPage
+			s.isFilled = true // or else it is not whole at the next visit either
 			s.isReviewed = false
+		case !s.isFilled:
+			unfilled = append(unfilled, s)
+			more = true
 		default:
 			if err := k.review(ctx, s.session, page.Mentions); err != nil {
 				return false, err
@@ -76,7 +81,7 @@ func (k *Keeper) tend(ctx context.Context) (more bool, err error) {
 			more = more || !s.isReviewed
 		}
 	}
-	return more, k.restore(ctx, restorations)
+	return more, errors.Join(k.restore(ctx, restorations), k.topUp(ctx, unfilled))
 }
 
 func (k *Keeper) forget(session *group.Session) {
@@ -155,6 +160,31 @@ func (k *Keeper) restore(ctx context.Context, restorations []*group.Restoration)
 		}
 	}
 	return nil
+}
+
+// topUp adds the parked events and dead letters that whole records lack. A database that crashes may lose the commit
+// that finished such an event, after its mention has gone.
+func (k *Keeper) topUp(ctx context.Context, shards []*shard) error {
+	if len(shards) == 0 {
+		return nil
+	}
+	const mostDiscards = 0 // A discarded event always has a mention already.
+	_, err := k.store.EachMention(ctx, mostDiscards, func(page []store.Mentioned) error {
+		for _, s := range shards {
+			changes := changesOf(s.session.Shard, page)
+			for i := range changes {
+				changes[i].If = group.Unmentioned
+			}
+			if err := group.ChangeRecord(ctx, k.redis, s.session.Key(), s.session.Group, changes); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, s := range shards {
+		s.isFilled = err == nil
+	}
+	return err
 }
 
 // changesOf picks a shard's events out of a page.
