@@ -177,3 +177,13 @@ func TestSettingATimerDoesNotReadTheOthers(t *testing.T) {
 	e.NoError(tx.QueryRow(e.ctx, readSQL).Scan(&read))
 	e.Less(read, 10*timers)
 }
+
+func TestDashboardListsAStreamsTimers(t *testing.T) {
+	e := newEnv(t)
+	e.exec(`SELECT tailpost.emit('orders', '', timer => '<b>' || n, deliver_at => 'infinity') FROM generate_series(100, 400) n`)
+	r := e.spawnRelay("a")
+	e.untilServed(r.url+"/events?stream=orders", "./timers?stream=orders")
+	e.untilServed(r.url+"/timers?stream=orders", "&lt;b&gt;100", "There are more")
+	e.NotContains(e.untilServed(r.url+"/timers?stream=orders&prefix=%3Cb%3E4", "&lt;b&gt;400"), "&lt;b&gt;100")
+	e.untilServed(r.url+"/timers?stream=mails", "No such timer")
+}

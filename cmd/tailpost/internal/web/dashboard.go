@@ -43,6 +43,7 @@ func (d *dashboard) routes() http.Handler {
 	mux.Handle("GET /search", page(d, "search", inTurn(d, d.search)))
 	mux.Handle("GET /events", page(d, "events", inTurn(d, d.streamEvents)))
 	mux.Handle("GET /event", page(d, "event", inTurn(d, d.event)))
+	mux.Handle("GET /timers", page(d, "timers", inTurn(d, d.timers)))
 	mux.Handle("GET /parked", page(d, "parked", storedLoader(d, listParked, groupOfWaiter)))
 	mux.Handle("GET /causes", page(d, "causes", storedLoader(d, listCauses, groupOfCause)))
 	mux.Handle("GET /letters", page(d, "letters", storedLoader(d, listLetters, groupOfLetter)))
