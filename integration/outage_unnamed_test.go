@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -177,6 +178,9 @@ func TestOutageIsShownAcrossAChangeOfOwnerAndEndsWithTheFixedDeploy(t *testing.T
 	e.WithinDuration(began, g.Outage.Since, time.Millisecond)
 	e.trouble("has been in an outage for", `events of type "mail"`, errMailDown.Error())
 	e.Contains(e.tailpost("parked", "list"), "when the outage ends")
+	e.untilCommand("a trace says why an event waits", func() bool {
+		return strings.Contains(ask[status.Trace](e, "trace", "e100").Groups[0].Reason, "outage")
+	})
 	e.until("the gauges show it", func() bool { return e.metric(r.metrics, "tailpost_group_outage_type", "mail") == 1 })
 	stop()
 

@@ -85,6 +85,9 @@ func (r *tracer) traceParked(ctx context.Context, t *Trace) error {
 				if head.NextTry != nil {
 					g.At = head.NextTry.UTC()
 				}
+				if head.AwaitsOutage {
+					g.Reason = "it is tried when the outage of its type ends"
+				}
 			} else {
 				g.Behind = head.EventID
 				g.Held = head.Held
