@@ -84,7 +84,7 @@ func (r *receiptRig) sendAndWait(eventID string) float64 {
 }
 
 func (r *receiptRig) measureAlone() {
-	const events, rest = 30, 60 * time.Millisecond
+	const events, rest = 20, 200 * time.Millisecond
 	var delays []float64
 	for range events {
 		pause.For(r.b.ctx, rest)
