@@ -22,6 +22,7 @@ const ledgerSchema = `
 	CREATE TABLE ledger (event_id text PRIMARY KEY, stream text, key text, version int, type text, outbox_id bigint);
 	CREATE TABLE unflushed (n int);
 	CREATE TABLE outage (is_named boolean NOT NULL);
+	CREATE TABLE invoicing ();
 	CREATE FUNCTION follow_id() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 	    UPDATE public.ledger SET outbox_id = NEW.id WHERE event_id = NEW.event_id AND outbox_id IS NOT NULL;
 	    RETURN NULL;
