@@ -19,7 +19,7 @@ import (
 func groupCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "group",
-		Usage: "list, create, pause or drop consumer groups",
+		Usage: "list, create, pause, recover or drop consumer groups",
 		Commands: []*cli.Command{
 			{
 				Name:      "list",
@@ -53,6 +53,7 @@ func groupCommand() *cli.Command {
 				ArgsUsage: "STREAM GROUP",
 				Action:    operate(exactly(2), resumeGroup),
 			},
+			recoverGroupCommand(),
 			dropGroupCommand(),
 		},
 	}

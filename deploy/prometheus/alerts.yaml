@@ -94,6 +94,16 @@ groups:
           summary: Group {{ $labels.group }} of {{ $labels.stream }} has parked all that it may, and reads no more.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostparkingfull
 
+      - alert: TailpostGroupStopped
+        expr: max by (job, stream, group) (tailpost_group_stopped) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Group {{ $labels.group }} of {{ $labels.stream }} has stopped, because its database went back.
+          description: >-
+            `tailpost group recover {{ $labels.stream }} {{ $labels.group }}` says what was lost, and how to go on.
+          runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupstopped
+
       - alert: TailpostRedisNearlyFull
         expr: max by (job) (tailpost_redis_memory_ratio) > 0.9
         for: 5m

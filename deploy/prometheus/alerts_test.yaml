@@ -191,3 +191,17 @@ tests:
             exp_annotations:
               summary: No relay is working, so events wait in Postgres.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostnorelay
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_group_stopped{job="shop", stream="orders", group="billing"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: TailpostGroupStopped, eval_time: 9m}
+      - alertname: TailpostGroupStopped
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop, stream: orders, group: billing}
+            exp_annotations:
+              summary: Group billing of orders has stopped, because its database went back.
+              description: '`tailpost group recover orders billing` says what was lost, and how to go on.'
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupstopped

@@ -89,7 +89,8 @@ if next(sources) == nil and next(wanted) == nil then
   local stream = record(redis.call('XINFO', 'STREAM', key))
   local was_trimmed = (stream['entries-added'] or math.huge) > stream.length -- Redis 6.2 cannot rule it out
   if was_trimmed and mode ~= 'accept_gap' then
-    redis.call('SET', gap_key, 'entries may have been trimmed from the stream, and no database has them to send again')
+    redis.call('SET', gap_key, "The group's database has gone back. Entries that it lacks may have been trimmed, " ..
+      'and no outbox feeds the stream that could send them again.')
   end
   return 1
 end

@@ -31,7 +31,14 @@ func (s *Stream) urgency() int64 {
 	return score
 }
 
-func (g *Group) urgency() int64 { return g.Lag + g.Pending + g.DeadLetters + g.Parked }
+// urgency counts the group's unfinished events. A stop outweighs any number of them, though not a stream's hold.
+func (g *Group) urgency() int64 {
+	score := g.Lag + g.Pending + g.DeadLetters + g.Parked
+	if g.Recovery.Stopped != "" {
+		score += 1 << 40
+	}
+	return score
+}
 
 // Capped keeps the streams and groups that most need attention, and adds up the rest. It leaves s as it is, because
 // viewers share one Status.

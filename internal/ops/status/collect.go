@@ -72,6 +72,7 @@ func (q *inquiry) askRedis(ctx context.Context) {
 	q.findBlockers(ctx)
 	if q.failures.redis == nil {
 		q.readControls(ctx)
+		q.readRecoveries(ctx)
 	}
 }
 

@@ -34,6 +34,8 @@ type facts struct {
 	// controls has only the groups of streams that another source feeds too.
 	controls map[group.Name]wire.Control
 	reports  map[group.Name]group.Reports
+	// recoveries is nil if Redis has failed.
+	recoveries map[group.Name]Recovery
 
 	// These come from the outbox and the log.
 	restored bool

@@ -39,6 +39,8 @@ func describeGauges(fixedLabels prometheus.Labels) map[string]*prometheus.Desc {
 	ofGroup("group_outage_seconds", "How long the group's oldest outage has lasted, or 0.")
 	describe("group_outage_type", "1 for the type of events in that outage.", "stream", "group", "type")
 	ofGroup("group_paused", "1 while the group is paused.")
+	ofGroup("group_stopped", "1 while the group is stopped because its database has gone back.")
+	ofGroup("group_recovery_timestamp_seconds", "When the group last began to apply what its database had lost, or 0.")
 
 	describe("redis_memory_bytes", "Memory used, over all masters.")
 	describe("redis_memory_ratio", "Memory used as a share of maxmemory, on the fullest master; 0 with no limit.")
@@ -121,6 +123,9 @@ func (w *gaugeWriter) writeGroup(stream string, g *Group) {
 	ifKnown(Due, "group_due_events", float64(g.Due))
 	ifKnown(HeldKeys, "group_held_keys", float64(g.HeldKeys))
 	ifKnown(HeldEvents, "group_held_events", float64(g.HeldEvents))
+	// These are known if the pending entries are, since both come from Redis alone.
+	ifKnown(PendingSize, "group_stopped", oneIf(g.Recovery.Stopped != ""))
+	ifKnown(PendingSize, "group_recovery_timestamp_seconds", float64(max(g.Recovery.BeganAt.Unix(), 0)))
 
 	w.write("group_paused", oneIf(g.Paused), stream, g.Name)
 	// Only a running consumer can tell these.

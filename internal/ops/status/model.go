@@ -127,6 +127,8 @@ type Group struct {
 	// Members has the reports of the running consumers that make one.
 	Members []group.Report `json:"members"`
 
+	Recovery Recovery `json:"recovery,omitzero"`
+
 	Paused bool `json:"paused"`
 	// Start, unless zero, has the group skip the events that were written before it.
 	Start time.Time `json:"start,omitzero"`

@@ -15,6 +15,7 @@ func notes(s Status) []Finding {
 	found = append(found, likelyMistakes(s)...)
 	found = append(found, abandonedGroups(s)...)
 	found = append(found, waitingGroups(s)...)
+	found = append(found, recoveringGroups(s)...)
 	return WorstFirst(found)
 }
 
@@ -73,7 +74,8 @@ func abandonedGroups(s Status) []Finding {
 	var found []Finding
 	for name, g := range s.groups() {
 		work := g.Lag + g.Pending + g.Due
-		if g.Consumers > 0 || work == 0 {
+		// The consumers of a stopped group give their shards up, and Redis then does not count them.
+		if g.Consumers > 0 || work == 0 || g.Recovery.Stopped != "" {
 			continue
 		}
 		waited := time.Duration(g.LagSeconds) * time.Second

@@ -83,6 +83,9 @@ func groupProblems(name group.Name, g *Group) []Finding {
 		found = append(found, f.about(name))
 	}
 
+	if g.Recovery.Stopped != "" {
+		found = append(found, stoppedGroup(name, g.Recovery))
+	}
 	if g.DeadLetters > 0 {
 		text := fmt.Sprintf("has %d dead letter(s)", g.DeadLetters)
 		if g.HeldKeys > 0 {

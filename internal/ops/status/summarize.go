@@ -175,6 +175,7 @@ func summarizeGroup(f *facts, name group.Name) *Group {
 		}
 	}
 
+	g.Recovery = f.recoveries[name]
 	control := latestControl(f, name)
 	g.Paused = control.Paused
 	if !control.Start.IsZero() {

@@ -91,8 +91,8 @@ func (r resending) answer(ctx context.Context) (answer, error) {
 		return answer{}, err
 	}
 	if !hasPosition && isAssumed && !r.request.AcceptsGap {
-		return answer{gap: "its database has no record of its progress, and may be from before the upgrade " +
-			"that began that record. Events from before the upgrade cannot be sent to it again"}, nil
+		return answer{gap: "The group's database has gone back to before it first recorded its progress. " +
+			"It may lack events from before the upgrade of Tailpost, which cannot be sent to it again."}, nil
 	}
 	cleaned, hasCleaned, err := r.position(ctx, cleanedSQL, r.lane.Stream)
 	if err != nil {
@@ -111,8 +111,9 @@ func (r resending) answer(ctx context.Context) (answer, error) {
 	// Whatever the stream's other shards have lost, this lane's events above its floor are all there.
 	mayLackEvents := hasCleaned && from.Before(cleaned) && from.Before(r.lane.Floor)
 	if mayLackEvents && !r.request.AcceptsGap {
-		return answer{gap: fmt.Sprintf("it needs the events since %s, and the outbox has cleaned up those until %s",
-			formatTime(from), formatTime(cleaned))}, nil
+		const format = "The group's database has gone back. It may lack events since %s, " +
+			"and the outbox has cleaned up those until %s."
+		return answer{gap: fmt.Sprintf(format, formatTime(from), formatTime(cleaned))}, nil
 	}
 	if mayLackEvents {
 		from = cleaned

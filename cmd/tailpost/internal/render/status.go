@@ -87,6 +87,9 @@ const staleReportSeconds = 90
 
 func groupNote(g *status.Group) string {
 	var notes []string
+	if g.Recovery.Stopped != "" {
+		notes = append(notes, "stopped")
+	}
 	if g.Paused {
 		notes = append(notes, "paused")
 	}

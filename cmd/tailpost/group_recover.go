@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/ops/status"
+	"github.com/tailpost/tailpost/internal/wire"
+)
+
+const (
+	repeatFlag    = "repeat"
+	acceptGapFlag = "accept-gap"
+)
+
+func recoverGroupCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "recover",
+		Usage:     "let a group go on that stopped when its database went back",
+		ArgsUsage: "STREAM GROUP",
+		Description: "A group applies what its database has lost again by itself, and stops only if that is not safe.\n" +
+			"Without --repeat or --accept-gap, this says why it has stopped, and exits 1 if it has.",
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: repeatFlag, Usage: "handle the lost events again, though their calls or events repeat"},
+			&cli.BoolFlag{Name: acceptGapFlag, Usage: "go on without the lost events that cannot be sent again"},
+			dryRunFlag(),
+			yesFlag(),
+		},
+		Action: operate(exactly(2), recoverGroup),
+	}
+}
+
+func recoverGroup(ctx context.Context, c *call, a action.Admin) error {
+	if c.Bool(repeatFlag) && c.Bool(acceptGapFlag) {
+		return fmt.Errorf("give --%s or --%s, not both", repeatFlag, acceptGapFlag)
+	}
+	ref := groupArguments(c)
+	plan, err := a.PlanRecovery(ctx, ref.Stream, ref.Group)
+	if err != nil {
+		return err
+	}
+	if plan.Stopped == "" {
+		return show(c, plan, func() { c.say("Group %q of stream %q is not stopped.", plan.Group, plan.Stream) })
+	}
+
+	c.tell("Group %q of stream %q is stopped. %s", plan.Group, plan.Stream, plan.Detail)
+	neededFlag := repeatFlag
+	if plan.Stopped == status.StopGap {
+		neededFlag = acceptGapFlag
+	}
+	if !c.Bool(neededFlag) {
+		return explainStop(c, plan, neededFlag)
+	}
+	if c.Bool("dry-run") {
+		plan.DryRun = true
+		return show(c, plan, func() { c.say("Nothing was done. Without --dry-run: %s", describeRecovery(plan)) })
+	}
+
+	if err := c.confirm(ctx, "%s", describeRecovery(plan)); err != nil {
+		return err
+	}
+	if err := a.Recover(ctx, plan); err != nil {
+		return err
+	}
+	return show(c, plan, func() { c.say("Group %q of stream %q goes on.", plan.Group, plan.Stream) })
+}
+
+// explainStop returns errTrouble, since the group stays stopped.
+func explainStop(c *call, plan action.GroupRecovery, neededFlag string) error {
+	plan.DryRun = true
+	err := show(c, plan, func() {
+		c.say("Nothing was done. With --%s: %s", neededFlag, describeRecovery(plan))
+	})
+	if err != nil {
+		return err
+	}
+	return errTrouble
+}
+
+func describeRecovery(plan action.GroupRecovery) string {
+	consequence := "will handle the lost events again, and whatever they did outside its database happens twice"
+	switch plan.Stopped {
+	case status.StopGap:
+		consequence = "will apply the events that are left, and never those that are missing"
+	case wire.StopClone:
+		consequence = "will go on with the database whose consumers run now"
+	}
+	return fmt.Sprintf("Group %q %s.", plan.Group, consequence)
+}
