@@ -32,8 +32,8 @@ func TestSearchFindsAKeysEventsPastTheRetention(t *testing.T) {
 		found := v.untilShown("search?q=ada", "recent", "old-parked", "old-dead", "billing: dead", "billing: parked")
 		e.NotContains(found.text(), "of-another")
 		e.Contains(found.text(), "This page does not update itself.")
-		v.untilShown("search?q=old-parked", "Timeline", "of the parked")
-		v.untilShown("event?id=old-dead", "of the letter")
+		v.untilShown("search?q=old-parked", "order.paid", "Key ada", "of the parked")
+		v.untilShown("event?id=old-dead", "Key ada", "of the letter")
 
 		page := ask[status.Events](e, "events", "--key", "ada", there)
 		e.Equal([]string{"recent", "old-parked", "old-dead"}, idsOf(page))

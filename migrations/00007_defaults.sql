@@ -708,7 +708,8 @@ END $$;
 CREATE FUNCTION tailpost.discard(for_subscription int, letters text[], erase boolean) RETURNS int
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    UPDATE tailpost.inbox SET discarded = true, fingerprint = CASE WHEN NOT erase THEN fingerprint END
+    UPDATE tailpost.inbox
+    SET discarded = true, processed_at = now(), fingerprint = CASE WHEN NOT erase THEN fingerprint END
     WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(id) FROM unnest(letters) id))
       AND subscription = for_subscription;
     PERFORM tailpost.release(for_subscription, letters);

@@ -41,6 +41,8 @@ type Trace struct {
 	RedisKey    string       `json:"redis_key"`
 	EntryID     string       `json:"entry_id"`
 	Groups      []GroupTrace `json:"groups"`
+	// Timer is the name of a delayed event that has one.
+	Timer string `json:"timer,omitzero"`
 	// CorrelationID and CausationID are from its headers.
 	CorrelationID string `json:"correlation_id"`
 	CausationID   string `json:"causation_id"`

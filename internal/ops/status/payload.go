@@ -13,8 +13,8 @@ import (
 // StoredPayload returns the start of the payload of an event that only a consumer still has, as a parked event or a dead
 // letter. It returns nil if it finds none.
 func (s Servers) StoredPayload(ctx context.Context, t Trace) []byte {
-	fields := s.parkedFields(ctx, t)
-	if fields == nil {
+	fields := wire.FieldsOf(fromParked[[][]byte](ctx, s, t, "tailpost.unpack(parked.fields)"))
+	if len(fields) == 0 {
 		fields = s.letterFields(ctx, t)
 	}
 	payload, isFound := fields.Get("payload")
@@ -24,21 +24,27 @@ func (s Servers) StoredPayload(ctx context.Context, t Trace) []byte {
 	return []byte(payload[:min(len(payload), MaxTracedPayload)])
 }
 
-const parkedFieldsSQL = `
-	SELECT tailpost.unpack(parked.fields)
+const fromParkedRow = `
 	FROM tailpost.parked
 	JOIN tailpost.waiting ON waiting.id = parked.key_id
 	WHERE parked.event_id = $1 AND waiting.stream = $2 AND coalesce(waiting.namespace, $3) = $3
 	LIMIT 1`
 
-func (s Servers) parkedFields(ctx context.Context, t Trace) wire.Fields {
+// fromParked returns a value of the event's row in any database that has parked it, or else the zero value.
+func fromParked[T any](ctx context.Context, s Servers, t Trace, expression string) T {
+	sql := "SELECT " + expression + fromParkedRow
 	for _, db := range s.databases() {
-		packed, err := pg.One(ctx, db, pgx.RowTo[[][]byte], parkedFieldsSQL, t.EventID, t.Stream, string(s.Redis.Namespace))
+		found, err := pg.One(ctx, db, pgx.RowTo[T], sql, t.EventID, t.Stream, string(s.Redis.Namespace))
 		if err == nil {
-			return wire.FieldsOf(packed)
+			return found
 		}
 	}
-	return nil
+	var none T
+	return none
+}
+
+func (s Servers) parkedType(ctx context.Context, t Trace) string {
+	return fromParked[string](ctx, s, t, "tailpost.readable(parked.type)")
 }
 
 func (s Servers) letterFields(ctx context.Context, t Trace) wire.Fields {

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/fate"
+	"github.com/tailpost/tailpost/internal/ops/status/cure"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -58,6 +59,9 @@ func (r *tracer) trace(ctx context.Context, eventID string) (Trace, error) {
 	if t.Stage == Unknown && len(t.Groups) > 0 {
 		t.Stage = Expired // Only consumers remember it.
 	}
+	if t.Stage == Expired && t.Type == "" {
+		t.Type = r.parkedType(ctx, t)
+	}
 	slices.SortFunc(t.Groups, func(a, b GroupTrace) int { return cmp.Compare(a.Name, b.Name) })
 	return t, nil
 }
@@ -91,7 +95,7 @@ func traceOf(subject *fate.Subject) Trace {
 	case t.Stage == Sequenced && subject.Lane.Hold.Cause != "":
 		t.Stuck = subject.Lane.Hold.Cause
 	case needsRelay && !subject.Source.RelayWorks:
-		t.Stuck = "no relay is working. Start one with `tailpost relay`"
+		t.Stuck = "no relay is working. " + cure.StartRelay()
 	}
 	return t
 }
@@ -127,11 +131,14 @@ const contentsSQL = `
 	SELECT tailpost.readable(type),
 	       substr(payload, 1, $2::int),
 	       coalesce(tailpost.readable(headers->>'correlation_id'), ''),
-	       coalesce(tailpost.readable(headers->>'causation_id'), '')
+	       coalesce(tailpost.readable(headers->>'causation_id'), ''),
+	       coalesce(tailpost.readable(timer), '')
 	FROM (
-	    SELECT type, payload, headers FROM tailpost.outbox WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	    SELECT type, payload, headers, NULL AS timer
+	    FROM tailpost.outbox WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
 	    UNION ALL
-	    SELECT type, payload, headers FROM tailpost.delayed WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	    SELECT type, payload, headers, timer
+	    FROM tailpost.delayed WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
 	) event
 	LIMIT 1`
 
@@ -139,7 +146,7 @@ const contentsSQL = `
 func (r *tracer) addContents(ctx context.Context, t *Trace) error {
 	return pg.Run(ctx, r.DB, func(b *pgx.Batch) {
 		pg.ForEach(b.Queue(contentsSQL, t.EventID, MaxTracedPayload), func(row pgx.CollectableRow) error {
-			return row.Scan(&t.Type, &t.Payload, &t.CorrelationID, &t.CausationID)
+			return row.Scan(&t.Type, &t.Payload, &t.CorrelationID, &t.CausationID, &t.Timer)
 		})
 	})
 }
