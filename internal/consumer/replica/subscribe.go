@@ -17,6 +17,11 @@ func (r *Replica) subscribe(
 		return make([]store.Subscription, len(r.Streams)), nil
 	}
 	subscriber := store.Subscriber{Namespace: namespace, Group: r.Group, Statement: r.Statement, OnLapse: onLapse}
+	subscriber.OnCopy = func(stream string) {
+		const doing = "copying the processed ids that it shared with another namespace before the upgrade"
+		r.setTrouble("it is " + doing)
+		r.Log.Info("the group is "+doing, "stream", stream)
+	}
 	for _, stream := range r.Streams {
 		subscriber.Streams = append(subscriber.Streams, stream.Name)
 	}

@@ -31,6 +31,8 @@ type Subscriber struct {
 	Statement time.Duration
 	// OnLapse is called whenever a store finds that the subscriptions' ticket has lapsed. It must not block.
 	OnLapse func()
+	// OnCopy, unless nil, is called before the migrated ids of a stream are copied.
+	OnCopy func(stream string)
 }
 
 const subscribeSQL = `
@@ -56,7 +58,10 @@ func Subscribe(ctx context.Context, db *pgxpool.Pool, s Subscriber) ([]Subscript
 		if err != nil {
 			return nil, err
 		}
-		for _, row := range rows {
+		for i, row := range rows {
+			if row.HasIDsToCopy && s.OnCopy != nil {
+				s.OnCopy(streams[i])
+			}
 			for row.HasIDsToCopy {
 				row.HasIDsToCopy, err = s.copySomeIDs(ctx, db, row.ID)
 				if err != nil {
