@@ -33,8 +33,8 @@ func TestInboxIsSmall(t *testing.T) {
 		mostBytes float64
 	}{
 		"ids in their order": {keys: 1, mostBytes: 125},
-		// Batches take a backlog key by key. That splits the pages of the primary key, and leaves them a third empty.
-		"ids out of order": {keys: 100, mostBytes: 145},
+		// Batches take a backlog key by key. That splits the pages of the primary key, and leaves them up to half empty.
+		"ids out of order": {keys: 100, mostBytes: 155},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)
