@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"syscall"
 	"testing"
 	"time"
 
@@ -47,4 +48,46 @@ func TestGroupSkipsARefillOfEventsFromBeforeItBegan(t *testing.T) {
 	e.untilRows(`effects WHERE event_id = 'v4'`, 1)
 	e.Equal([]string{"v3", "v4"}, e.effects())
 	e.Equal([]string{"v1", "v2", "v3", "v4"}, e.drain("orders", "early", 4))
+}
+
+func TestReplaySkipsEventsWhoseIDsAnOlderReleaseHadPruned(t *testing.T) {
+	e := bareEnv(t).withEmptyDatabase().withNewRedis()
+	e.tailpostOf(release4, "migrate", "up")
+	e.exec(effectsTable)
+	e.exec(`SELECT tailpost.set_stream('orders', keep => '0')`)
+	olderRelay := e.spawnOf(release4, "tailpost", "relay", "--listen", e.freeAddress())
+	olderConsumer := e.spawnOf(release4, "consumer")
+	e.exec(`SELECT tailpost.emit('orders', '', key => 'order', event_id => 'v1')`)
+	e.untilRows(`tailpost.lanes, tailpost.outbox o WHERE floor_id = o.id`, 1)
+	olderConsumer.End(syscall.SIGTERM)
+	olderRelay.End(syscall.SIGTERM)
+	e.emptyTable("inbox")
+
+	e.tailpost("migrate", "up")
+	e.startRelay()
+	e.consume(consumerkit.Config{}, apply)
+	e.tailpost("replay", "orders", "--yes")
+	e.writeVersions(2, 2)
+	e.untilRows(`effects WHERE event_id = 'v2'`, 1)
+	e.Equal([]string{"v1", "v2"}, e.effects())
+	e.Positive(e.deliveries("skipped"))
+}
+
+func TestGroupOfAShardedStreamBeginsAtItsOldestEntries(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{Shards: 2, Keep: time.Millisecond})
+	e.tailpost("group", "create", "orders", "early")
+	e.startRelay()
+	stopEarly := e.withNewDatabase().consume(consumerkit.Config{Group: "early"}, apply)
+	e.emit("orders", 32)
+	e.untilAcknowledged("early", "orders:0", "orders:1")
+	e.until("both shards are trimmed", func() bool { return e.length("orders:0")+e.length("orders:1") == 0 })
+	stopEarly()
+	e.emit("orders", 32)
+	e.consume(consumerkit.Config{}, apply)
+	e.untilEffects(32)
+
+	e.tailpost("replay", "orders", "--yes")
+	e.until("the earlier events are skipped", func() bool { return e.deliveries("skipped") == 32 })
+	e.ElementsMatch(e.sent.ids("orders")[32:], e.effects())
 }
