@@ -41,9 +41,9 @@ test-matrix: ## Run the integration tests on the oldest and newest servers; need
 	@scripts/install pgbouncer promtool chromium node
 	scripts/matrix env $(TEST) ./integration
 
-torture: ## Run under random faults for TORTURE_TIME; SEED=n repeats a schedule
+torture: ## Run each torture for TORTURE_TIME; SEED=n repeats a schedule
 	@scripts/install postgres redis
-	go test -count=1 -timeout 0 -v -run '^TestLocalTorture$$' ./integration -torture.time $(TORTURE_TIME) -torture.seed $(or $(SEED),0)
+	go test -count=1 -timeout 0 -v -parallel 1 -run '^TestLocalTorture' ./integration -torture.time $(TORTURE_TIME) -torture.seed $(or $(SEED),0)
 
 steady: ## See tables, indexes, Redis and heaps level off, in nine minutes
 	@scripts/install postgres redis
