@@ -82,7 +82,7 @@ func traceCommand() *cli.Command {
 		Name:        "trace",
 		Usage:       "follow one event from the outbox to each group",
 		ArgsUsage:   "EVENT_ID",
-		Description: "Exits 1 if the event is unknown, stuck, a dead letter, held behind one, or discarded.",
+		Description: "Exits 1 if the event is unknown, stuck, a dead letter or discarded.",
 		Action:      operate(exactly(1), traceEvent),
 	}
 }

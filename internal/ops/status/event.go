@@ -129,12 +129,12 @@ func (t *Trace) setGroup(g GroupTrace) {
 	t.Groups[index] = g
 }
 
-// Troubled reports whether the event is missing, stuck, dead or held, or whether Redis could not be asked.
+// Troubled reports whether the event is missing, stuck, dead or discarded, or whether Redis could not be asked.
 func (t Trace) Troubled() bool {
 	if t.Stage == Unknown || t.Stuck != "" || t.Unknown.Has(StageName) {
 		return true
 	}
-	isTroubled := func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded || g.Held }
+	isTroubled := func(g GroupTrace) bool { return g.State == Dead || g.State == Discarded }
 	return slices.ContainsFunc(t.Groups, isTroubled)
 }
 
