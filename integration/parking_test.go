@@ -219,8 +219,11 @@ func TestKeyThatAFrozenOwnerParksLateIsNotOvertaken(t *testing.T) {
 	e.inject("e2", "k")
 	// The former owner's transaction has e1's id, and commits only once its successor waits for it.
 	stall := e.stallParking()
-	subscription := store.Subscription{ID: value[int32](e, `SELECT `+subscriptionOf("billing"))}
-	former := store.NewPostgres(store.Scope{Stream: "orders", Group: "billing", Statement: patience}, subscription, e.db, nil)
+	subscriber := store.Subscriber{Group: "billing", Streams: []string{"orders"}, Statement: patience}
+	subscriptions, err := store.Subscribe(e.ctx, e.db, subscriber)
+	e.NoError(err)
+	scope := store.Scope{Stream: "orders", Group: "billing", Statement: patience}
+	former := store.NewPostgres(scope, subscriptions[0], e.db, nil)
 	fields := wire.Fields{"event_id", "e1", "type", "", "key", "k", "created_at", "2026-01-01T00:00:00Z", "payload", ""}
 	parked := e.background(func(ctx context.Context) error {
 		_, err := former.Park(context.WithoutCancel(ctx), []store.Item{{

@@ -144,7 +144,9 @@ func TestSIGTERMFinishesWorkAndHandsOver(t *testing.T) {
 		e.True(found)
 		e.Zero(g.Pending)
 		e.Zero(g.Consumers)
-		e.Equal([]string{"tailpost:{orders}:reports:billing"}, e.keys("tailpost:*"), "a successor has no lease to wait for")
+		for _, kind := range []string{"owners", "members", "tries", "unfinished"} {
+			e.Empty(e.keys(wire.GroupKey("orders", kind, "billing")), "a successor has nothing to wait for or clear away")
+		}
 	}
 
 	idle := e.spawn(child{Name: "idle"})

@@ -29,7 +29,7 @@ type Subscriber struct {
 	Streams   []string
 	// Statement is how long one statement may take.
 	Statement time.Duration
-	// OnLapse is called whenever a store finds that the subscriptions' ticket has lapsed. It must not block.
+	// OnLapse, unless nil, is called whenever a store finds that the ticket has lapsed. It must not block.
 	OnLapse func()
 	// OnCopy, unless nil, is called before the migrated ids of a stream are copied.
 	OnCopy func(stream string)

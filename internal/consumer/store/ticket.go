@@ -19,7 +19,7 @@ const checkTicketSQL = `SELECT tailpost.check_ticket($1)`
 // as that a key's earlier events are applied, holds only as long as its ticket does. So its statements present it.
 type Ticket struct {
 	Text string
-	// onLapse is called whenever the database refuses the ticket.
+	// onLapse, unless nil, is called whenever the database refuses the ticket.
 	onLapse func()
 }
 
@@ -33,7 +33,7 @@ func drawTicket(ctx context.Context, db *pgxpool.Pool, timeout time.Duration, on
 
 // noticeLapse tells the ticket's holder if the error is a refusal of the ticket.
 func (t Ticket) noticeLapse(err error) {
-	if pg.SQLState(err) == ticketLapsed {
+	if pg.SQLState(err) == ticketLapsed && t.onLapse != nil {
 		t.onLapse()
 	}
 }
