@@ -27,7 +27,7 @@ var (
 	suites = slices.Concat(usual, []suite{
 		{"peers", (*bench).peers}, {"backlog", (*bench).backlog}, {"payloads", (*bench).payloads}, {"tenfold", (*bench).tenfold}, {"burdened", (*bench).burdened},
 		{"streams", (*bench).idleStreams}, {"parking", (*bench).parking}, {"outage", (*bench).outage}, {"shards", (*bench).shards}, {"push", (*bench).push},
-		{"recover", (*bench).recover}, {"log", (*bench).logSize}, {"receipts", (*bench).receipts},
+		{"recover", (*bench).recover}, {"log", (*bench).logSize}, {"fleet", (*bench).fleet}, {"receipts", (*bench).receipts},
 	})
 )
 

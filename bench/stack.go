@@ -33,14 +33,19 @@ type bench struct {
 
 func (b *bench) start(ctx context.Context) (stop func()) {
 	b.ctx = ctx
-	b.postgres = must(localstack.StartPostgres(ctx, "shared_buffers=1GB", "max_wal_size=4GB", "checkpoint_timeout=1h"))
+	b.startPostgres()
 	b.server = must(localstack.StartRedis(ctx))
-	b.admin = must(pgxpool.New(ctx, b.postgres.URL("postgres")))
 	b.redis = redis.NewClient(&redis.Options{Addr: b.server.Addr(), ReadTimeout: time.Minute})
 	return func() {
 		b.postgres.Remove()
 		b.server.Remove()
 	}
+}
+
+func (b *bench) startPostgres(settings ...string) {
+	settings = append(settings, "shared_buffers=1GB", "max_wal_size=4GB", "checkpoint_timeout=1h")
+	b.postgres = must(localstack.StartPostgres(b.ctx, settings...))
+	b.admin = must(pgxpool.New(b.ctx, b.postgres.URL("postgres")))
 }
 
 // A database is migrated, and has a business table.

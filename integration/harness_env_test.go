@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -217,9 +218,11 @@ func reply[T any](e *env, cmd interface{ Result() (T, error) }) T {
 	return result
 }
 
+// keys leaves out the one by which a relay shows that it works, which belongs to no stream.
 func (e *env) keys(pattern string) []string {
 	e.Helper()
-	return reply(e, e.redis.Keys(e.ctx, pattern))
+	isPresence := func(key string) bool { return strings.Contains(key, "tailpost:relay:") }
+	return slices.DeleteFunc(reply(e, e.redis.Keys(e.ctx, pattern)), isPresence)
 }
 
 // info returns the number that follows the given text in Redis's INFO.

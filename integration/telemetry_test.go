@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -50,7 +51,26 @@ func (e *env) allMetrics() (all []string) {
 		}
 		all = append(all, strings.Join(words, " "))
 	}
+	all = append(all, metricsOfOtherTests...)
+	slices.Sort(all)
 	return all
+}
+
+// metricsOfOtherTests take too much to bring about here. The tests of outages, of a database that goes back, and of
+// many databases see them.
+var metricsOfOtherTests = []string{
+	"tailpost_build_info gauge version",
+	"tailpost_database_removed gauge database",
+	"tailpost_databases_file_ok gauge",
+	"tailpost_group_outage_type gauge group stream type",
+	"tailpost_group_recovery_timestamp_seconds gauge group stream",
+}
+
+// databaseLabel is what a relay of one database calls it.
+func (e *env) databaseLabel() string {
+	address, err := url.Parse(e.dbURL)
+	e.NoError(err)
+	return address.Host + address.Path
 }
 
 func TestMetricsShowTheFlowAndAHoldLeavesTheRelayReady(t *testing.T) {
@@ -64,7 +84,8 @@ func TestMetricsShowTheFlowAndAHoldLeavesTheRelayReady(t *testing.T) {
 	e.read("orders", "billing", 3)
 
 	e.untilServed(r.url+"/metrics",
-		"tailpost_relay_working 1", "tailpost_appended_events_total 10", "tailpost_relay_latency_seconds_count 10",
+		`tailpost_relay_working{database="`+e.databaseLabel()+`"} 1`,
+		"tailpost_appended_events_total 10", "tailpost_relay_latency_seconds_count 10",
 		`tailpost_stream_held{reason="bad_key",stream="held"} 1`, `tailpost_holds_total{reason="bad_key"} 1`,
 		`tailpost_stream_backlog_events{stream="held"} 2`, `tailpost_stream_length{stream="orders"} 10`,
 		`tailpost_group_lag_events{group="billing",stream="orders"} 6`, `tailpost_group_pending_events{group="billing",stream="orders"} 3`)
@@ -101,6 +122,9 @@ func TestDeploymentFilesUseRealMetrics(t *testing.T) {
 func TestLocalAlertRulesPassTheirTests(t *testing.T) {
 	e := bareEnv(t)
 	e.succeed(e.command("promtool", "test", "rules", "../deploy/prometheus/alerts_test.yaml"))
+	_, tested, _ := strings.Cut(e.readFile("../deploy/prometheus/alerts_test.yaml"), "&keda >-\n")
+	tested, _, _ = strings.Cut(tested, "        eval_time")
+	e.Contains(e.readFile("../deploy/kubernetes/keda.yaml"), tested)
 	rules := e.readFile("../deploy/prometheus/alerts.yaml")
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(rules, -1) {
 		e.Contains(rules, "docs/runbook.md#"+strings.ToLower(alert[1])+"\n")

@@ -74,6 +74,11 @@ func operate(args argCount, do func(context.Context, *call, action.Admin) error)
 		if err := checkDatabase(ctx, a.DB); err != nil {
 			return err
 		}
+		siblings, err := c.openSiblings(ctx)
+		if err != nil {
+			return err
+		}
+		a.Sources = append(a.Sources, siblings...)
 		a, err = a.InNamespace(ctx)
 		if err != nil {
 			return err

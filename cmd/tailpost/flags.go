@@ -20,6 +20,8 @@ func globalFlags() []cli.Flag {
 			Usage:       "the outbox's Postgres, as a `URL` like postgres://user:password@host/database",
 			HideDefault: true,
 		},
+		fileFlag("databases", "in place of --database-url, a `FILE` of many databases, with NAME URL on each line"),
+		&cli.StringFlag{Name: "database", Usage: "work on the database of this `NAME` in that file", HideDefault: true},
 		&cli.StringFlag{
 			Name: "redis-url",
 			Usage: "Redis, as a `URL` like redis://:password@host:6379; " +

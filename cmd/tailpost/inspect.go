@@ -30,23 +30,35 @@ func statusCommand() *cli.Command {
 				Usage: "list every stream, not just the 100 that most need attention (JSON always does)",
 			},
 		},
-		Action: operate(noArgs, runStatus),
+		Action: orEveryDatabase(operate(noArgs, runStatus), fleetStatus),
 	}
 }
 
 func runStatus(ctx context.Context, c *call, a action.Admin) error {
+	return showOrWatch(ctx, c, func() error { return showStatus(ctx, c, a) })
+}
+
+// showOrWatch calls showOnce, and under --watch calls it again every second.
+func showOrWatch(ctx context.Context, c *call, showOnce func() error) error {
 	if !c.Bool("watch") {
-		return showStatus(ctx, c, a)
+		return showOnce()
 	}
 	// A watch goes on through errors, until it is stopped.
 	for ctx.Err() == nil {
-		err := showStatus(ctx, c, a)
+		err := showOnce()
 		if err != nil && !errors.Is(err, errTrouble) && ctx.Err() == nil {
 			c.tell("%v", err)
 		}
 		pause.For(ctx, time.Second)
 	}
 	return nil
+}
+
+func clearIfWatching(c *call) {
+	const clearScreen = "\x1b[H\x1b[2J"
+	if c.Bool("watch") && isTerminal(os.Stdout) {
+		fmt.Print(clearScreen)
+	}
 }
 
 func readStatus(ctx context.Context, c *call, a action.Admin) (status.Status, error) {
@@ -61,10 +73,7 @@ func showStatus(ctx context.Context, c *call, a action.Admin) error {
 		return err
 	}
 	err = show(c, current, func() {
-		const clearScreen = "\x1b[H\x1b[2J"
-		if c.Bool("watch") && isTerminal(os.Stdout) {
-			fmt.Print(clearScreen)
-		}
+		clearIfWatching(c)
 		if c.Bool("all") {
 			render.Status(os.Stdout, current)
 		} else {
@@ -110,7 +119,7 @@ func doctorCommand() *cli.Command {
 		Usage:       "check the setup, and give a cure for each fault",
 		Description: "Exits 1 if it finds a problem. A warning does not count as one.",
 		// It does not use operate, because a database that does not answer is one of its findings.
-		Action: run(noArgs, runDoctor),
+		Action: orEveryDatabase(run(noArgs, runDoctor), fleetDoctor),
 	}
 }
 

@@ -25,12 +25,12 @@ func migrateCommand() *cli.Command {
 			{
 				Name:   "up",
 				Usage:  "apply the migrations that are missing; safe to run on every deploy, and side by side",
-				Action: run(noArgs, migrateUp),
+				Action: orEveryDatabase(run(noArgs, migrateUp), migrateFleetUp),
 			},
 			{
 				Name:   "status",
 				Usage:  "show the schema's version; exit 1 if it is behind",
-				Action: run(noArgs, migrateStatus),
+				Action: orEveryDatabase(run(noArgs, migrateStatus), migrateFleetStatus),
 			},
 			{
 				Name:  "print",

@@ -145,7 +145,7 @@ func openPushDatabase(ctx context.Context, c *call) (*pgxpool.Pool, error) {
 // database, which need not have the outbox's. So if both databases are given, this returns the outbox's.
 func pushNamespace(ctx context.Context, c *call) (string, error) {
 	given := c.String("namespace")
-	hasBothDatabases := len(c.otherURLs("consumer-database-url")) > 0 && c.String("database-url") != ""
+	hasBothDatabases := len(c.otherURLs("consumer-database-url")) > 0 && (c.String("database-url") != "" || c.usesFile())
 	if given != "" || !hasBothDatabases {
 		return given, nil
 	}

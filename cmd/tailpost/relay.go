@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -17,7 +18,8 @@ func relayCommand() *cli.Command {
 		Usage: "move committed events to Redis, until stopped",
 		Description: "Run any number for one database: one works and the others stand by. Outages of either server are\n" +
 			"ridden out. It serves /healthz, /readyz and /metrics, and a dashboard at /. Unless it listens on loopback,\n" +
-			"the dashboard is off until it has a password.",
+			"the dashboard is off until it has a password. With --databases, one process relays all of them, and\n" +
+			"follows changes to the file.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7678", Usage: "serve HTTP on `HOST:PORT`; or off"},
 			&cli.StringFlag{Name: "retention", Value: "24h", Usage: "keep events in Postgres for at least this `TIME`"},
@@ -29,12 +31,12 @@ func relayCommand() *cli.Command {
 			},
 			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show payloads, and errors, which can quote them"},
 		},
-		Action: run(noArgs, runRelay),
+		Action: orEveryDatabase(run(noArgs, runRelay), relayFleet),
 	}
 }
 
 func runRelay(ctx context.Context, c *call) error {
-	retention, err := flagValue(c, "retention", parseDuration)
+	retention, err := retentionFlag(c)
 	if err != nil {
 		return err
 	}
@@ -46,16 +48,10 @@ func runRelay(ctx context.Context, c *call) error {
 	cfg := relay.Config{
 		DB:          a.DB,
 		Redis:       redisrun.ClientOf(a.Redis),
+		Retention:   retention,
 		ConsumerDBs: a.Consumers,
 		Logger:      c.log,
 		Metrics:     registry,
-	}
-	if retention != nil {
-		// To the relay, zero would mean its default.
-		if *retention == 0 {
-			return errors.New("--retention is 0: use 1s or more")
-		}
-		cfg.Retention = *retention
 	}
 	r, err := relay.New(cfg)
 	if err != nil {
@@ -69,4 +65,12 @@ func runRelay(ctx context.Context, c *call) error {
 		ShowPayloads: c.Bool("show-payloads"),
 	}
 	return c.serve(ctx, site, r.Run)
+}
+
+func retentionFlag(c *call) (time.Duration, error) {
+	retention, err := flagOr(c, "retention", parseDuration, 24*time.Hour)
+	if err == nil && retention == 0 {
+		return 0, errors.New("--retention is 0: use 1s or more")
+	}
+	return retention, err
 }

@@ -19,16 +19,34 @@ func newRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector())
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name:        "tailpost_build_info",
+		Help:        "Always 1. Its label has the version of the program.",
+		ConstLabels: prometheus.Labels{"version": buildVersion()},
+	}, func() float64 { return 1 }))
 	return registry
 }
 
-// softMemoryLimit makes the garbage collector keep up with 8 MiB payloads, which would otherwise double the heap.
-const softMemoryLimit = 100 << 20
+const (
+	// softMemoryLimit makes the garbage collector keep up with 8 MiB payloads, which would otherwise double the heap.
+	softMemoryLimit = 100 << 20
+	// fleetMemoryLimit is higher, since many databases may drain at once.
+	fleetMemoryLimit = 400 << 20
+)
+
+// limitMemory sets the garbage collector's limit, unless the user has.
+func limitMemory(bytes int64) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(bytes)
+	}
+}
 
 // serve does a command's work until it is stopped, with the site on its --listen address.
 func (c *call) serve(ctx context.Context, site web.Site, work func(context.Context) error) error {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(softMemoryLimit)
+	if site.Fleet == nil {
+		limitMemory(softMemoryLimit)
+	} else {
+		limitMemory(fleetMemoryLimit)
 	}
 	address := c.String("listen")
 	if address == "off" || address == "" {

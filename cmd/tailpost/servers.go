@@ -21,6 +21,8 @@ import (
 
 // The open functions make clients, which connect when they are first used. The call closes them when it ends.
 
+const consumerURLSetting = "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url"
+
 // openAdmin opens every server that the flags name.
 func (c *call) openAdmin(ctx context.Context) (action.Admin, error) {
 	db, err := c.openDatabase(ctx)
@@ -35,7 +37,7 @@ func (c *call) openAdmin(ctx context.Context) (action.Admin, error) {
 	// A source counts as a consumers' database anyway, so it is not opened twice.
 	isSource := func(url string) bool { return slices.Contains(sourceURLs, url) }
 	consumerURLs := slices.DeleteFunc(c.otherURLs("consumer-database-url"), isSource)
-	consumers, err := c.openPools(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", consumerURLs)
+	consumers, err := c.openPools(ctx, consumerURLSetting, consumerURLs)
 	if err != nil {
 		return action.Admin{}, err
 	}
@@ -49,6 +51,13 @@ func (c *call) openAdmin(ctx context.Context) (action.Admin, error) {
 
 // openDatabase opens the outbox's database.
 func (c *call) openDatabase(ctx context.Context) (*pgxpool.Pool, error) {
+	if c.usesFile() {
+		f, picked, err := c.pickedDatabase()
+		if err != nil {
+			return nil, err
+		}
+		return c.openPool(ctx, "database "+picked.Name, picked.URL, f.PasswordFile)
+	}
 	url := c.String("database-url")
 	if url == "" {
 		return nil, errors.New("no database given: set TAILPOST_DATABASE_URL or --database-url, " +

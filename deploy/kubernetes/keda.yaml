@@ -4,7 +4,8 @@
 # replicas. For a group that is not on the kit, leave tailpost_group_due_events out.
 #
 # A figure that is unknown has no series, as when the relays are down. KEDA would read that as 0,
-# so it is made an error, and the fallback keeps consumers running.
+# so it is made an error, and the fallback keeps consumers running. Due events are also unknown
+# until the group's first consumer has reported. That counts as one event, which starts a consumer.
 #
 # Run `tailpost group create STREAM GROUP` first: a group that does not exist has no lag.
 
@@ -27,7 +28,7 @@ spec:
         query: >-
           max(tailpost_group_lag_events{stream="orders", group="billing"})
           + max(tailpost_group_pending_events{stream="orders", group="billing"})
-          + max(tailpost_group_due_events{stream="orders", group="billing"})
+          + (max(tailpost_group_due_events{stream="orders", group="billing"}) or vector(1))
 ---
 # An Unordered group. Any number of replicas share the work, whatever the shard count.
 # At zero replicas, a retry that an operator asks for is seen only if the relay has the consumer's database.
@@ -49,4 +50,4 @@ spec:
         query: >-
           max(tailpost_group_lag_events{stream="invoices", group="mailer"})
           + max(tailpost_group_pending_events{stream="invoices", group="mailer"})
-          + max(tailpost_group_due_events{stream="invoices", group="mailer"})
+          + (max(tailpost_group_due_events{stream="invoices", group="mailer"}) or vector(1))

@@ -205,3 +205,61 @@ tests:
               summary: Group billing of orders has stopped, because its database went back.
               description: '`tailpost group recover orders billing` says what was lost, and how to go on.'
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupstopped
+
+  # Databases share a job. The relay of crm dies, and trial is taken out of a file of databases.
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_relay_working{job="all", database="shop"}', values: 1x30}
+      - {series: 'tailpost_relay_working{job="all", database="crm"}', values: 1x9 stale}
+      - {series: 'tailpost_relay_working{job="all", database="trial"}', values: 1x9 stale}
+      - {series: 'tailpost_database_removed{job="all", database="trial"}', values: _x10 1x2 stale}
+    alert_rule_test:
+      - {alertname: TailpostNoRelay, eval_time: 9m}
+      - alertname: TailpostNoRelay
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: all, database: crm}
+            exp_annotations:
+              summary: No relay is working for crm, so events wait in Postgres.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostnorelay
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_databases_file_ok{job="shop"}', values: 1x9 0x20}
+    alert_rule_test:
+      - {alertname: TailpostDatabasesFile, eval_time: 9m}
+      - alertname: TailpostDatabasesFile
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop}
+            exp_annotations:
+              summary: The file of databases has a fault, so some database may have no relay.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostdatabasesfile
+
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_group_due_events{job="shop", stream="orders", group="billing"}', values: 0x9 1x20}
+      - {series: 'tailpost_group_parked_seconds{job="shop", stream="orders", group="billing"}', values: 0x9 60+60x20}
+    alert_rule_test:
+      - {alertname: TailpostKeyFailing, eval_time: 9m}
+      - alertname: TailpostKeyFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shop, stream: orders, group: billing}
+            exp_annotations:
+              summary: Group billing of orders has parked events that keep failing.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostkeyfailing
+
+  # The query of keda.yaml, for a group whose consumer has never run, and then for relays that are down.
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_group_lag_events{stream="invoices", group="mailer"}', values: 500x4 stale}
+      - {series: 'tailpost_group_pending_events{stream="invoices", group="mailer"}', values: 0x4 stale}
+    promql_expr_test:
+      - expr: &keda >-
+          max(tailpost_group_lag_events{stream="invoices", group="mailer"})
+          + max(tailpost_group_pending_events{stream="invoices", group="mailer"})
+          + (max(tailpost_group_due_events{stream="invoices", group="mailer"}) or vector(1))
+        eval_time: 3m
+        exp_samples: [{value: 501}]
+      - {expr: *keda, eval_time: 6m}

@@ -2,6 +2,8 @@ package window
 
 import (
 	"fmt"
+	"regexp"
+	"strconv"
 	"testing"
 	"time"
 
@@ -172,4 +174,28 @@ func TestCheckSendsAGroupBackForPendingEntriesThatWereDropped(t *testing.T) {
 	s.Equal("billing", s.checkWith(wire.Check{Groups: []string{"billing"}}).WentBack)
 	s.Equal(numbers(2, 4), s.events())
 	s.Equal(pending, s.deliver("billing", 2))
+}
+
+func TestCheckOfAnUnchangedStreamCopiesNoEntry(t *testing.T) {
+	s := newStream(t, "billing")
+	s.append(3)
+	s.finish("billing", 1)
+	// XINFO STREAM copies two entries. Redis 6.2 does not count it apart from the other XINFO commands.
+	xinfoCalls := func() (calls int) {
+		s.run("config", "resetstat")
+		s.check()
+		for _, match := range regexp.MustCompile(`cmdstat_xinfo\S*?:calls=(\d+)`).FindAllStringSubmatch(server.Info(s.ctx, "commandstats").Val(), -1) {
+			count, err := strconv.Atoi(match[1])
+			s.NoError(err)
+			calls += count
+		}
+		return calls
+	}
+	afterAChange := xinfoCalls()
+	s.Equal(afterAChange-1, xinfoCalls())
+
+	// A removal is noticed even if another program's entry keeps the length the same.
+	s.run("xadd", s.key, "maxlen", 3, "*", "from", "elsewhere")
+	s.run("xadd", s.key, "maxlen", 3, "*", "from", "elsewhere")
+	s.NotEqual(markerAfter(3), s.check().Marker)
 }

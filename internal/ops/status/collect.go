@@ -72,6 +72,7 @@ func (q *inquiry) askRedis(ctx context.Context) {
 	q.findBlockers(ctx)
 	if q.failures.redis == nil {
 		q.readControls(ctx)
+		q.findAbsentSources(ctx)
 		q.readRecoveries(ctx)
 	}
 }

@@ -71,11 +71,14 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 
 	var collecting sync.WaitGroup
 	for database, relays := range relaysByDatabase {
-		var fixedLabels prometheus.Labels
+		// This one always names its database, so that an alert can tell which of a job's relays have died.
+		NewGaugeWriter(out, database).WriteWorking(slices.ContainsFunc(relays, (*Subject).isWorking))
+
+		w := NewGaugeWriter(out, "")
 		if len(relaysByDatabase) > 1 {
-			fixedLabels = prometheus.Labels{"database": labelValue(database)}
+			w = NewGaugeWriter(out, database)
 		}
-		collecting.Go(func() { collectDatabase(newGaugeWriter(out, fixedLabels), relays) })
+		collecting.Go(func() { relays[0].collect(w) })
 	}
 	collecting.Wait()
 }
@@ -91,13 +94,11 @@ func (c *Collector) currentSubjects() []*Subject {
 	return slices.Clone(c.subjects)
 }
 
-// collectDatabase reports once for all the relays of one database.
-func collectDatabase(w *gaugeWriter, relays []*Subject) {
-	w.write("relay_working", oneIf(slices.ContainsFunc(relays, (*Subject).isWorking)))
-	s, err := relays[0].watcher.Status(context.Background())
+func (s *Subject) collect(w *GaugeWriter) {
+	current, err := s.watcher.Status(context.Background())
 	if err != nil {
-		w.write("status_up", 0)
+		w.WriteStatus(nil)
 		return
 	}
-	w.writeStatus(s.Capped())
+	w.WriteStatus(new(current.Capped()))
 }

@@ -27,6 +27,8 @@ type facts struct {
 	// These come from Redis.
 	nodes     []redisrun.Node
 	unwritten []group.Name
+	// absentSources are the streams' other sources that have no working relay.
+	absentSources []string
 	// surveys has one for each of a stream's keys, by shard. So surveys[s][i] describes the key of lanes[s][i].
 	surveys map[string][]window.Survey
 	// blockers is by stream.

@@ -33,6 +33,8 @@ type Finding struct {
 	// Stream and Group say what it is about. Each is empty if it is not about one.
 	Stream string `json:"-"`
 	Group  string `json:"-"`
+	// Sources has the ids of the other sources that it is about, if any.
+	Sources []string `json:"-"`
 }
 
 // WorstFirst returns the findings with the problems before the others. It keeps their order otherwise.

@@ -48,19 +48,24 @@ func describeGauges(fixedLabels prometheus.Labels) map[string]*prometheus.Desc {
 	return descs
 }
 
-// A gaugeWriter sends one database's gauges in one scrape.
-type gaugeWriter struct {
+// A GaugeWriter sends one database's gauges in one scrape.
+type GaugeWriter struct {
 	out   chan<- prometheus.Metric
 	descs map[string]*prometheus.Desc
 	// written has the series that were sent. Sending one twice would fail the whole scrape.
 	written map[string]bool
 }
 
-func newGaugeWriter(out chan<- prometheus.Metric, fixedLabels prometheus.Labels) *gaugeWriter {
-	return &gaugeWriter{out: out, descs: describeGauges(fixedLabels), written: map[string]bool{}}
+// NewGaugeWriter returns one that gives every gauge the label "database", unless that name is empty.
+func NewGaugeWriter(out chan<- prometheus.Metric, database string) *GaugeWriter {
+	var fixedLabels prometheus.Labels
+	if database != "" {
+		fixedLabels = prometheus.Labels{"database": labelValue(database)}
+	}
+	return &GaugeWriter{out: out, descs: describeGauges(fixedLabels), written: map[string]bool{}}
 }
 
-func (w *gaugeWriter) write(name string, value float64, labels ...string) {
+func (w *GaugeWriter) write(name string, value float64, labels ...string) {
 	// A group's name in Redis can be any bytes, and two may look alike once they are text.
 	for i, label := range labels {
 		labels[i] = labelValue(label)
@@ -80,13 +85,21 @@ func (w *gaugeWriter) write(name string, value float64, labels ...string) {
 
 func labelValue(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
-// writeStatus leaves out what is unknown, because a zero would end an alert and scale consumers down.
-func (w *gaugeWriter) writeStatus(s Status) {
+// WriteWorking says whether this process works for the database.
+func (w *GaugeWriter) WriteWorking(isWorking bool) { w.write("relay_working", oneIf(isWorking)) }
+
+// WriteStatus leaves out what is unknown, because a zero would end an alert and scale consumers down. The status is
+// nil if it could not be read.
+func (w *GaugeWriter) WriteStatus(s *Status) {
+	if s == nil {
+		w.write("status_up", 0)
+		return
+	}
 	w.write("status_up", oneIf(s.failures.ofGroups() == nil))
 	for _, stream := range s.Streams {
 		w.writeStream(stream)
 		for _, g := range stream.Groups {
-			w.writeGroup(stream.Name, g)
+			w.WriteGroup(stream.Name, g)
 		}
 	}
 	if len(s.Redis) > 0 {
@@ -94,7 +107,7 @@ func (w *gaugeWriter) writeStatus(s Status) {
 	}
 }
 
-func (w *gaugeWriter) writeStream(s *Stream) {
+func (w *GaugeWriter) writeStream(s *Stream) {
 	if !s.Unknown.Has(Backlog) {
 		w.write("stream_backlog_events", float64(s.Backlog), s.Name)
 	}
@@ -107,7 +120,8 @@ func (w *gaugeWriter) writeStream(s *Stream) {
 	}
 }
 
-func (w *gaugeWriter) writeGroup(stream string, g *Group) {
+// WriteGroup sends the gauges of one group.
+func (w *GaugeWriter) WriteGroup(stream string, g *Group) {
 	ifKnown := func(figure Figure, name string, value float64) {
 		if !g.Unknown.Has(figure) {
 			w.write(name, value, stream, g.Name)
@@ -138,7 +152,7 @@ func (w *gaugeWriter) writeGroup(stream string, g *Group) {
 	}
 }
 
-func (w *gaugeWriter) writeNodes(nodes []redisrun.Node) {
+func (w *GaugeWriter) writeNodes(nodes []redisrun.Node) {
 	var used, evicted int64
 	var fullest float64
 	for _, node := range nodes {

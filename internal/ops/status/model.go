@@ -32,6 +32,8 @@ type Status struct {
 	otherRedis bool
 	// unwritten has the groups that wait for a stream that does not exist in Redis.
 	unwritten []group.Name
+	// absentSources are the streams' other sources that have no working relay.
+	absentSources []string
 }
 
 // State sums up a stream.

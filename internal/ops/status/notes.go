@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,14 +55,17 @@ func likelyMistakes(s Status) []Finding {
 			})
 		}
 		others := otherSources(stream.Sources, s.Source)
+		// One that has no relay is a problem already, and to retire it would strand its events.
+		others = slices.DeleteFunc(others, func(id string) bool { return slices.Contains(s.absentSources, id) })
 		if len(others) > 0 {
 			found = append(found, Finding{
 				Check: "sources",
 				Level: Warning,
 				Text: fmt.Sprintf("stream %q is fed by this database, source %s, and also by source %s",
 					stream.Name, s.Source, strings.Join(others, " and ")),
-				Cure:   cure.SeparateSources(others[0]),
-				Stream: stream.Name,
+				Cure:    cure.SeparateSources(others[0]),
+				Sources: others,
+				Stream:  stream.Name,
 			})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 // problems finds what needs an operator now. Those of the servers come first, since they may explain the others.
 func problems(s Status) []Finding {
 	found := serverProblems(s)
+	found = append(found, absentSourceProblems(s)...)
 	for _, stream := range s.Streams {
 		if stream.State == Held {
 			found = append(found, heldStream(stream))

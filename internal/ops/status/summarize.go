@@ -25,6 +25,8 @@ func summarize(f *facts) Status {
 		failures:  f.failures,
 		restored:  f.restored,
 		unwritten: f.unwritten,
+
+		absentSources: f.absentSources,
 	}
 	if len(s.Redis) == 0 {
 		s.Unknown = s.Unknown.with(Nodes)

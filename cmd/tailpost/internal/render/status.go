@@ -25,11 +25,17 @@ func Status(w io.Writer, s status.Status) {
 	} else {
 		streamsAndGroups(w, s.Streams)
 	}
-	for _, problem := range s.Problems {
-		fmt.Fprintf(w, "\nProblem: %s.\n   Cure: %s.\n", Text(problem.Text), Text(problem.Cure))
-	}
-	for _, note := range s.Notes {
-		fmt.Fprintf(w, "\n   Note: %s.\n   Cure: %s.\n", Text(note.Text), Text(note.Cure))
+	findingsAsProse(w, "", slices.Concat(s.Problems, s.Notes))
+}
+
+// findingsAsProse prints each finding, after the prefix, with its cure.
+func findingsAsProse(w io.Writer, prefix string, findings []status.Finding) {
+	for _, f := range findings {
+		heading := "   Note"
+		if f.Level == status.Problem {
+			heading = "Problem"
+		}
+		fmt.Fprintf(w, "\n%s: %s.\n   Cure: %s.\n", heading, Text(prefix+f.Text), Text(f.Cure))
 	}
 }
 

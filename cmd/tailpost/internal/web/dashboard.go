@@ -25,13 +25,17 @@ type dashboard struct {
 }
 
 func newDashboard(s Site) *dashboard {
-	templates := template.New("").Funcs(templateFuncs(s))
 	return &dashboard{
 		Site:      s,
 		watcher:   &status.Watcher{Servers: s.Admin.Servers, Patience: 15 * time.Second},
-		templates: template.Must(templates.ParseFS(files, "templates/*.html")),
+		templates: parseTemplates(s),
 		turns:     make(chan struct{}, 2),
 	}
+}
+
+func parseTemplates(s Site) *template.Template {
+	templates := template.New("").Funcs(templateFuncs(s))
+	return template.Must(templates.ParseFS(files, "templates/*.html"))
 }
 
 func (d *dashboard) routes() http.Handler {

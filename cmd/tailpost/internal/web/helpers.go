@@ -21,6 +21,7 @@ func templateFuncs(s Site) template.FuncMap {
 	return template.FuncMap{
 		// What the viewer may do and see.
 		"acting":   func() bool { return s.Password != "" },
+		"database": func() string { return s.database },
 		"payloads": func() bool { return s.ShowPayloads },
 
 		// Addresses.
@@ -50,6 +51,7 @@ func templateFuncs(s Site) template.FuncMap {
 
 		// Figures of a group, and their sums over a stream's groups.
 		"figure":            exactFigure,
+		"databaseBacklog":   backlogOfDatabase,
 		"backlog":           backlogOf,
 		"lag":               lagOf,
 		"dead":              deadOf,

@@ -16,13 +16,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/tailpost/tailpost/cmd/tailpost/internal/fleet"
 	"github.com/tailpost/tailpost/internal/ops/action"
 )
 
 // A Site is what one process serves.
 type Site struct {
-	// Admin is nil for a process that has no dashboard.
+	// A relay of one database has an Admin, and a relay of many has a Fleet. A process with neither has no dashboard.
 	Admin *action.Admin
+	Fleet *fleet.Supervisor
 	// Ready returns nil if the process is ready, for /readyz.
 	Ready   func() error
 	Metrics prometheus.Gatherer
@@ -32,6 +34,9 @@ type Site struct {
 	Password string
 	// ShowPayloads lets viewers read payloads, and the errors that may quote them.
 	ShowPayloads bool
+
+	// database is the name of the Admin's database, if that is one of a Fleet.
+	database string
 }
 
 // hidesErrors reports whether viewers may not read the text of errors, which can quote a payload.
@@ -46,7 +51,7 @@ func (s Site) Serve(ctx context.Context, listener net.Listener) error {
 	mux := s.probesAndMetrics()
 	url := "http://" + listener.Addr().String()
 	switch {
-	case s.Admin == nil:
+	case s.Admin == nil && s.Fleet == nil:
 		s.Log.Info("serving probes and metrics", "url", url)
 	case s.Password == "" && !isLoopback(listener.Addr()):
 		s.Log.Info("serving probes and metrics; "+dashboardIsOff, "url", url)
@@ -55,7 +60,7 @@ func (s Site) Serve(ctx context.Context, listener net.Listener) error {
 		})
 	default:
 		s.Log.Info("serving the dashboard", "url", url)
-		mux.Handle("/", s.guard(newDashboard(s).routes()))
+		mux.Handle("/", s.guard(s.dashboardRoutes()))
 	}
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
@@ -66,6 +71,13 @@ func (s Site) Serve(ctx context.Context, listener net.Listener) error {
 		return nil
 	}
 	return err
+}
+
+func (s Site) dashboardRoutes() http.Handler {
+	if s.Fleet != nil {
+		return fleetRoutes(s)
+	}
+	return newDashboard(s).routes()
 }
 
 func isLoopback(address net.Addr) bool {

@@ -12,6 +12,11 @@ func StartRelay() string {
 	return "Start one with `tailpost relay`; if one is running, its log says what it cannot reach"
 }
 
+// StartOtherRelay is for another source of a stream, at which no relay works.
+func StartOtherRelay() string {
+	return "Start that database's relay; if one is running, its log says what it cannot reach"
+}
+
 // FixRedisFirst is for a finding that follows from a Redis that is out of reach.
 func FixRedisFirst() string {
 	return "A relay can do nothing for as long as it cannot reach Redis, so fix that first"
