@@ -1,5 +1,6 @@
 -- Gives the events that a handler writes their ids and headers, adds named timers, and delivers a delayed event
--- whose id another event has taken. The statements that lock producers' tables come last.
+-- whose id another event has taken. It also makes the outbox's limits cheaper to check.
+-- The statements that lock producers' tables come last.
 
 -- +goose Up
 -- +goose StatementBegin
@@ -18,6 +19,15 @@
 --                        session, so that the kit can read it after the commit, when deferred triggers have run.
 --
 -- A savepoint that rolls back takes the settings back with its events.
+
+-- This is a function because every INSERT parses a trigger's condition anew, which costs more than the call.
+CREATE FUNCTION tailpost.is_in_handler() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN current_setting('tailpost.cause', true) <> '';
+END $$;
+
+-- Whoever could write an event still can, even where new functions are closed by default.
+GRANT EXECUTE ON FUNCTION tailpost.is_in_handler TO PUBLIC;
 
 -- Returns the id of the handler's next event in the stream, or NULL if there is no one cause to derive it from.
 -- The id has the form that wire.IsDerivedID tests. It begins as the seed does, so that ids of one time sort together.
@@ -139,6 +149,33 @@ BEGIN
     END IF;
 
     NEW.headers := tailpost.inherited_headers(NEW.headers, cause);
+    RETURN NEW;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- The outbox's limits. A trigger checks them, because a CHECK constraint is parsed anew for each statement, and also
+-- runs when an event is only given a new id.
+
+-- Postgres sets an expression up in each transaction that reaches it, at a price for each function and operator.
+-- So the first tests accept the usual event with few of them, and only other events pay for the exact limits.
+CREATE FUNCTION tailpost.within_limits() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF octet_length(concat(NEW.stream, NEW.key, NEW.type, NEW.event_id)) <= 255
+        AND octet_length(NEW.payload) <= 8388608 AND NEW.event_id <> ''
+        AND NEW.stream NOT LIKE ALL (ARRAY['', 'tailpost:%', '%:dlq']) AND getdatabaseencoding() = 'UTF8' THEN
+        IF NEW.headers IS NULL THEN
+            RETURN NEW;
+        ELSIF jsonb_typeof(NEW.headers) = 'object' AND NOT NEW.headers @? 'strict $.* ? (@.type() != "string")'
+            AND octet_length(NEW.headers::text) <= 65536 THEN
+            RETURN NEW;
+        END IF;
+    END IF;
+
+    -- A missing value is left to its column's NOT NULL.
+    IF num_nulls(NEW.stream, NEW.key, NEW.type, NEW.event_id, NEW.payload) = 0 THEN
+        PERFORM tailpost.check_event(NEW.stream, NEW.key, NEW.type, NEW.event_id, NEW.headers, NEW.payload);
+    END IF;
     RETURN NEW;
 END $$;
 
@@ -390,15 +427,23 @@ END $$;
 
 -- The triggers also fire for a handler that has set session_replication_role.
 CREATE TRIGGER inherit BEFORE INSERT ON tailpost.delayed
-FOR EACH ROW WHEN (current_setting('tailpost.cause', true) <> '') EXECUTE FUNCTION tailpost.inherit();
+FOR EACH ROW WHEN (tailpost.is_in_handler()) EXECUTE FUNCTION tailpost.inherit();
 ALTER TABLE tailpost.delayed ENABLE ALWAYS TRIGGER inherit;
 
 -- In a handler's transaction the trigger fills the id in, since a default cannot see the event's stream.
 ALTER TABLE tailpost.outbox ALTER COLUMN event_id
 SET DEFAULT CASE WHEN current_setting('tailpost.cause', true) <> '' THEN NULL ELSE tailpost.uuidv7()::text END;
 CREATE TRIGGER inherit BEFORE INSERT ON tailpost.outbox
-FOR EACH ROW WHEN (current_setting('tailpost.cause', true) <> '') EXECUTE FUNCTION tailpost.inherit();
+FOR EACH ROW WHEN (tailpost.is_in_handler()) EXECUTE FUNCTION tailpost.inherit();
 ALTER TABLE tailpost.outbox ENABLE ALWAYS TRIGGER inherit;
+
+-- Triggers fire in the order of their names, so this one sees the id and the headers that inherit has filled in.
+ALTER TABLE tailpost.outbox DROP CONSTRAINT outbox_limits;
+CREATE TRIGGER within_limits BEFORE INSERT ON tailpost.outbox
+FOR EACH ROW EXECUTE FUNCTION tailpost.within_limits();
+CREATE TRIGGER within_limits_still AFTER UPDATE OF stream, key, type, event_id, headers, payload ON tailpost.outbox
+FOR EACH ROW EXECUTE FUNCTION tailpost.within_limits();
+ALTER TABLE tailpost.outbox ENABLE ALWAYS TRIGGER within_limits, ENABLE ALWAYS TRIGGER within_limits_still;
 -- +goose StatementEnd
 
 CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 10;

@@ -91,46 +91,62 @@ BEGIN
     PERFORM set_config('tailpost.events_moved', 'on', true);
 END $$;
 
--- Gives a new id to one event, without reading an index. Under SERIALIZABLE, a read would conflict with every other
--- producer's INSERT, and fail transactions that have nothing in common.
-CREATE FUNCTION tailpost.move_event(place tid) RETURNS void LANGUAGE plpgsql
+-- Gives a new id to one event, and says whether it was still in that place. It reads no index: under SERIALIZABLE, a
+-- read would conflict with every other producer's INSERT, and fail transactions that have nothing in common.
+CREATE FUNCTION tailpost.move_event(place tid) RETURNS boolean LANGUAGE plpgsql
 SET row_security = on SET enable_seqscan = off SET enable_tidscan = on AS $$
+DECLARE
+    noted CONSTANT text := set_config('tailpost.events_moved', 'on', true);
 BEGIN
     UPDATE tailpost.outbox SET id = DEFAULT, created_at = DEFAULT WHERE ctid = place;
-    PERFORM set_config('tailpost.events_moved', 'on', true);
-    -- Whatever is written from now on must be moved too, to stay behind the events that are still queued.
-    PERFORM set_config('tailpost.commit_order', 'queued', true);
+    RETURN FOUND;
 END $$;
 
 -- Nearly every commit that has an event runs this, and each expression costs it a microsecond or two. So it only
--- recognises the usual cases in which all is in order, and leaves the rest to the functions above.
-CREATE FUNCTION tailpost.commit_order() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+-- deals with the usual cases, and leaves the rest to move_overtaken.
+--
+-- Left to choose, Postgres plans the look anew for each commit once the outbox is large. The kept plan expects a
+-- share of the table, so it must not be compiled or run in parallel.
+CREATE FUNCTION tailpost.commit_order() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
     last_id CONSTANT bigint := pg_sequence_last_value('tailpost.outbox_id_seq');
     -- This lets an event that is written later, as by another deferred trigger, queue this one again.
     -- PERFORM would cost several times as much as an assignment.
     cleared CONSTANT text := set_config('tailpost.commit_order', '', true);
+    is_moved boolean := false;
 BEGIN
     -- Nobody has written an event since.
     IF last_id = NEW.id THEN
         RETURN NULL;
     END IF;
 
-    -- It is the transaction's last event, and none of the few that others have committed since has its key.
     IF last_id - NEW.id < 500 AND current_setting('transaction_isolation') = 'read committed'
         AND getdatabaseencoding() = 'UTF8' AND NOT row_security_active(TG_RELID) THEN
+        -- It is the transaction's last event, and none of the few that others have committed since has its key.
         PERFORM FROM tailpost.outbox
         WHERE id > NEW.id AND id <= last_id AND (txid = NEW.txid OR key = NEW.key AND stream = NEW.stream);
         IF NOT FOUND THEN
             RETURN NULL;
         END IF;
+
+        -- It is the transaction's last event, so it has been overtaken, and is the only one to move.
+        -- IS TRUE keeps the plan off the index on txid, where one transaction may have millions of earlier events.
+        PERFORM FROM tailpost.outbox WHERE id > NEW.id AND id <= last_id AND (txid = NEW.txid) IS TRUE;
+        IF NOT FOUND AND NEW.txid = pg_current_xact_id() THEN
+            is_moved := tailpost.move_event(NEW.ctid);
+        END IF;
     END IF;
 
-    IF NEW.txid <> pg_current_xact_id() THEN
+    IF is_moved THEN
+        RETURN NULL;
+    ELSIF NEW.txid <> pg_current_xact_id() THEN
         RETURN NULL; -- It is being copied in from another database.
     ELSIF current_setting('transaction_isolation') = 'serializable' THEN
-        PERFORM tailpost.move_event(NEW.ctid);
+        is_moved := tailpost.move_event(NEW.ctid);
+        -- Whatever is written from now on must be moved too, to stay behind the events that are still queued.
+        PERFORM set_config('tailpost.commit_order', 'queued', true);
     ELSE
         PERFORM tailpost.move_overtaken(NEW.id, last_id);
     END IF;
