@@ -20,14 +20,21 @@ import (
 // Only text and bytea parameters work in every driver and in each of pgx's query modes. So several
 // events travel as one JSON document.
 //
-// Default ids are left to Postgres, which alone knows whether the transaction is a handler's.
+// Only Postgres knows whether the transaction is a handler's. If it is, a NULL id asks for a derived one.
 const (
 	insertOne = `
-		INSERT INTO tailpost.outbox (stream, key, type, headers, payload)
-		VALUES ($1, $2, $3, nullif($4::text, '')::jsonb, $5::bytea)`
+		INSERT INTO tailpost.outbox (stream, key, type, headers, payload, event_id)
+		VALUES ($1, $2, $3, nullif($4::text, '')::jsonb, $5::bytea,
+		  CASE WHEN ` + isInHandler + ` THEN NULL ELSE $6::text END)`
 	insertOneWithID = `
 		INSERT INTO tailpost.outbox (stream, key, type, headers, payload, event_id)
 		VALUES ($1, $2, $3, nullif($4::text, '')::jsonb, $5::bytea, $6)`
+	insertMany = `
+		INSERT INTO tailpost.outbox (stream, key, type, headers, payload, event_id)
+		SELECT stream, key, type, headers, decode(payload, 'base64'),
+		  coalesce(id, CASE WHEN ` + isInHandler + ` THEN NULL ELSE tailpost.uuidv7()::text END)` + fromDocument
+
+	isInHandler = `current_setting('tailpost.cause', true) <> ''`
 
 	// Events without timers can be written before the database has been migrated to have them.
 	emitMany           = emitEach + `))` + fromDocument
@@ -81,7 +88,8 @@ func prepare(ctx context.Context, events []Event) (statement, error) {
 		if isASCII(r.ID, r.Stream, r.Key, r.Type, string(headers)) {
 			args := []any{r.Stream, r.Key, r.Type, string(headers), r.Payload}
 			if r.ID == "" {
-				return statement{sql: insertOne, args: args}, nil
+				// An id costs Postgres far more to draw than it costs us.
+				return statement{sql: insertOne, args: append(args, NewID())}, nil
 			}
 			return statement{sql: insertOneWithID, args: append(args, r.ID)}, nil
 		}
@@ -90,14 +98,23 @@ func prepare(ctx context.Context, events []Event) (statement, error) {
 	if err != nil {
 		return statement{}, err
 	}
-	sql := emitMany
-	if slices.ContainsFunc(rows, func(r row) bool { return r.Timer != "" }) {
-		sql = emitManyWithTimers
-	}
+	sql := sqlForDocument(rows)
 	if text := string(document); isASCII(text) {
 		return statement{sql: sql, args: []any{text}}, nil
 	}
 	return statement{sql: strings.Replace(sql, "$1::text", textFromUTF8, 1), args: []any{document}}, nil
+}
+
+// sqlForDocument returns the cheapest statement that can write the rows. emit runs an INSERT for each.
+func sqlForDocument(rows []row) string {
+	switch {
+	case slices.ContainsFunc(rows, func(r row) bool { return r.Timer != "" }):
+		return emitManyWithTimers
+	case slices.ContainsFunc(rows, func(r row) bool { return !r.DeliverAt.IsZero() }):
+		return emitMany
+	default:
+		return insertMany
+	}
 }
 
 // rowOverhead is about what a row's field names and punctuation add to the document.
