@@ -13,7 +13,15 @@ import (
 )
 
 // business measures what Tailpost costs writers that go as fast as they can.
+// One key for all events is the worst case for commit order, since they keep overtaking each other.
 func (b *bench) business() {
+	b.businessWith("business", func() string { return "7" })
+
+	var keys atomic.Int64
+	b.businessWith("business, distinct keys", func() string { return strconv.FormatInt(keys.Add(1), 10) })
+}
+
+func (b *bench) businessWith(name string, nextKey func() string) {
 	d := b.newDatabase("business")
 	defer d.drop()
 	d.exec(textbookTable)
@@ -31,10 +39,11 @@ func (b *bench) business() {
 		writers.Wait()
 		return int(done.Load())
 	}
-	send := func() { d.send(outbox.Event{Key: "7", Payload: []byte(payload)}) }
+	send := func() { d.send(outbox.Event{Key: nextKey(), Payload: []byte(payload)}) }
 	insert := func() {
 		d.order(func(tx pgx.Tx) error {
-			_, err := tx.Exec(b.ctx, `INSERT INTO textbook (stream, key, type, payload) VALUES ($1, $2, $3, $4)`, "live", "7", "order.created", []byte(payload))
+			_, err := tx.Exec(b.ctx, `INSERT INTO textbook (stream, key, type, payload) VALUES ($1, $2, $3, $4)`,
+				"live", nextKey(), "order.created", []byte(payload))
 			return err
 		})
 	}
@@ -53,10 +62,10 @@ func (b *bench) business() {
 			b.until(10*time.Millisecond, func() bool { return b.length("live") == sent })
 			relay.stop()
 		}
-		b.add("business: bare insert, no relay", "transactions/s", float64(bare)/turns/span.Seconds())
-		b.add("business: Tailpost, relay running", "transactions/s", float64(relayed)/turns/span.Seconds())
-		b.add("business: Tailpost's insert, no relay / bare insert", "ratio", float64(unrelayed)/float64(bare))
-		b.add("business: Tailpost / bare insert", "ratio", float64(relayed)/float64(bare))
+		b.add(name+": bare insert, no relay", "transactions/s", float64(bare)/turns/span.Seconds())
+		b.add(name+": Tailpost, relay running", "transactions/s", float64(relayed)/turns/span.Seconds())
+		b.add(name+": Tailpost's insert, no relay / bare insert", "ratio", float64(unrelayed)/float64(bare))
+		b.add(name+": Tailpost / bare insert", "ratio", float64(relayed)/float64(bare))
 	}
 }
 
