@@ -108,7 +108,7 @@ END $$;
 -- Left to choose, Postgres plans the look anew for each commit once the outbox is large. The kept plan expects a
 -- share of the table, so it must not be compiled or run in parallel.
 CREATE FUNCTION tailpost.commit_order() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_indexscan = on
 SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
     last_id CONSTANT bigint := pg_sequence_last_value('tailpost.outbox_id_seq');
