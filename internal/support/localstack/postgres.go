@@ -1,11 +1,13 @@
 package localstack
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -13,6 +15,14 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
+
+var postgresKind = kind{
+	name:       "postgres",
+	stopSignal: syscall.SIGINT,
+	// SIGKILL would orphan its children, and leave its shared memory behind.
+	crashSignal: syscall.SIGQUIT,
+	pidFile:     "data/postmaster.pid",
+}
 
 // PostgresProgram finds one of the server's programs: in $TAILPOST_POSTGRES_BIN, beside the initdb
 // on the PATH, or where Debian and Homebrew keep the newest version.
@@ -40,96 +50,146 @@ func PostgresProgram(name string) (string, error) {
 	return "", Missing("Postgres", "postgresql", "postgresql@17")
 }
 
-// A Postgres trusts the user postgres on loopback.
-type Postgres struct{ *Server }
+// A Postgres has the superuser postgres.
+type Postgres struct {
+	*Server
+	// password is empty if the server trusts whoever connects.
+	password string
+}
 
 // URL addresses one of its databases.
 func (p Postgres) URL(database string) string {
-	return "postgres://postgres@" + p.Addr() + "/" + database + "?sslmode=disable"
+	user := url.User("postgres")
+	if p.password != "" {
+		user = url.UserPassword("postgres", p.password)
+	}
+	return "postgres://" + user.String() + "@" + p.Addr() + "/" + database + "?sslmode=disable"
 }
 
-// StartPostgres starts an empty server with the given name=value settings.
+// StartPostgres starts an empty server with the given name=value settings. It asks for no password.
 func StartPostgres(ctx context.Context, settings ...string) (Postgres, error) {
-	return startPostgres(ctx, settings, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+	return startThrowaway(ctx, "", settings, func(dir string) error { return initData(ctx, dir, "", "--no-sync") })
+}
+
+// StartPrivatePostgres is StartPostgres with a random password.
+func StartPrivatePostgres(ctx context.Context, settings ...string) (Postgres, error) {
+	password := rand.Text()
+	fill := func(dir string) error { return initData(ctx, dir, password, "--no-sync") }
+	return startThrowaway(ctx, password, settings, fill)
 }
 
 // StartStandby starts a streaming standby of p.
 func (p Postgres) StartStandby(ctx context.Context, settings ...string) (Postgres, error) {
-	return startPostgres(ctx, settings, "pg_basebackup",
-		"--dbname="+p.URL("postgres"), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	fill := func(dir string) error { return p.copyData(ctx, dir, "--write-recovery-conf") }
+	return startThrowaway(ctx, p.password, settings, fill)
 }
 
 // StartCopy starts a server on a copy of p's files. It recovers as after a crash that lost all later writes.
 func (p Postgres) StartCopy(ctx context.Context, settings ...string) (Postgres, error) {
-	return startPostgres(ctx, settings, "pg_basebackup", "--dbname="+p.URL("postgres"), "--checkpoint=fast", "--no-sync")
+	return startThrowaway(ctx, p.password, settings, func(dir string) error { return p.copyData(ctx, dir) })
 }
 
-func startPostgres(ctx context.Context, settings []string, filler string, fillArgs ...string) (p Postgres, err error) {
-	fillPath, err := PostgresProgram(filler)
+// startThrowaway starts a server on the data that fill puts in its directory.
+func startThrowaway(
+	ctx context.Context, password string, settings []string, fill func(dir string) error,
+) (Postgres, error) {
+	server, err := newThrowaway(postgresKind)
 	if err != nil {
-		return p, err
+		return Postgres{}, err
 	}
-	if p.Server, err = newServer("postgres"); err != nil {
-		return p, err
+	p := Postgres{Server: server, password: password}
+	err = fill(p.Dir)
+	if err == nil {
+		err = p.launch(ctx, settings)
 	}
-	defer func() {
-		if err != nil {
-			p.Remove()
-		}
-	}()
-	as, err := unprivileged(p.Dir)
 	if err != nil {
-		return p, err
+		p.Remove()
+		return Postgres{}, err
 	}
-	data := filepath.Join(p.Dir, "data")
-	if output, err := as(exec.CommandContext(ctx, fillPath, append(fillArgs, "--pgdata="+data)...)).CombinedOutput(); err != nil {
-		return p, fmt.Errorf("%s: %w\n%s", filler, err, output)
-	}
+	return p, nil
+}
 
-	args := []string{"-D", data, "-p", strconv.Itoa(p.Port), "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories="}
-	for _, setting := range settings {
+// launch starts the server for the first time in this process.
+func (p Postgres) launch(ctx context.Context, settings []string) error {
+	program, err := PostgresProgram("postgres")
+	if err != nil {
+		return err
+	}
+	owner, err := findAccount()
+	if err != nil {
+		return err
+	}
+	args := []string{"-D", dataIn(p.Dir), "-p", strconv.Itoa(p.Port)}
+	for _, setting := range append([]string{"listen_addresses=127.0.0.1", "unix_socket_directories="}, settings...) {
 		args = append(args, "-c", setting)
 	}
-	p.command = func() *exec.Cmd { return as(exec.Command(filepath.Join(filepath.Dir(fillPath), "postgres"), args...)) }
+	p.command = func() *exec.Cmd { return owner.command(p.Dir, program, args...) }
 	p.ready = pingPostgres(p.URL("postgres"))
-	return p, p.Start(ctx)
+	return p.Start(ctx)
 }
 
-const pgBouncerConfig = `
-[databases]
-* = host=127.0.0.1 port=%d user=postgres
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = %d
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-%s
-`
+func dataIn(dir string) string { return filepath.Join(dir, "data") }
 
-// StartPgBouncer starts a pooler in transaction mode in front of p, with the given name = value settings.
-func (p Postgres) StartPgBouncer(ctx context.Context, settings string) (pooler Postgres, err error) {
-	path, err := exec.LookPath("pgbouncer")
+// initData fills a new directory with the data of an empty server. With no password, that server trusts everyone.
+func initData(ctx context.Context, dir, password string, args ...string) error {
+	args = append(args, "--username=postgres", "--encoding=UTF8", "--locale=C")
+	if password == "" {
+		return fillData(ctx, dir, "initdb", append(args, "--auth=trust"))
+	}
+
+	// Any user could read a password among the arguments.
+	passwordFile := filepath.Join(dir, "password")
+	if err := os.WriteFile(passwordFile, []byte(password), 0o600); err != nil {
+		return err
+	}
+	defer os.Remove(passwordFile)
+	owner, err := findAccount()
 	if err != nil {
-		if path, err = exec.LookPath("/usr/sbin/pgbouncer"); err != nil {
-			return pooler, Missing("PgBouncer", "pgbouncer", "pgbouncer")
-		}
+		return err
 	}
-	if pooler.Server, err = newServer("pgbouncer"); err != nil {
-		return pooler, err
+	if err := owner.give(passwordFile); err != nil {
+		return err
 	}
-	as, err := unprivileged(pooler.Dir)
+	return fillData(ctx, dir, "initdb", append(args, "--auth=scram-sha-256", "--pwfile="+passwordFile))
+}
+
+func (p Postgres) copyData(ctx context.Context, dir string, args ...string) error {
+	args = append(args, "--dbname="+p.URL("postgres"), "--checkpoint=fast", "--no-sync")
+	return fillData(ctx, dir, "pg_basebackup", args)
+}
+
+// fillData gives dir to the user who runs Postgres, and runs a program that makes a server's data in it.
+func fillData(ctx context.Context, dir, name string, args []string) error {
+	program, err := PostgresProgram(name)
 	if err != nil {
-		return pooler, err
+		return err
 	}
-	config := fmt.Sprintf(pgBouncerConfig, p.Port, pooler.Port, settings)
-	configPath := filepath.Join(pooler.Dir, "pgbouncer.ini")
-	if err := os.WriteFile(configPath, []byte(config), 0o644); err != nil { //nolint:gosec // another user reads it
-		return pooler, err
+	owner, err := findAccount()
+	if err != nil {
+		return err
 	}
-	pooler.command = func() *exec.Cmd { return as(exec.Command(path, "pgbouncer.ini")) }
-	pooler.ready = pingPostgres(pooler.URL("postgres"))
-	return pooler, pooler.Start(ctx)
+	if err := owner.give(dir); err != nil {
+		return err
+	}
+
+	var output bytes.Buffer
+	cmd := owner.command(dir, program, append(args, "--pgdata="+dataIn(dir))...)
+	cmd.Stdout = &output
+	cmd.Stderr = &output
+	process, err := Start(cmd)
+	if err != nil {
+		return explainRefusal(cmd, err)
+	}
+	select {
+	case <-process.Exited():
+	case <-ctx.Done():
+		process.End(syscall.SIGKILL)
+		return fmt.Errorf("%s: %w", name, ctx.Err())
+	}
+	if !process.State().Success() {
+		return fmt.Errorf("%s: %s\n%s", name, process.State(), &output)
+	}
+	return nil
 }
 
 func pingPostgres(url string) func(context.Context) error {
@@ -140,26 +200,4 @@ func pingPostgres(url string) func(context.Context) error {
 		}
 		return conn.Close(ctx)
 	}
-}
-
-// unprivileged returns a way to run commands in dir as a user other than root, whom Postgres refuses.
-func unprivileged(dir string) (func(*exec.Cmd) *exec.Cmd, error) {
-	var credential *syscall.Credential
-	if os.Geteuid() == 0 {
-		nobody, err := user.Lookup("nobody")
-		if err != nil {
-			return nil, fmt.Errorf("find a user other than root to run Postgres: %w", err)
-		}
-		uid, _ := strconv.Atoi(nobody.Uid)
-		gid, _ := strconv.Atoi(nobody.Gid)
-		if err := os.Chown(dir, uid, gid); err != nil {
-			return nil, err
-		}
-		credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)} //nolint:gosec // ids fit
-	}
-	return func(cmd *exec.Cmd) *exec.Cmd {
-		// On macOS, Postgres will not start without a locale.
-		cmd.Dir, cmd.Env, cmd.SysProcAttr = dir, append(os.Environ(), "LC_ALL=C"), &syscall.SysProcAttr{Credential: credential}
-		return cmd
-	}, nil
 }

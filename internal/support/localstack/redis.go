@@ -2,6 +2,8 @@ package localstack
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // RedisProgram finds the server: $TAILPOST_REDIS_SERVER, or Redis or Valkey on the PATH.
@@ -41,30 +44,69 @@ func findRedis(named string) (_ string, err error) {
 	return "", err
 }
 
+var redisKind = kind{name: "redis", stopSignal: syscall.SIGTERM, crashSignal: syscall.SIGKILL}
+
 // A Redis saves nothing unless it is told to.
-type Redis struct{ *Server }
+type Redis struct {
+	*Server
+	// password is empty if the server asks for none.
+	password string
+}
 
 // URL addresses it.
-func (r Redis) URL() string { return "redis://" + r.Addr() }
+func (r Redis) URL() string {
+	if r.password == "" {
+		return "redis://" + r.Addr()
+	}
+	return "redis://default:" + r.password + "@" + r.Addr()
+}
 
 // StartRedis starts an empty server with the given lines of configuration. One that has a line
 // starting with "sentinel" is a Sentinel.
-func StartRedis(ctx context.Context, lines ...string) (r Redis, err error) {
-	path, err := RedisProgram()
+func StartRedis(ctx context.Context, lines ...string) (Redis, error) {
+	return startThrowawayRedis(ctx, "", lines)
+}
+
+// StartPrivateRedis starts an empty server with a random password.
+func StartPrivateRedis(ctx context.Context) (Redis, error) {
+	return startThrowawayRedis(ctx, rand.Text(), nil)
+}
+
+func startThrowawayRedis(ctx context.Context, password string, lines []string) (Redis, error) {
+	server, err := newThrowaway(redisKind)
 	if err != nil {
-		return r, err
+		return Redis{}, err
 	}
-	if r.Server, err = newServer("redis"); err != nil {
-		return r, err
+	r := Redis{Server: server, password: password}
+	if err := r.launch(ctx, lines); err != nil {
+		r.Remove()
+		return Redis{}, err
 	}
-	args := []string{filepath.Join(r.Dir, "redis.conf")}
+	return r, nil
+}
+
+// launch starts the server for the first time in this process.
+func (r Redis) launch(ctx context.Context, lines []string) error {
+	program, err := RedisProgram()
+	if err != nil {
+		return err
+	}
+	configPath := filepath.Join(r.Dir, "redis.conf")
+	args := []string{configPath}
 	config := "bind 127.0.0.1\nport " + strconv.Itoa(r.Port) + "\n" + strings.Join(lines, "\n") + "\n"
 	if strings.Contains(config, "\nsentinel ") {
 		args = append(args, "--sentinel")
 	} else {
 		config = "save \"\"\n" + config
 	}
-	r.command = func() *exec.Cmd { return exec.Command(path, args...) }
+	if r.password != "" {
+		config += "requirepass " + r.password + "\n"
+	}
+	if err := os.WriteFile(configPath, []byte(config), 0o600); err != nil {
+		return err
+	}
+
+	r.command = func() *exec.Cmd { return exec.Command(program, args...) }
 	r.ready = func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", r.Addr())
 		if err != nil {
@@ -72,11 +114,12 @@ func StartRedis(ctx context.Context, lines ...string) (r Redis, err error) {
 		}
 		return conn.Close()
 	}
-	if err = os.WriteFile(args[0], []byte(config), 0o600); err == nil {
-		err = r.Start(ctx)
-	}
-	if err != nil {
-		r.Remove()
-	}
-	return r, err
+	return r.Start(ctx)
+}
+
+// CheckPrograms names all that has to be installed before Postgres and Redis can be started.
+func CheckPrograms() error {
+	_, postgresErr := PostgresProgram("initdb")
+	_, redisErr := RedisProgram()
+	return errors.Join(postgresErr, redisErr)
 }
