@@ -20,7 +20,9 @@ import (
 )
 
 // A Consumer is one replica of a group.
-type Consumer struct{ replica *replica.Replica }
+type Consumer replica.Handle
+
+func (c *Consumer) inner() *replica.Replica { return (*replica.Handle)(c).Replica() }
 
 // A shape is what a constructor adds to the Config.
 type shape struct {
@@ -60,6 +62,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 	if s.First != nil && !s.redisOnly && cfg.Concurrency == 0 {
 		cfg.Concurrency = 16 // a first step holds no connection, so the size of the pool is no limit
 	}
+	hasDefaultLog := cfg.Logger == nil
 	cfg = cfg.withDefaults()
 	s.Propagate = slices.Clone(cfg.Propagate)
 	r := &replica.Replica{
@@ -73,6 +76,7 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 		SQL:                   s.sql,
 		Handler:               s.Handler,
 		Log:                   cfg.Logger.With("stream", strings.Join(cfg.streams(), ","), "group", cfg.Group),
+		HasDefaultLog:         hasDefaultLog,
 		Workers:               cfg.Concurrency,
 		Batch:                 max(cfg.EventsPerTx, 1),
 		MaxAttempts:           cfg.MaxAttempts,
@@ -102,14 +106,14 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 		}
 		r.Streams = append(r.Streams, replica.Stream{Name: stream, Telemetry: telemetry})
 	}
-	return &Consumer{replica: r}, nil
+	return (*Consumer)(replica.NewHandle(r)), nil
 }
 
 // Run consumes until ctx ends. Then it gives running handlers ShutdownTimeout to finish, acknowledges
 // their events, hands its shards over and returns nil. It rides out outages of either server. It
 // returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
 func (c *Consumer) Run(ctx context.Context) error {
-	if err := c.replica.Run(ctx); err != nil {
+	if err := c.inner().Run(ctx); err != nil {
 		return fmt.Errorf("consumerkit: %w", err)
 	}
 	return nil
@@ -118,7 +122,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 // Ready is for a readiness probe: it says why the consumer cannot work, if it cannot. One that is
 // a standby, is paused or waits out an outage is ready. It contacts no server.
 func (c *Consumer) Ready() error {
-	if err := c.replica.Ready(); err != nil {
+	if err := c.inner().Ready(); err != nil {
 		return fmt.Errorf("consumerkit: the consumer is not ready: %w", err)
 	}
 	return nil

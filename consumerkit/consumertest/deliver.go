@@ -1,7 +1,7 @@
 // Package consumertest calls a handler as the kit would, with no Redis and no relay.
 //
 // It needs Postgres: the server of TAILPOST_TEST_DATABASE_URL or, if that is unset, a throwaway one
-// that each test starts from the programs on this machine.
+// that the tests share, started from the programs on this machine.
 package consumertest
 
 import (

@@ -97,6 +97,8 @@ func (l *loop) run() {
 			for range len(l.results) {
 				l.receive(<-l.results)
 			}
+		case request := <-l.config.requests:
+			request(l)
 		case <-timer.C:
 		case <-stop:
 			stop = nil // or it would be ready for ever

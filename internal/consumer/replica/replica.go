@@ -46,6 +46,8 @@ type Replica struct {
 	DB  *pgxpool.Pool
 	SQL bool
 	Log *slog.Logger
+	// HasDefaultLog means that the user gave no logger.
+	HasDefaultLog bool
 
 	Handler execute.Handler
 	// Foreign, unless nil, decodes the entries that Tailpost did not write.
@@ -62,6 +64,8 @@ type Replica struct {
 
 	// trouble is nil until Run, and then holds an empty string while all is well.
 	trouble atomic.Pointer[string]
+	// requests come from a Remote. It is nil outside tests.
+	requests chan func(*loop)
 }
 
 // A Stream is one that a Replica consumes.
