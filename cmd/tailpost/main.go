@@ -67,7 +67,8 @@ func rootCommand() *cli.Command {
 	root := &cli.Command{
 		Name:  "tailpost",
 		Usage: "relay events from a Postgres outbox to Redis Streams",
-		Description: "Try `tailpost demo`. For your own servers, set TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL,\n" +
+		Description: "Try `tailpost demo`, and develop with `tailpost dev`.\n" +
+			"For your own servers, set TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL,\n" +
 			"then run `tailpost migrate up` and `tailpost relay`. " +
 			"When something is stuck, start with `tailpost status`.\n\n" +
 			"Exit status: 0 all is well, 1 the command found trouble, 2 the command could not do its work.",
@@ -82,6 +83,7 @@ func rootCommand() *cli.Command {
 			relayCommand(),
 			pushCommand(),
 			demoCommand(),
+			devCommand(),
 			statusCommand(),
 			traceCommand(),
 			eventsCommand(),
