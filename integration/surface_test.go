@@ -39,7 +39,7 @@ func (e *env) wantGolden(name string, lines []string) {
 func TestSurfaceOfTheGoAPI(t *testing.T) {
 	e := bareEnv(t)
 	var lines []string
-	for _, pkg := range []string{"outbox", "outbox/outboxtest", "migrations", "relay", "receipt", "consumerkit", "consumerkit/consumertest"} {
+	for _, pkg := range []string{"outbox", "outbox/outboxtest", "migrations", "relay", "receipt", "tailposttest", "consumerkit", "consumerkit/consumertest"} {
 		paths, err := filepath.Glob("../" + pkg + "/*.go")
 		e.NoError(err)
 		for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {

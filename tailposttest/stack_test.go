@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/support/localstack"
@@ -64,6 +65,12 @@ func startAndEnd(t *testing.T, ending string) {
 	if ending == "exit" {
 		os.Exit(3) // as at a timeout, no cleanup runs
 	}
+}
+
+// It is not parallel, so it is the first to need the shared Postgres.
+func TestNoGoroutineOutlastsATest(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	t.Run("stack", func(t *testing.T) { tailposttest.Start(t).Settle() })
 }
 
 func TestNamedServerIsUsedAndLeftAsItWas(t *testing.T) {

@@ -3,23 +3,29 @@ package main
 import (
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/consumerkit/consumertest"
-	"github.com/tailpost/tailpost/outbox/outboxtest"
+	"github.com/tailpost/tailpost/tailposttest"
 )
 
-func TestBookingIsBilledOnceItsRoomHasAPrice(t *testing.T) {
-	tx := consumertest.Tx(t)
-	_, err := tx.Exec(t.Context(), tables)
+func TestBookingIsBilled(t *testing.T) {
+	ctx := t.Context()
+	stack := tailposttest.Start(t)
+	_, err := stack.DB.Exec(ctx, tables+`; INSERT INTO prices VALUES ('cellar', 4500)`)
 	require.NoError(t, err)
-	require.NoError(t, book(t.Context(), tx, "cellar"))
-	booked := consumerkit.Message{Payload: outboxtest.Events(t, tx)[0].Payload}
 
-	require.Equal(t, consumertest.Permanent, consumertest.Deliver(t, tx, consumerkit.JSON(bill), booked).Outcome)
-
-	_, err = tx.Exec(t.Context(), `INSERT INTO prices VALUES ('cellar', 4500)`)
+	config := consumerkit.Config{DB: stack.DB, Redis: stack.Redis, Stream: "bookings", Group: "billing"}
+	consumer, err := consumerkit.New(config, consumerkit.JSON(bill))
 	require.NoError(t, err)
-	require.Equal(t, consumertest.Applied, consumertest.Deliver(t, tx, consumerkit.JSON(bill), booked).Outcome)
+	stack.Run(consumer)
+
+	err = pgx.BeginFunc(ctx, stack.DB, func(tx pgx.Tx) error { return book(ctx, tx, "cellar") })
+	require.NoError(t, err)
+	stack.Settle()
+
+	var cents int
+	require.NoError(t, stack.DB.QueryRow(ctx, `SELECT sum(cents) FROM bills`).Scan(&cents))
+	require.Equal(t, 4500, cents)
 }

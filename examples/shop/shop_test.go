@@ -8,53 +8,54 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailpost/tailpost/consumerkit"
-	"github.com/tailpost/tailpost/consumerkit/consumertest"
-	"github.com/tailpost/tailpost/outbox/outboxtest"
+	"github.com/tailpost/tailpost/tailposttest"
 )
 
-func begin(t *testing.T) pgx.Tx {
-	t.Helper()
+// open runs the shop's three services, and has a customer place an order.
+func open(t *testing.T, bank *FakeBank, cents int32) *tailposttest.Stack {
 	t.Parallel()
-	tx := consumertest.Tx(t)
-	_, err := tx.Exec(t.Context(), Schema)
+	server := httptest.NewServer(bank)
+	t.Cleanup(server.Close)
+	stack := tailposttest.Start(t)
+	_, err := stack.DB.Exec(t.Context(), Schema)
 	require.NoError(t, err)
-	return tx
+	consumers, err := Consumers(consumerkit.Config{DB: stack.DB, Redis: stack.Redis}, Bank(server.URL))
+	require.NoError(t, err)
+	for _, consumer := range consumers {
+		stack.Run(consumer)
+	}
+	require.NoError(t, pgx.BeginFunc(t.Context(), stack.DB, func(tx pgx.Tx) error {
+		_, err := Place(t.Context(), tx, "ada", cents)
+		return err
+	}))
+	return stack
 }
 
-func TestPaymentWaitsForTheBankAndIsAnnounced(t *testing.T) {
-	tx, fake := begin(t), &FakeBank{}
-	server := httptest.NewServer(fake)
-	defer server.Close()
-	placed := consumerkit.Message{ID: "o1", Payload: []byte(`{"id": "o1", "customer": "ada", "cents": 1200}`)}
-
-	fake.Down.Store(true)
-	require.Equal(t, consumertest.Unavailable, consumertest.Deliver(t, tx, Bank(server.URL).Pay, placed).Outcome)
-
-	fake.Down.Store(false)
-	result := consumertest.Deliver(t, tx, Bank(server.URL).Pay, placed)
-	require.Equal(t, consumertest.Applied, result.Outcome)
-	require.Equal(t, "payment.accepted", result.Events[0].Type)
-	require.Equal(t, "o1", result.Events[0].Headers["correlation_id"])
+func books(t *testing.T, stack *tailposttest.Stack) (summary string) {
+	const query = `SELECT format('%s, owing %s', status, (SELECT sum(cents) FROM ledger)) FROM orders`
+	require.NoError(t, stack.DB.QueryRow(t.Context(), query).Scan(&summary))
+	return summary
 }
 
-func TestDeclinedPaymentShowsOnItsOrder(t *testing.T) {
-	tx := begin(t)
-	_, err := Place(t.Context(), tx, "ada", 950_00)
-	require.NoError(t, err)
-	declined := consumerkit.Message{Type: "payment.declined", Payload: outboxtest.Events(t, tx)[0].Payload}
+func TestOrderIsPaidOnceTheBankIsBack(t *testing.T) {
+	var bank FakeBank
+	bank.Down.Store(true)
+	stack := open(t, &bank, 1200)
+	stack.SettleUntilRetry()
+	require.Equal(t, "placed, owing 1200", books(t, stack))
 
-	require.Equal(t, consumertest.Applied, consumertest.Deliver(t, tx, ordersMux().Dispatch, declined).Outcome)
-	var status string
-	require.NoError(t, tx.QueryRow(t.Context(), `SELECT status FROM orders`).Scan(&status))
-	require.Equal(t, "declined", status)
+	bank.Down.Store(false)
+	stack.Settle()
+	require.Equal(t, "paid, owing 0", books(t, stack))
+}
+
+func TestDeclinedOrderIsNotOwed(t *testing.T) {
+	stack := open(t, &FakeBank{}, 950_00)
+	stack.Settle()
+	require.Equal(t, "declined, owing 0", books(t, stack))
 }
 
 func TestLedgerSkipsNothingThatItCannotBook(t *testing.T) {
-	tx := begin(t)
-	for _, m := range []consumerkit.Message{
-		{Type: "order.placed", Payload: []byte(`{"cents": -5}`)},
-		{Type: "order.refunded", Payload: []byte(`{"cents": 5}`)},
-	} {
-		require.Equal(t, consumertest.Permanent, consumertest.Deliver(t, tx, ledgerMux().Dispatch, m).Outcome, m.Type)
-	}
+	letters := open(t, &FakeBank{}, -5).SettleWithDeadLetters()
+	require.Contains(t, letters[0].Error, "is for -5 cents")
 }

@@ -40,11 +40,15 @@ func startGuard(signal syscall.Signal, pidFile, throwawayDir string) (*guard, er
 
 // watch tells the guard of the server's process, and later of its end, since its id may then be given to another.
 func (g *guard) watch(server *Process) {
-	fmt.Fprintln(g.news, "started", server.Pid())
+	g.tell("started", server.Pid())
 	go func() {
 		<-server.Exited()
-		fmt.Fprintln(g.news, "ended", server.Pid())
+		g.tell("ended", server.Pid())
 	}()
+}
+
+func (g *guard) tell(news string, pid int) {
+	_, _ = fmt.Fprintln(g.news, news, pid) // it fails only if the guard has been dismissed
 }
 
 // dismiss ends a guard that has nothing left to do.

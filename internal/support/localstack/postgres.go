@@ -68,37 +68,38 @@ func (p Postgres) URL(database string) string {
 
 // StartPostgres starts an empty server with the given name=value settings. It asks for no password.
 func StartPostgres(ctx context.Context, settings ...string) (Postgres, error) {
-	return startThrowaway(ctx, "", settings, func(dir string) error { return initData(ctx, dir, "", "--no-sync") })
+	return startThrowaway(ctx, settings, func(p *Postgres) error { return initData(ctx, p.Dir, "", "--no-sync") })
 }
 
-// StartPrivatePostgres is StartPostgres with a random password.
-func StartPrivatePostgres(ctx context.Context, settings ...string) (Postgres, error) {
-	password := rand.Text()
-	fill := func(dir string) error { return initData(ctx, dir, password, "--no-sync") }
-	return startThrowaway(ctx, password, settings, fill)
+// StartSharedPostgres starts an empty server with a random password. It cannot be stopped, and goes with its data when
+// this process ends. The caller must keep the result until then.
+func StartSharedPostgres(ctx context.Context, settings ...string) (Postgres, error) {
+	return startThrowaway(ctx, settings, func(p *Postgres) error {
+		p.isShared = true
+		p.password = rand.Text()
+		return initData(ctx, p.Dir, p.password, "--no-sync")
+	})
 }
 
 // StartStandby starts a streaming standby of p.
 func (p Postgres) StartStandby(ctx context.Context, settings ...string) (Postgres, error) {
-	fill := func(dir string) error { return p.copyData(ctx, dir, "--write-recovery-conf") }
-	return startThrowaway(ctx, p.password, settings, fill)
+	prepare := func(standby *Postgres) error { return p.copyData(ctx, standby.Dir, "--write-recovery-conf") }
+	return startThrowaway(ctx, settings, prepare)
 }
 
 // StartCopy starts a server on a copy of p's files. It recovers as after a crash that lost all later writes.
 func (p Postgres) StartCopy(ctx context.Context, settings ...string) (Postgres, error) {
-	return startThrowaway(ctx, p.password, settings, func(dir string) error { return p.copyData(ctx, dir) })
+	return startThrowaway(ctx, settings, func(other *Postgres) error { return p.copyData(ctx, other.Dir) })
 }
 
-// startThrowaway starts a server on the data that fill puts in its directory.
-func startThrowaway(
-	ctx context.Context, password string, settings []string, fill func(dir string) error,
-) (Postgres, error) {
+// startThrowaway starts a server on the data that prepare puts in its directory.
+func startThrowaway(ctx context.Context, settings []string, prepare func(*Postgres) error) (Postgres, error) {
 	server, err := newThrowaway(postgresKind)
 	if err != nil {
 		return Postgres{}, err
 	}
-	p := Postgres{Server: server, password: password}
-	err = fill(p.Dir)
+	p := Postgres{Server: server}
+	err = prepare(&p)
 	if err == nil {
 		err = p.launch(ctx, settings)
 	}

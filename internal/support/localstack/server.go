@@ -33,10 +33,12 @@ type Server struct {
 	// LogPath is the file that has its output.
 	LogPath string
 
-	kind    kind
-	guard   *guard
-	command func() *exec.Cmd
-	ready   func(context.Context) error
+	kind  kind
+	guard *guard
+	// isShared means that it runs until this process ends. It then has no Process: see startShared.
+	isShared bool
+	command  func() *exec.Cmd
+	ready    func(context.Context) error
 }
 
 // A Home is where a server keeps its data between runs, and how it is reached.
@@ -99,16 +101,38 @@ func (s *Server) Start(ctx context.Context) error {
 	cmd.Stdout = log
 	cmd.Stderr = log
 	cmd.Dir = s.Dir
+	if s.isShared {
+		return s.startShared(ctx, cmd)
+	}
 	process, err := start(cmd, s.kind.crashSignal)
 	if err != nil {
 		return explainRefusal(cmd, err)
 	}
 	s.Process = process
 	s.guard.watch(process)
-	return s.awaitReady(ctx)
+	return s.awaitReady(ctx, cmd.Path, process.hasExited)
 }
 
-func (s *Server) awaitReady(ctx context.Context) error {
+// startShared leaves the server to its guard alone. No goroutine waits for it, because a test that looks for leaked
+// goroutines would find that one.
+func (s *Server) startShared(ctx context.Context, cmd *exec.Cmd) error {
+	cmd.SysProcAttr.Setpgid = true
+	if err := cmd.Start(); err != nil {
+		return explainRefusal(cmd, err)
+	}
+	s.guard.tell("started", cmd.Process.Pid)
+	hasExited := func() bool {
+		exited, _ := syscall.Wait4(cmd.Process.Pid, nil, syscall.WNOHANG, nil) // an error leaves it to the timeout
+		return exited > 0
+	}
+	err := s.awaitReady(ctx, cmd.Path, hasExited)
+	if err != nil {
+		_ = cmd.Process.Signal(s.kind.crashSignal) // it may have ended by itself
+	}
+	return err
+}
+
+func (s *Server) awaitReady(ctx context.Context, program string, hasExited func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
@@ -117,12 +141,11 @@ func (s *Server) awaitReady(ctx context.Context) error {
 			return nil
 		}
 		pause.For(ctx, 10*time.Millisecond)
-		select {
-		case <-s.exited:
-			return fmt.Errorf("%s stopped while starting:\n%s", s.cmd.Path, s.endOfLog())
-		case <-ctx.Done():
-			return fmt.Errorf("%s does not answer: %w\n%s", s.cmd.Path, err, s.endOfLog())
-		default:
+		if hasExited() {
+			return fmt.Errorf("%s stopped while starting:\n%s", program, s.endOfLog())
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%s does not answer: %w\n%s", program, err, s.endOfLog())
 		}
 	}
 }

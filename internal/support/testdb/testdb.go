@@ -29,7 +29,7 @@ const patience = 2 * time.Minute
 var throwaway = sync.OnceValues(func() (localstack.Postgres, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return localstack.StartPrivatePostgres(ctx, "fsync=off", "full_page_writes=off", "max_connections=500")
+	return localstack.StartSharedPostgres(ctx, "fsync=off", "full_page_writes=off", "max_connections=500")
 })
 
 // New returns a new database that has Tailpost's schema, and is dropped when the test ends.

@@ -3,7 +3,6 @@ package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -46,10 +45,7 @@ type Demo struct {
 
 // Start starts the servers and a relay. It tells its story on out.
 func Start(ctx context.Context, out io.Writer) (*Demo, error) {
-	// Both are looked for first, so that one error names all that has to be installed.
-	_, postgresErr := localstack.PostgresProgram("initdb")
-	_, redisErr := localstack.RedisProgram()
-	if err := errors.Join(postgresErr, redisErr); err != nil {
+	if err := localstack.CheckPrograms(); err != nil {
 		return nil, err
 	}
 	d := &Demo{out: out}
