@@ -164,6 +164,15 @@ func TestFleetRefusesACopyUntilItIsRenewed(t *testing.T) {
 	command := commandInCure.FindStringSubmatch(report.Databases[0].Error)[1]
 	f.tailpost(append(strings.Fields(command)[1:], "--yes")...)
 	original.untilLength("of-copy", 1)
+
+	// It does as well to renew the one that is being relayed.
+	third := original.withNewDatabase()
+	third.setSourceID(original.sourceID())
+	third.emit("of-third", 1)
+	f.list("original "+original.dbURL, "copy "+duplicate.dbURL, "third "+third.dbURL)
+	original.untilReported(r, "the third", func(report fleetReport) bool { return strings.Contains(report.healths(), "third:failed") })
+	original.tailpost("source", "renew", "--yes")
+	original.untilLength("of-third", 1)
 }
 
 func TestFleetShowsASharedGroupOnceAndCommandsReachEverySource(t *testing.T) {
@@ -173,7 +182,7 @@ func TestFleetShowsASharedGroupOnceAndCommandsReachEverySource(t *testing.T) {
 	f := a.newFleetFile("a "+a.dbURL, "b "+b.dbURL, "apart "+apart.dbURL)
 	r := f.spawn("relay")
 	for _, e := range []*env{a, b, apart} {
-		e.write(outbox.Event{ID: e.sourceID(), Stream: "orders", Key: "gone"})
+		e.write(outbox.Event{ID: "from-" + e.sourceID(), Stream: "orders", Key: "gone"})
 	}
 	a.consume(consumerkit.Config{}, apply)
 	a.untilEffects(2)
@@ -190,6 +199,7 @@ func TestFleetShowsASharedGroupOnceAndCommandsReachEverySource(t *testing.T) {
 	a.NotContains(text, "source retire")
 	metrics := a.untilServed(r.url+"/metrics", `tailpost_group_paused{database="a",group="billing",stream="orders"} 1`)
 	a.NotContains(metrics, `tailpost_group_paused{database="b"`)
+	a.untilServed(r.url+"/databases/a/search?q=gone", "from-"+b.sourceID())
 
 	f.tailpost(f.with("erase", "--key", "gone", "--yes", "--database", "a")...)
 	a.Zero(a.count("tailpost.outbox") + b.count("tailpost.outbox"))

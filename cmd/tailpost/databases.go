@@ -14,7 +14,6 @@ import (
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/render"
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/web"
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/redisrun"
 )
 
 // This file has the commands that work on every database of --databases, and picks one for all other commands.
@@ -93,15 +92,8 @@ func (c *call) openFleet(ctx context.Context) (fleet.Fleet, status.Servers, erro
 	if err != nil {
 		return fleet.Fleet{}, status.Servers{}, err
 	}
-	consumers, err := c.openPools(ctx, consumerURLSetting, c.otherURLs("consumer-database-url"))
-	if err != nil {
-		return fleet.Fleet{}, status.Servers{}, err
-	}
-	client, err := c.openRedis()
-	if err != nil {
-		return fleet.Fleet{}, status.Servers{}, err
-	}
-	return f, status.Servers{Redis: redisrun.New(client), Consumers: consumers}, nil
+	shared, err := c.openOtherServers(ctx)
+	return f, shared, err
 }
 
 func relayFleet(ctx context.Context, c *call) error {
@@ -117,8 +109,7 @@ func relayFleet(ctx context.Context, c *call) error {
 	supervisor, err := fleet.NewSupervisor(fleet.Config{
 		Path:         c.String("databases"),
 		PasswordFile: f.PasswordFile,
-		Redis:        shared.Redis,
-		Consumers:    shared.Consumers,
+		Shared:       shared,
 		Retention:    retention,
 		Log:          c.log,
 		Metrics:      registry,

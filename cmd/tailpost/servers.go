@@ -21,32 +21,36 @@ import (
 
 // The open functions make clients, which connect when they are first used. The call closes them when it ends.
 
-const consumerURLSetting = "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url"
-
 // openAdmin opens every server that the flags name.
 func (c *call) openAdmin(ctx context.Context) (action.Admin, error) {
 	db, err := c.openDatabase(ctx)
 	if err != nil {
 		return action.Admin{}, err
 	}
+	servers, err := c.openOtherServers(ctx)
+	servers.DB = db
+	return action.Admin{Servers: servers}, err
+}
+
+// openOtherServers opens all but the outbox's database.
+func (c *call) openOtherServers(ctx context.Context) (status.Servers, error) {
 	sourceURLs := c.otherURLs("source-database-url")
 	sources, err := c.openPools(ctx, "TAILPOST_SOURCE_DATABASE_URL or --source-database-url", sourceURLs)
 	if err != nil {
-		return action.Admin{}, err
+		return status.Servers{}, err
 	}
 	// A source counts as a consumers' database anyway, so it is not opened twice.
 	isSource := func(url string) bool { return slices.Contains(sourceURLs, url) }
 	consumerURLs := slices.DeleteFunc(c.otherURLs("consumer-database-url"), isSource)
-	consumers, err := c.openPools(ctx, consumerURLSetting, consumerURLs)
+	consumers, err := c.openPools(ctx, "TAILPOST_CONSUMER_DATABASE_URL or --consumer-database-url", consumerURLs)
 	if err != nil {
-		return action.Admin{}, err
+		return status.Servers{}, err
 	}
 	client, err := c.openRedis()
 	if err != nil {
-		return action.Admin{}, err
+		return status.Servers{}, err
 	}
-	servers := status.Servers{DB: db, Redis: redisrun.New(client), Consumers: consumers, Sources: sources}
-	return action.Admin{Servers: servers}, nil
+	return status.Servers{Redis: redisrun.New(client), Consumers: consumers, Sources: sources}, nil
 }
 
 // openDatabase opens the outbox's database.

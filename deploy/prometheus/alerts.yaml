@@ -76,7 +76,7 @@ groups:
         # Looking back a minute bridges the gap in which a shard changes its owner.
         expr: |
           max by (job, database, stream, group, type) (max_over_time(tailpost_group_outage_type[1m]))
-            * on (job, stream, group) group_left
+            * on (job, database, stream, group) group_left
           max by (job, database, stream, group) (max_over_time(tailpost_group_outage_seconds[1m])) > 300
         for: 1m
         labels: {severity: warning}

@@ -263,3 +263,18 @@ tests:
         eval_time: 3m
         exp_samples: [{value: 501}]
       - {expr: *keda, eval_time: 6m}
+
+  # Two tenants' databases have a stream and a group of the same names.
+  - interval: 1m
+    input_series:
+      - {series: 'tailpost_group_outage_seconds{job="all", database="a", stream="s", group="g"}', values: 600x20}
+      - {series: 'tailpost_group_outage_type{job="all", database="a", stream="s", group="g", type="t"}', values: 1x20}
+      - {series: 'tailpost_group_outage_seconds{job="all", database="b", stream="s", group="g"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TailpostOutage
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: all, database: a, stream: s, group: g, type: t}
+            exp_annotations:
+              summary: Events of type "t" have been failing in group g of s for 10m 0s. `tailpost status` shows the error.
+              runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostoutage

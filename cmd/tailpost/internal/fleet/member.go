@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tailpost/tailpost/internal/ops/places"
@@ -26,9 +27,11 @@ type member struct {
 	Entry
 	supervisor *Supervisor
 	servers    status.Servers
-	log        *slog.Logger
-	metrics    *metric.Set
-	relay      *term.Relay
+	// pages is the dashboard's pool, so that slow pages take no connection from the relay. It is empty until one is opened.
+	pages   *pgxpool.Pool
+	log     *slog.Logger
+	metrics *metric.Set
+	relay   *term.Relay
 	// isWorking is set while its relay works, and not while that stands by.
 	isWorking atomic.Bool
 
@@ -54,17 +57,25 @@ func (s *Supervisor) newMember(ctx context.Context, entry Entry) (*member, error
 	if err != nil {
 		return nil, err
 	}
+	pages, err := connect.SmallPostgres(ctx, entry.URL, s.PasswordFile)
+	if err != nil {
+		connect.Close(db)
+		return nil, err
+	}
+	servers := s.Shared
+	servers.DB = db
 	m := &member{
 		Entry:      entry,
 		supervisor: s,
-		servers:    status.Servers{DB: db, Redis: s.Redis, Consumers: s.Consumers},
+		servers:    servers,
+		pages:      pages,
 		log:        s.Log.With("database", entry.Name),
 		metrics:    &metric.Set{Registerer: prometheus.WrapRegistererWith(prometheus.Labels{"database": entry.Name}, s.Metrics)},
 		reading:    Reading{Name: entry.Name},
 	}
 	m.relay = term.New(term.Config{
 		DB:        db,
-		Redis:     s.Redis,
+		Redis:     s.Shared.Redis,
 		Retention: s.Retention,
 		Name:      wire.MakeStorable(identity.Process(), wire.MaxName),
 		Log:       m.log,
@@ -103,6 +114,7 @@ func (m *member) stop() {
 func (m *member) release() {
 	m.metrics.Remove()
 	connect.Close(m.servers.DB)
+	connect.Close(m.pages)
 }
 
 // keepRelaying runs the relay as soon as the database is fit for it. A lone relay would exit instead.
@@ -123,11 +135,10 @@ func (m *member) relayOnce(ctx context.Context, retrier *pause.Retrier) error {
 	if err != nil {
 		return err
 	}
-	release, err := m.supervisor.claimSource(m.Name, source)
-	if err != nil {
+	if err := m.supervisor.sources.claim(ctx, m, source); err != nil {
 		return err
 	}
-	defer release()
+	defer m.supervisor.sources.release(m)
 	m.setRefusal(nil)
 	retrier.Over()
 	return m.relay.Run(ctx)

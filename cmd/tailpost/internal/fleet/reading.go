@@ -6,7 +6,9 @@ import (
 
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/pg/schema"
+	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/support/pause"
+	"github.com/tailpost/tailpost/internal/wire"
 )
 
 // A Reading is one database's status, or why there is none.
@@ -16,6 +18,14 @@ type Reading struct {
 	At     time.Time
 	Status status.Status
 	Err    error
+}
+
+func (r Reading) outline() catalog.Outline {
+	outline := catalog.Outline{Namespace: wire.Namespace(r.Status.Namespace)}
+	for _, stream := range r.Status.Streams {
+		outline.Streams = append(outline.Streams, stream.Name)
+	}
+	return outline
 }
 
 // readingPatience is how long a database has to give its status.

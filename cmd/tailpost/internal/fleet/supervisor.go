@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,12 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
 	"github.com/tailpost/tailpost/internal/ops/status"
-	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
@@ -23,9 +22,8 @@ import (
 type Config struct {
 	// Path is the file's. PasswordFile, unless empty, has the password of every database.
 	Path, PasswordFile string
-	Redis              *redisrun.Runner
-	// Consumers are other databases, in which consumers keep their ids and dead letters.
-	Consumers []*pgxpool.Pool
+	// Shared are the servers that all the databases have in common. Its DB is nil.
+	Shared    status.Servers
 	Retention time.Duration
 	Log       *slog.Logger
 	Metrics   prometheus.Registerer
@@ -37,6 +35,7 @@ type Supervisor struct {
 	// starts spreads out the relays' first connections, and readings bounds how many statuses are read at once.
 	starts   *rate.Limiter
 	readings *rate.Limiter
+	sources  sourceClaims
 
 	mu      sync.Mutex
 	members map[string]*member
@@ -45,8 +44,6 @@ type Supervisor struct {
 	fileErr error
 	// removed has the names of the databases that were taken out of the file.
 	removed map[string]bool
-	// nameOfSource has the database that runs under each source id.
-	nameOfSource map[string]string
 	// askedAt is when someone last wanted the statuses. They are kept fresh only for as long as someone does.
 	askedAt time.Time
 }
@@ -67,12 +64,11 @@ func NewSupervisor(cfg Config) (*Supervisor, error) {
 		return nil, err
 	}
 	s := &Supervisor{
-		Config:       cfg,
-		starts:       rate.NewLimiter(startsPerSecond, 1),
-		readings:     rate.NewLimiter(readingsPerSecond, 4),
-		members:      map[string]*member{},
-		removed:      map[string]bool{},
-		nameOfSource: map[string]string{},
+		Config:   cfg,
+		starts:   rate.NewLimiter(startsPerSecond, 1),
+		readings: rate.NewLimiter(readingsPerSecond, 4),
+		members:  map[string]*member{},
+		removed:  map[string]bool{},
 	}
 	if err := cfg.Metrics.Register(gauges{supervisor: s}); err != nil {
 		return nil, err
@@ -193,22 +189,6 @@ func (s *Supervisor) currentMembers() []*member {
 	return slices.Collect(maps.Values(s.members))
 }
 
-// claimSource fails if another database runs under the same source id. Otherwise it returns a function that gives the
-// id up again.
-func (s *Supervisor) claimSource(name, source string) (release func(), err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if other, isTaken := s.nameOfSource[source]; isTaken {
-		return nil, sameSourceError(other)
-	}
-	s.nameOfSource[source] = name
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.nameOfSource, source)
-	}, nil
-}
-
 // Ready returns nil while some database's relay reaches both its servers, whether it works or stands by.
 func (s *Supervisor) Ready() error {
 	for _, m := range s.currentMembers() {
@@ -219,15 +199,31 @@ func (s *Supervisor) Ready() error {
 	return errors.New("no database can be relayed")
 }
 
-// Servers returns those of the named database, for its dashboard.
+// maxSiblings bounds how many other databases one page of the dashboard asks. It says so if it needs one beyond those.
+const maxSiblings = 16
+
+// Servers returns those of the named database, for its dashboard. Its Sources are the databases that were last seen to
+// feed one of its streams.
 func (s *Supervisor) Servers(name string) (servers status.Servers, found bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m, found := s.members[name]
-	if !found {
+	members := s.currentMembers()
+	slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
+	i := slices.IndexFunc(members, func(m *member) bool { return m.Name == name })
+	if i < 0 {
 		return status.Servers{}, false
 	}
-	return m.servers, true
+	s.noteAsked()
+
+	own := members[i]
+	servers = s.Shared
+	servers.DB = own.pages
+	servers.Sources = slices.Clone(servers.Sources)
+	outline := own.latestReading().outline()
+	for _, other := range members {
+		if other != own && len(servers.Sources) < maxSiblings && shareAStream(outline, other.latestReading().outline()) {
+			servers.Sources = append(servers.Sources, other.pages)
+		}
+	}
+	return servers, true
 }
 
 // Report sums up the latest status of each database. It asks no server, so it is quick however many are down.
@@ -243,9 +239,9 @@ func (s *Supervisor) Report(edit func(status.Status) status.Status) Report {
 }
 
 func (s *Supervisor) latestReadings() (readings []Reading, fileErr error) {
+	s.noteAsked()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.askedAt = time.Now()
 	for _, m := range s.members {
 		readings = append(readings, m.latestReading())
 	}
@@ -257,6 +253,12 @@ func (s *Supervisor) latestReadings() (readings []Reading, fileErr error) {
 		readings = append(readings, Reading{Name: name, Err: fault.Err})
 	}
 	return readings, s.fileErr
+}
+
+func (s *Supervisor) noteAsked() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.askedAt = time.Now()
 }
 
 // isWatched reports whether a viewer or a scraper has lately asked for a Report.

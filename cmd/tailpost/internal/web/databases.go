@@ -2,6 +2,7 @@ package web
 
 import (
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/tailpost/tailpost/cmd/tailpost/internal/fleet"
@@ -60,11 +61,12 @@ func (f *fleetDashboard) serveDatabase(w http.ResponseWriter, r *http.Request) {
 	http.StripPrefix("/databases/"+name, f.dashboardOf(name, servers)).ServeHTTP(w, r)
 }
 
-// dashboardOf returns the database's dashboard. It makes a new one if the file has given the database another URL.
+// dashboardOf returns the database's dashboard. It makes a new one if the database has another URL or other siblings.
 func (f *fleetDashboard) dashboardOf(name string, servers status.Servers) http.Handler {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.opened[name].servers.DB != servers.DB {
+	opened := f.opened[name].servers
+	if opened.DB != servers.DB || !slices.Equal(opened.Sources, servers.Sources) {
 		site := f.front.Site
 		site.Admin = &action.Admin{Servers: servers}
 		site.database = name
