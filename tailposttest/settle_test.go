@@ -95,8 +95,12 @@ func TestRetryWaitsWhileAnotherConsumerIsAtWork(t *testing.T) {
 	var calls atomic.Int32
 	slow := r.config("orders")
 	slow.Group = "slow"
-	r.run(slow, func(context.Context, pgx.Tx, consumerkit.Message) error {
-		time.Sleep(time.Second)
+	r.run(slow, func(ctx context.Context, _ pgx.Tx, _ consumerkit.Message) error {
+		// It stays at work for a while after the other has failed, which is when a retry would be too early.
+		for calls.Load() == 0 && ctx.Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		time.Sleep(3 * time.Second)
 		isStored.Store(true)
 		return nil
 	})
@@ -111,7 +115,7 @@ func TestRetryWaitsWhileAnotherConsumerIsAtWork(t *testing.T) {
 	})
 	r.write(event("orders", "a"))
 	r.Settle()
-	require.LessOrEqual(t, calls.Load(), int32(2))
+	require.EqualValues(t, 2, calls.Load())
 }
 
 func TestDeadLetterFailsSettleUnlessItIsExpected(t *testing.T) {
