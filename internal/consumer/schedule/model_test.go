@@ -18,15 +18,19 @@ import (
 
 // TestAnyRunKeepsTheInvariantsAndFinishes runs a scheduler in a model of its surroundings. For a while, anything goes
 // wrong that may. After that nothing does, and every event must be finished.
-//
-// The runs are the same each time. To try others, pass -rapid.seed and -rapid.checks.
 func TestAnyRunKeepsTheInvariantsAndFinishes(t *testing.T) {
-	setFlagUnlessGiven(t, "rapid.seed", "1")
+	useFixedSeed(t)
 	setFlagUnlessGiven(t, "rapid.checks", "400")
-	setFlagUnlessGiven(t, "rapid.nofailfile", "true")
 	rapid.Check(t, func(t *rapid.T) {
 		drawModel(t).run()
 	})
+}
+
+// useFixedSeed makes a property test's runs the same each time. To try others, pass -rapid.seed and -rapid.checks.
+func useFixedSeed(t *testing.T) {
+	t.Helper()
+	setFlagUnlessGiven(t, "rapid.seed", "1")
+	setFlagUnlessGiven(t, "rapid.nofailfile", "true")
 }
 
 func setFlagUnlessGiven(t *testing.T, name, value string) {

@@ -148,6 +148,7 @@ func runReplicaCommand(t *testing.T, rig *replicaRig, d *datadriven.TestData) {
 // The rig checks each plan on the way. Afterwards, with healthy servers, every entry must get acknowledged, and a stop
 // must finish.
 func TestReplicaLosesNothingWhateverTheOrderOfAnswers(t *testing.T) {
+	useFixedSeed(t)
 	rapid.Check(t, func(t *rapid.T) {
 		streams := []string{"orders", "refunds"}[:rapid.IntRange(1, 2).Draw(t, "streams")]
 		shards := rapid.IntRange(1, 6).Draw(t, "shards")
