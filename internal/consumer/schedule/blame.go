@@ -29,9 +29,9 @@ type failure struct {
 	key       keyName
 	began     time.Time
 	wasProbe  bool
-	// typeWorked and streamWorked mean that, since the event's previous try, its type has been shown to work, and that
-	// an event of any type has succeeded. Both are false at a first try.
-	typeWorked   bool
+	// typeWorked means that its type has worked since the event's previous try. It is false at a first try.
+	typeWorked bool
+	// streamWorked is the same for any type of the stream.
 	streamWorked bool
 }
 
@@ -70,8 +70,8 @@ func describeFailure(job *runningJob, q *keyQueue, it *item, o Outcome) failure 
 		wasProbe:  job.isProbe,
 	}
 	if previousTry := it.history.lastTry; !previousTry.IsZero() {
-		f.typeWorked = f.eventType.clearedAt.After(previousTry)
-		f.streamWorked = q.stream.lastSuccess.After(previousTry)
+		f.typeWorked = f.eventType.workedAt.After(previousTry)
+		f.streamWorked = q.stream.workedAt.After(previousTry)
 	}
 	return f
 }
@@ -79,87 +79,52 @@ func describeFailure(job *runningJob, q *keyQueue, it *item, o Outcome) failure 
 // judge decides whether a failure uses an attempt. It does only if there is evidence against the event itself: its type
 // has worked since its previous try, or too few other keys are failing.
 func (s *Scheduler) judge(f failure) {
-	h := f.history
-	t := f.eventType
 	switch {
 	case f.Kind == Permanent, f.Abandoned:
-		s.useAttempt(f, 0)
-		return
-	case h.place == Dead:
+		s.useAttempt(f, notRefundable)
+	case f.history.place == Dead:
 		s.judgeLetter(f)
-		return
+	case f.typeWorked:
+		s.judgeAfterSuccess(f)
+	default:
+		s.judgeWithoutSuccess(f)
 	}
+}
 
-	isNewKey := !slices.Contains(t.failing, f.key)
-	recordFailingKey(f)
-	if !f.typeWorked {
-		s.updateOutage(f)
+// judgeAfterSuccess is for an event that has failed although its type has worked since its previous try.
+func (s *Scheduler) judgeAfterSuccess(f failure) {
+	s.recordFailure(f)
+
+	o := f.eventType.outage
+	// The first try after an outage is free, since a service that has just come back may still refuse some calls.
+	wasFreeTry := f.history.awaitsOutage() && !f.history.hasOwnTrouble()
+	switch {
+	case o != nil && (o.stopsUntried || f.wasProbe):
+		s.failInOutage(f) // The type has stopped working again.
+	case f.Kind == Unavailable, f.wasProbe, wasFreeTry:
+		s.strike(f)
+	default:
+		s.useAttempt(f, notRefundable)
 	}
+}
+
+// judgeWithoutSuccess is for an event's first failure, and for a later one if its type has not worked in between.
+func (s *Scheduler) judgeWithoutSuccess(f failure) {
+	isNewKey := !slices.Contains(f.eventType.failing.names(), f.key)
+	s.recordFailure(f)
+	s.updateOutage(f)
 
 	switch {
-	case t.outage != nil && (t.outage.stopsUntried || f.wasProbe || !f.typeWorked):
+	case f.eventType.outage != nil:
 		s.failInOutage(f)
 	case f.Kind == Unavailable, f.wasProbe:
 		s.strike(f)
-	case f.typeWorked && h.awaitsOutage() && !h.hasOwnTrouble():
-		// This was its free try after an outage, when a service that has just come back may still refuse some calls.
-		s.strike(f)
-	case f.typeWorked:
-		s.useAttempt(f, 0)
 	default:
 		// It may be among the first to meet an outage.
-		s.useAttempt(f, h.tries.Refundable+1)
+		s.useAttempt(f, refundable)
 		if isNewKey {
 			s.reprieveIfLast(f)
 		}
-	}
-}
-
-// recordFailingKey counts the failure's key as evidence of an outage.
-func recordFailingKey(f failure) {
-	st := f.queue.stream
-	t := f.eventType
-	st.failing = st.failing.with(f.key)
-	t.failing = t.failing.with(f.key)
-	if !f.streamWorked {
-		t.unexplainedAt = f.history.lastTry
-		t.unexplainedError = f.Error
-	}
-	if !f.typeWorked && !f.history.hasOwnTrouble() {
-		t.newlyFailing = t.newlyFailing.with(f.key)
-	}
-}
-
-// updateOutage begins or widens the outage that a failure shows, if it shows one.
-func (s *Scheduler) updateOutage(f failure) {
-	st := f.queue.stream
-	t := f.eventType
-	// An earlier owner may have put the event to wait. That outage goes on, however few of its keys this replica has.
-	earlier := f.history.tries.OutageSince
-	continuesEarlier := f.history.awaitsOutage() && earlier.After(t.clearedAt)
-	// A wait that the service asks for is a throttle. It needs no probes.
-	isNamed := f.Kind == Unavailable && !f.Asked
-	typeIsOut := isNamed || st.hasEnoughFailingKeys(t)
-	if !f.streamWorked && st.everythingFails() {
-		s.spreadOutage(st)
-	}
-	if t.outage == nil && (typeIsOut || continuesEarlier) {
-		s.beginOutage(st, t, f.Error)
-	}
-
-	o := t.outage
-	if o == nil {
-		return
-	}
-	if typeIsOut {
-		o.isStreamWide = false
-	}
-	if continuesEarlier && earlier.Before(o.since) {
-		o.since = earlier
-	}
-	// Keys that have failed while others succeeded cannot stop the others again.
-	if t.newlyFailing.isEnough() && !o.stopsUntried {
-		s.stopUntried(st, o)
 	}
 }
 
@@ -169,6 +134,7 @@ func (s *Scheduler) failInOutage(f failure) {
 	o := f.eventType.outage
 	o.lastError = f.Error
 	if f.Asked {
+		// The event waits for a time, not for the outage. Status must go on showing the outage until it has been loaded.
 		o.keptUntil = s.now.Add(min(f.Delay+2*loadPeriod, longestKept))
 		h.tries = refunded(h.tries)
 		s.strike(f)
@@ -192,7 +158,7 @@ func (s *Scheduler) strike(f failure) {
 		DueWasAsked: f.Asked,
 	}
 	if f.typeWorked {
-		tries.Refundable = 0
+		tries.Refundable = 0 // No outage explains its earlier failures.
 	}
 	if f.Asked {
 		tries.Due = s.now.Add(f.Delay)
@@ -200,11 +166,22 @@ func (s *Scheduler) strike(f failure) {
 	f.history.saveForRetry(tries, FreeTry)
 }
 
-// useAttempt uses up one of the event's attempts. The failure counts once it has been saved. refundable is how many of
-// the event's failures, with this one, an outage may yet take back.
-func (s *Scheduler) useAttempt(f failure, refundable int) {
+// A refundability says whether an outage that is noticed later takes back an attempt.
+type refundability bool
+
+const (
+	refundable refundability = true
+	// notRefundable also makes the event's earlier failures final.
+	notRefundable refundability = false
+)
+
+// useAttempt uses up one of the event's attempts. The failure counts once it has been saved.
+func (s *Scheduler) useAttempt(f failure, refund refundability) {
 	h := f.history
-	tries := wire.Tries{Failures: h.tries.Failures + 1, Refundable: refundable, Error: f.Error, Due: s.now}
+	tries := wire.Tries{Failures: h.tries.Failures + 1, Error: f.Error, Due: s.now}
+	if refund == refundable {
+		tries.Refundable = h.tries.Refundable + 1
+	}
 	if f.Kind == Permanent || h.isLastAttempt(tries.Failures, s.policy.MaxAttempts) {
 		h.giveUp(tries)
 		return
@@ -219,36 +196,11 @@ func (s *Scheduler) useAttempt(f failure, refundable int) {
 	h.saveForRetry(tries, UsedAttempt)
 }
 
-// reprieveIfLast puts off the death of an event whose key has only now joined the failing ones, while other keys are
-// about to be tried. Without it, the first two events to meet an outage would die if they had one attempt left.
-func (s *Scheduler) reprieveIfLast(f failure) {
-	h := f.history
-	isLast := h.state != savingTries
-	othersAreTried := s.handlerJobs > 0 || f.queue.stream.runnableEvents() > 0
-	if !isLast || !othersAreTried {
-		return
-	}
-	h.isReprieved = true
-	// One worker needs this long to try the other keys that would show an outage.
-	otherTries := (keysForOutage - 1) * s.now.Sub(f.began)
-	h.excuses.notBefore = s.now.Add(otherTries + s.probePeriod())
-	f.eventType.reprieved = append(f.eventType.reprieved, f.queue)
-}
-
-// endReprieve spares an event whose last attempt turns out to have met an outage. Any other goes on to its death.
-func endReprieve(st *stream, it *item) {
-	h := it.history
-	h.isReprieved = false
-	if o := st.findType(it.eventType).outage; o != nil {
-		h.saveForRetry(triesToAwait(h.unsaved, o), FreeTry)
-	}
-}
-
 // judgeLetter deals with the failed retry of a dead letter. That says nothing about its type, since it failed before.
 func (s *Scheduler) judgeLetter(f failure) {
 	h := f.history
 	if f.Kind != Unavailable {
-		s.useAttempt(f, 0)
+		s.useAttempt(f, notRefundable)
 		return
 	}
 	s.strike(f)

@@ -41,13 +41,18 @@
 // # Outages
 //
 // A failure uses an attempt only if there is evidence against the event itself: its type has worked since its previous
-// try, or fewer than three keys are failing. Without that evidence the type is in an outage (blame.go, outage.go):
+// try, or fewer than three keys are failing. Without that evidence the type is in an outage:
 //   - The failures that led to it are refunded, and the events that failed wait for its end, in memory at first and
-//     then in Postgres. If three keys have failed that had no trouble before, the untried events wait too.
+//     then in Postgres.
+//   - If three keys have failed that had no trouble before, the untried events wait too. It takes more than three
+//     while many keys of the type turn out to be broken (tolerance.go).
 //   - About once a second, one waiting event is tried as a probe (probe.go).
-//   - Any success of the type ends it, and releases the waiting events. Each gets a free try. Those that fail again
-//     have trouble of their own: they wait alone, get a small share of the workers (troubled.go), and cannot make
-//     untried events wait again.
+//   - A success of the type ends it, if that call began after the outage was noticed. The waiting events are released,
+//     and each gets a free try. Those that fail again have trouble of their own: they wait alone, get a small share
+//     of the workers (troubled.go), and cannot make untried events wait again.
+//
+// Begin with blame.go, which decides what one failure costs. evidence.go keeps what has failed and succeeded,
+// outage.go begins and ends outages on that evidence, and outage_waiting.go says which events wait.
 //
 // The outage itself is never saved. A key in Postgres only says for which type it waits, and a load releases it unless
 // the load names that type. So a new owner tries the keys at once, and finds out for itself.
@@ -64,6 +69,7 @@
 // # Words
 //
 //   - An entry is an event that is still in its Redis stream.
+//   - A stamp is a time that is later than every earlier stamp, so that two stamps tell which thing came first.
 //   - A strike is a try that uses no attempt, and after which the event waits alone.
 //   - A throttle is a wait that the service has asked for, as with Retry-After. Nothing of the stream runs in it.
 //   - An outage is a time in which the events of a type fail through no fault of their own. The outcome [Outage] is

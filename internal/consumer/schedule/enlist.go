@@ -25,7 +25,7 @@ func (s *Scheduler) enlist(q *keyQueue) {
 		return
 	}
 	if head.isReprieved {
-		endReprieve(st, q.head())
+		settleReprieve(st, q.head())
 	}
 
 	isEntry := head.place == InStream

@@ -84,7 +84,7 @@ func (s *Scheduler) applyOutcomes(job *runningJob, q *keyQueue, outcomes []Outco
 			// A dead letter that was retried and has failed again is still stored as one, so nothing is left to do.
 			leavesMemory = place == Dead
 		case o.Kind.Finishes():
-			s.finish(action, q, it, o.Kind)
+			s.finish(job, q, it, o.Kind)
 			leavesMemory = true
 		case o.Kind == Waits:
 			// Postgres has older events of this key, or a dead letter that holds it.
@@ -130,9 +130,9 @@ func isParked(it *item) bool {
 }
 
 // finish does what follows when nothing is left to do for an event in its present place.
-func (s *Scheduler) finish(action Action, q *keyQueue, it *item, kind Kind) {
-	if action == Handle && kind == Done {
-		s.recordSuccess(q.stream, it.eventType)
+func (s *Scheduler) finish(job *runningJob, q *keyQueue, it *item, kind Kind) {
+	if job.action == Handle && kind == Done {
+		s.recordSuccess(q.stream, it.eventType, job.beganStamp)
 	}
 	parking := &q.stream.parking
 	switch it.readHistory().place {
@@ -140,7 +140,7 @@ func (s *Scheduler) finish(action Action, q *keyQueue, it *item, kind Kind) {
 		if !it.shard.lost {
 			s.acks = append(s.acks, Ack{Ownership: it.shard.ownership, Entry: it.entry})
 		}
-		if action == Park && kind == Done {
+		if job.action == Park && kind == Done {
 			q.waitsInPostgres = true
 			parking.countIn(it)
 			s.recordParkedWait(q.stream, it)

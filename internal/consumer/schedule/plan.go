@@ -13,6 +13,8 @@ type runningJob struct {
 	// queues has the key queues that the job's events came from, in the order of the events.
 	queues []*keyQueue
 	began  time.Time
+	// beganStamp tells which failures came before it began.
+	beganStamp time.Time
 	// firstType is the type of a Handle job's first event.
 	firstType string
 	// isProbe and isTroubled say which kind of event a Handle job has, unless those are healthy.
@@ -71,7 +73,7 @@ func (s *Scheduler) beginJob(action Action, st *stream) (*runningJob, Job) {
 		s.writeJobs++
 	}
 	s.lastJobID++
-	running := &runningJob{action: action, stream: st, began: s.now, serverRound: s.servers.round}
+	running := &runningJob{action: action, stream: st, began: s.now, beganStamp: s.stamp(), serverRound: s.servers.round}
 	s.jobs[s.lastJobID] = running
 	return running, Job{ID: s.lastJobID, Action: action, Stream: st.index}
 }

@@ -67,9 +67,10 @@ type stream struct {
 	// types has the types of which an event has failed, by name. inOutage has those that are in an outage.
 	types    map[string]*eventType
 	inOutage []*eventType
-	// failing has the keys of any type that have failed since lastSuccess.
-	failing     keySet
-	lastSuccess time.Time
+	// workedAt is the stamp at which any type is last known to have worked. failing has the latest keys, of any type,
+	// that have failed since then.
+	workedAt time.Time
+	failing  failedKeys
 	// parkedFailing is what the last load has found of the failing keys of the whole group.
 	parkedFailing []FailingKey
 

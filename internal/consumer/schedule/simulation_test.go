@@ -29,6 +29,7 @@ type simulation struct {
 	fails        func(*modelEvent) bool
 	failsAs      Kind
 	failureTakes time.Duration
+	successTakes time.Duration
 	// asksFor, unless zero, is the wait that each failure asks for.
 	asksFor time.Duration
 
@@ -84,6 +85,7 @@ func newSimulation(t *testing.T, change func(*Policy)) *simulation {
 		fails:        func(*modelEvent) bool { return false },
 		failsAs:      Failed,
 		failureTakes: simulatedCall,
+		successTakes: simulatedCall,
 		running:      map[int]simulatedJob{},
 	}
 	s.takeShards()
@@ -190,7 +192,7 @@ func (s *simulation) beginJob(job Job) simulatedJob {
 		}
 	}
 	if len(failing) == 0 {
-		return simulatedJob{endsAt: s.now.Add(simulatedCall)}
+		return simulatedJob{endsAt: s.now.Add(s.successTakes)}
 	}
 	s.calls = append(s.calls, s.now)
 	return simulatedJob{endsAt: s.now.Add(s.failureTakes), failing: failing}
