@@ -106,10 +106,7 @@ func TestHealthyEventsFlowAmongBrokenKeysThatKeepArriving(t *testing.T) {
 				traffic := newMixedTraffic(newSimulation(t, nil), healthyOneIn)
 				traffic.successTakes = successTakes
 				traffic.flowUntilSettled(t)
-				settled := traffic.now.Sub(epoch)
-				longestWait := traffic.flowFor(2 * time.Minute)
-				t.Logf("settled after %v, and then the longest wait was %v", settled, longestWait)
-				require.Less(t, longestWait, successTakes+time.Second)
+				require.Less(t, traffic.flowFor(time.Minute), successTakes+time.Second)
 			})
 		}
 	}

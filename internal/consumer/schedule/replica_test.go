@@ -166,7 +166,9 @@ func TestReplicaLosesNothingWhateverTheOrderOfAnswers(t *testing.T) {
 		rig.held = nil
 		rig.roster = StreamRoster{Shards: shards, Members: 1}
 		rig.replica.Step(rig.now, AbandonedCounted{Handlers: 0})
-		for range 90 { // seconds, which outlasts the longest rest between two checks
+		// A replica that stands aside comes back only after its next check, and that may be a whole rest away.
+		end := rig.now.Add(longestCheckPeriod + 30*time.Second)
+		for rig.now.Before(end) {
 			rig.settle()
 			for len(rig.jobs) > 0 {
 				rig.endJob(0, Done)
