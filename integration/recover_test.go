@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"maps"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -9,8 +10,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/ops/status/cure"
+	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
 	"github.com/tailpost/tailpost/outbox"
 )
@@ -99,4 +102,73 @@ func TestGroupThatCannotRepeatSafelyGoesOnWhenToldTo(t *testing.T) {
 	advice.untilGone()
 	own.untilEffects(3)
 	e.Equal([]string{"v1", "v2", "v3"}, own.effects())
+}
+
+func TestOtherProgramsEntriesAreAppliedAgainOrAreAGap(t *testing.T) {
+	e := newEnv(t)
+	e.startTrimmingRelay()
+	own := e.withNewDatabase()
+	config := consumerkit.Config{Decode: func(fields map[string]string) (consumerkit.Message, error) {
+		return consumerkit.Message{ID: fields["id"], Key: "theirs"}, nil
+	}}
+	stop := own.consume(config, apply)
+	e.writeVersions(1, 1)
+	e.untilVersionsAreTrimmed()
+	goBack := own.keepCopy()
+	e.writeVersions(2, 2)
+	e.untilVersionsAreTrimmed()
+	stop()
+
+	e.do("xadd", "orders", "*", "id", "unread")
+	goBack()
+	stop = own.consume(config, apply)
+	own.untilEffects(3)
+	e.ElementsMatch([]string{"v1", "v2", "unread"}, own.effects())
+
+	e.writeVersions(3, 3)
+	e.untilVersionsAreTrimmed()
+	goBack = own.keepCopy()
+	e.do("xadd", "orders", "*", "id", "trimmed")
+	e.writeVersions(4, 4)
+	e.untilVersionsAreTrimmed()
+	stop()
+
+	goBack()
+	own.consume(config, apply)
+	advice := e.untilCure(cure.AcceptGap(billingOfOrders))
+	e.Contains(e.finding("recoveries", status.Problem).Text, "other programs")
+	advice.run("group recover")
+	own.untilEffects(5)
+	e.ElementsMatch([]string{"v1", "v2", "unread", "v3", "v4"}, own.effects())
+}
+
+func TestSourceThatIsGoneBecomesAGapOnceItIsRetired(t *testing.T) {
+	e := newEnv(t)
+	e.startTrimmingRelay()
+	positions := e.finishVersions(1, 1)
+	for _, marker := range maps.Clone(positions) {
+		positions["gone"] = marker
+	}
+	e.askToResend(positions)
+
+	search := e.untilCure(cure.FindSource("gone"))
+	e.Equal(1, e.try("status").code)
+	search.run("source retire")
+	search.untilGone()
+	gap := e.untilCure(cure.AcceptGap(billingOfOrders))
+	gap.run("group recover")
+	gap.untilGone()
+	e.NotContains(e.try("status").out, "source gone")
+}
+
+func TestLiftingAStopTakesNoHSET(t *testing.T) {
+	e := newEnv(t)
+	runner := redisrun.New(e.redis)
+	stop := group.Stop{ID: "stop", Reason: wire.StopCalls}
+	e.NoError(group.RecordStop(e.ctx, runner, billingOfOrders, []string{"orders"}, stop))
+
+	e.do("acl", "setuser", "default", "-hset")
+	e.tailpost("group", "recover", "orders", "billing", "--repeat", "--yes")
+	recovery := group.ReadRecoveries(e.ctx, runner, []group.Name{billingOfOrders})[0]
+	e.Equal(group.Recovery{Lifted: "stop"}, recovery)
 }

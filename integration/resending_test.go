@@ -54,7 +54,7 @@ func (e *env) lastSent() string {
 }
 
 func (e *env) askToResend(from window.Positions) {
-	e.NoError(window.Resend(e.ctx, redisrun.New(e.redis), billingOnOrders, from))
+	e.NoError(window.Resend(e.ctx, redisrun.New(e.redis), billingOnOrders, window.Place{Positions: from}))
 }
 
 // cleanOutbox deletes every event below the floor, as if the retention had passed.

@@ -20,7 +20,7 @@ type Found struct {
 	DeadEntry string
 }
 
-var scanScript = withHelpers(lua("scan.lua"))
+var scanScript = withHelpers(lua("walk.lua", "scan.lua"))
 
 // Scan looks through a bounded part at the start of a stretch. It returns the entries there that match, and
 // the rest of the stretch.

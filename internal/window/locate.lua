@@ -7,7 +7,7 @@ local group_name = ARGV[1]
 local needed = ARGV[2] -- the id of the oldest entry that the group still needs
 
 -- A group that has asked for events stands at the end of the stream, but has not had what is before it.
-local asked = sources_asked_by(requests_key, group_name)
+local asked = requests_of_group(requests_key, group_name)
 local has_gap = redis.call('EXISTS', gap_key) == 1
 
 local markers = {}

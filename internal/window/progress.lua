@@ -40,13 +40,13 @@ local function marker_below(notes, needed)
   return below
 end
 
--- Returns the set of the sources that have yet to answer a request of the group.
-local function sources_asked_by(requests_key, group_name)
+-- Returns the group's requests that have yet to be answered, by the source's id.
+local function requests_of_group(requests_key, group_name)
   local asked = {}
   for source, text in pairs(read_requests(requests_key)) do
     for _, request in ipairs(cjson.decode(text)) do
       if request.group == group_name then
-        asked[source] = true
+        asked[source] = request
       end
     end
   end

@@ -16,3 +16,13 @@ local function write_requests(requests_key, source, text)
     redis.call('SET', requests_key, cjson.encode(requests))
   end
 end
+
+-- Stops a group, and adds a sentence to those that say why. Whoever accepts the gap thus sees all its causes.
+local function add_gap(gap_key, cause)
+  local causes = redis.call('GET', gap_key)
+  if not causes then
+    redis.call('SET', gap_key, cause)
+  elseif not causes:find(cause, 1, true) then
+    redis.call('SET', gap_key, causes .. ' ' .. cause)
+  end
+end

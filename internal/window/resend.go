@@ -21,6 +21,13 @@ type Reader struct{ Key, Group string }
 // An empty marker means that the position is not known.
 type Positions map[string]wire.Marker
 
+// A Place is where a group's database stands on one shard.
+type Place struct {
+	// Entry, unless zero, is an entry before which the group needs nothing.
+	Entry     wire.EntryID
+	Positions Positions
+}
+
 // Earliest returns each source's earliest position over all the shards. It is not known unless every shard knows it.
 func Earliest(shards ...Positions) Positions {
 	earliest := Positions{}
@@ -48,8 +55,8 @@ func earlierMarker(a, b wire.Marker) wire.Marker {
 	}
 }
 
-// GapKey names the Redis key that a relay sets when it cannot send all that a group has asked for. The group must read
-// nothing from that shard while the key exists. Its value is a sentence that gives the cause.
+// GapKey names the Redis key that is set when a group cannot get all that it has asked for. The group must read
+// nothing from that shard while the key exists. Its value gives the causes, in sentences.
 func GapKey(key, group string) string { return wire.GroupKey(key, "gap", group) }
 
 // RequestsKey names the Redis key in which requests wait for a shard's sources.
@@ -57,11 +64,23 @@ func RequestsKey(key string) string { return wire.GroupKey(key, "requests", "") 
 
 func wantedKey(key, group string) string { return wire.GroupKey(key, "wanted", group) }
 
+func skippedKey(key, group string) string { return wire.GroupKey(key, "skipped", group) }
+
+// LastForeignKey names the Redis key in which a group's readers keep the id of the last entry that they have read and
+// that another program wrote. Once that entry is trimmed, nothing else shows that it was not a relay's.
+func LastForeignKey(key, group string) string { return wire.GroupKey(key, "foreign", group) }
+
+// ForeignLua defines the function is_foreign, by which a script tells such an entry.
+var ForeignLua = lua("foreign.lua")
+
+// SourceKeys lists what a shard's sources may have beside it.
+func SourceKeys(key string) []string { return []string{RequestsKey(key), retiredKey(key)} }
+
 // ResendKeys lists what a group's requests may leave beside the shards.
 func ResendKeys(shardKeys []string, group string) []string {
 	var keys []string
 	for _, key := range shardKeys {
-		keys = append(keys, GapKey(key, group), wantedKey(key, group))
+		keys = append(keys, GapKey(key, group), wantedKey(key, group), skippedKey(key, group), LastForeignKey(key, group))
 	}
 	return keys
 }
@@ -74,13 +93,18 @@ func (r Reader) keys() []string {
 		GapKey(r.Key, r.Group),
 		wire.UnfinishedKey(r.Key, r.Group),
 		wantedKey(r.Key, r.Group),
+		skippedKey(r.Key, r.Group),
+		LastForeignKey(r.Key, r.Group),
+		retiredKey(r.Key),
 	}
 }
 
 var (
 	locateScript  = withHelpers(lua("notes.lua", "requests.lua", "progress.lua", "locate.lua"))
 	setBackScript = withHelpers(lua("notes.lua", "requests.lua", "progress.lua", "set_back.lua"))
-	resendScript  = withHelpers(lua("notes.lua", "groups.lua", "requests.lua", "progress.lua", "resend.lua"))
+	resendScript  = withHelpers(lua(
+		"notes.lua", "groups.lua", "requests.lua", "progress.lua", "retired.lua", "walk.lua", "foreign.lua", "resend.lua",
+	))
 )
 
 // A Need names the oldest entry that a reader still needs. If it needs none, that is the id after its last entry.
@@ -123,9 +147,10 @@ func SetBack(ctx context.Context, r *redisrun.Runner, reader Reader, from wire.E
 	return r.One(ctx, setBackScript.Call(reader.keys(), reader.Group, from.String())).Bool()
 }
 
-// Resend has the group skip the entries that the shard has, ends its sessions, and asks each source for its events
-// after the position. A source without a position sends all that the group ever got. It is safe to call again.
-func Resend(ctx context.Context, r *redisrun.Runner, reader Reader, from Positions) error {
+// Resend has the group skip the sources' entries that the shard has, ends its sessions, and asks each source for its
+// events after the position. A source without a position sends all that the group ever got. The group reads other
+// programs' entries again, and is stopped by a gap if it cannot. It is safe to call again.
+func Resend(ctx context.Context, r *redisrun.Runner, reader Reader, from Place) error {
 	_, err := askToResend(ctx, r, reader, "resend", from)
 	return err
 }
@@ -133,49 +158,74 @@ func Resend(ctx context.Context, r *redisrun.Runner, reader Reader, from Positio
 // Expect is for a group whose place Redis has lost. It makes sure that the shard's entries go on from the positions,
 // or from before them. Usually they do. Otherwise it does what Resend does, and reports that.
 func Expect(ctx context.Context, r *redisrun.Runner, reader Reader, from Positions) (resent bool, err error) {
-	return askToResend(ctx, r, reader, "expect", from)
+	return askToResend(ctx, r, reader, "expect", Place{Positions: from})
 }
 
 // AcceptGap lets a group go on that a gap has stopped: it repeats the request, for whatever is left of the events.
 // It reports whether there was a gap.
 func AcceptGap(ctx context.Context, r *redisrun.Runner, reader Reader) (bool, error) {
-	return askToResend(ctx, r, reader, "accept_gap", nil)
+	return askToResend(ctx, r, reader, "accept_gap", Place{})
 }
 
-func askToResend(ctx context.Context, r *redisrun.Runner, reader Reader, mode string, from Positions) (bool, error) {
-	if from == nil {
-		from = Positions{} // nil would be encoded as null
+// mostForeignEntries is how many of other programs' entries a group can keep while it skips the rest. One script has to
+// make them all pending, and must not keep Redis busy for long.
+const mostForeignEntries = 10_000
+
+// askToResend runs resend.lua until that has searched the whole stream, and reports whether it moved the group.
+func askToResend(ctx context.Context, r *redisrun.Runner, reader Reader, mode string, from Place) (bool, error) {
+	if from.Positions == nil {
+		from.Positions = Positions{} // nil would be encoded as null
 	}
-	wanted, err := json.Marshal(from)
+	wanted, err := json.Marshal(from.Positions)
 	if err != nil {
 		return false, err
 	}
-	return r.One(ctx, resendScript.Call(reader.keys(), reader.Group, mode, wanted)).Bool()
+
+	searchedThrough := ""
+	var foreignIDs []string
+	for {
+		call := resendScript.Call(reader.keys(),
+			reader.Group, mode, wanted, from.Entry.String(), mostForeignEntries, searchedThrough)
+		reply, err := r.One(ctx, call.With(foreignIDs...)).StringSlice()
+		if err != nil {
+			return false, err
+		}
+		if outcome := reply[0]; outcome != "more" {
+			return outcome == "moved", nil
+		}
+		searchedThrough = reply[1]
+		foreignIDs = append(foreignIDs, reply[2:]...)
+	}
 }
 
 // A Resending says what has become of a reader's request. It is the zero value if there is none, or all is sent.
 type Resending struct {
-	// Gap, unless empty, says why a source cannot send all that was asked for.
+	// Gap, unless empty, says why the group cannot get all that it asked for.
 	Gap string
 	// Unanswered has the ids of the sources whose relays have yet to see the request.
 	Unanswered []string
-	Err        error
+	// Missing has those that have yet to see it too, and have no notes in the stream. They may be gone for good.
+	Missing []string
+	Err     error
 }
 
+// resendingScript returns three rows: the gap, the unanswered sources and the missing ones. It leaves out precautions,
+// which do not mean that the group lacks anything.
 var resendingScript = withHelpers(lua("notes.lua", "requests.lua", "progress.lua") + `
 	local key = KEYS[1]
 	local requests_key = KEYS[2]
 	local gap_key = KEYS[3]
 	local group_name = ARGV[1]
 
-	local reply = {redis.call('GET', gap_key) or ''}
-	for source in pairs(sources_asked_by(requests_key, group_name)) do
-	  -- A source without notes may have been retired, and would then be waited for for ever.
-	  if read_notes(key, 'tailpost:' .. source).exist then
-	    table.insert(reply, source)
+	local unanswered = {}
+	local missing = {}
+	for source, request in pairs(requests_of_group(requests_key, group_name)) do
+	  if not request.precaution then
+	    local has_notes = read_notes(key, 'tailpost:' .. source).exist
+	    table.insert(has_notes and unanswered or missing, source)
 	  end
 	end
-	return reply`)
+	return {{redis.call('GET', gap_key) or ''}, unanswered, missing}`)
 
 // Resendings looks the readers' requests up.
 func Resendings(ctx context.Context, r *redisrun.Runner, readers []Reader) []Resending {
@@ -185,12 +235,16 @@ func Resendings(ctx context.Context, r *redisrun.Runner, readers []Reader) []Res
 	}
 	resendings := make([]Resending, len(readers))
 	for i, reply := range r.Run(ctx, calls) {
-		words, err := reply.StringSlice()
+		rows, err := redisrun.Rows(reply)
 		if err != nil {
 			resendings[i].Err = err
 			continue
 		}
-		resendings[i] = Resending{Gap: words[0], Unanswered: slices.Sorted(slices.Values(words[1:]))}
+		resendings[i] = Resending{
+			Gap:        rows[0][0],
+			Unanswered: slices.Sorted(slices.Values(rows[1])),
+			Missing:    slices.Sorted(slices.Values(rows[2])),
+		}
 	}
 	return resendings
 }

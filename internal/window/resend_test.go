@@ -76,7 +76,7 @@ func TestResendStopsAppendsUntilEachSourceHasAnswered(t *testing.T) {
 	other := s.asSource("other")
 	other.reset("", markerAfter(0))
 	s.append(4)
-	s.NoError(Resend(s.ctx, s.window.redis, s.billing(), Positions{"main": markerAfter(1)}))
+	s.resend(Place{Positions: Positions{"main": markerAfter(1)}})
 
 	s.ErrorIs(s.tryAppend(5, 5, roomy).Err, wire.ErrMoved)
 	s.Equal([]wire.Request{{Group: "billing", After: markerAfter(1)}}, s.check().Requests.List())
@@ -94,7 +94,7 @@ func TestResendStopsAppendsUntilEachSourceHasAnswered(t *testing.T) {
 func TestGapStaysUntilItIsAccepted(t *testing.T) {
 	s := newStream(t, "billing")
 	s.append(4)
-	s.NoError(Resend(s.ctx, s.window.redis, s.billing(), Positions{"main": markerAfter(1)}))
+	s.resend(Place{Positions: Positions{"main": markerAfter(1)}})
 	s.answer(4, wire.Gap{Group: "billing", Cause: "too old"})
 	s.Equal("too old", s.resending().Gap)
 	s.Equal(Positions{"main": ""}, s.locate(s.afterLastEntry()))
@@ -132,7 +132,7 @@ func TestResendWithoutASourceReadsWhatIsLeft(t *testing.T) {
 	s.finish("billing", 3)
 	s.reset(markerAfter(3), "")
 	s.run("xtrim", s.key, "maxlen", 2)
-	s.NoError(Resend(s.ctx, s.window.redis, s.billing(), nil))
+	s.resend(Place{})
 	s.NotEmpty(s.resending().Gap)
 
 	_, err := AcceptGap(s.ctx, s.window.redis, s.billing())

@@ -42,7 +42,7 @@ end
 for _, gap in ipairs(gaps) do
   local group_exists = consumer_names(key, gap.group) ~= nil
   if group_exists then
-    redis.call('SET', gap.key, gap.cause)
+    add_gap(gap.key, gap.cause)
   end
 end
 if requests ~= '' then

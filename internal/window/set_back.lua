@@ -4,11 +4,17 @@ local key = KEYS[1]
 local requests_key = KEYS[2]
 local gap_key = KEYS[3]
 local unfinished_key = KEYS[4]
+local skipped_key = KEYS[6] -- the id through which the group has skipped all but foreign entries
 local group_name = ARGV[1]
 local from = ARGV[2]
 
-local has_asked = next(sources_asked_by(requests_key, group_name)) ~= nil
+local has_asked = next(requests_of_group(requests_key, group_name)) ~= nil
 if has_asked or redis.call('EXISTS', gap_key) == 1 then
+  return 0
+end
+-- Among the skipped entries are events that would come before their turn.
+local skipped_through = redis.call('GET', skipped_key)
+if skipped_through and not before(skipped_through, from) then
   return 0
 end
 -- Trimming takes the oldest entries first, and a refill gives its entries new ids. So one entry vouches for the rest.

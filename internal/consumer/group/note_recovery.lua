@@ -3,9 +3,8 @@ local recovery_key = KEYS[1]
 local ended_stop_id = ARGV[1] -- or '', to leave any stop
 local FIRST_PAIR = 2 -- the remaining arguments are pairs of a field and its value
 
-local stop = redis.call('HGET', recovery_key, 'stop')
-if stop and cjson.decode(stop).id == ended_stop_id then
-  redis.call('HDEL', recovery_key, 'stop')
+if redis.call('HGET', recovery_key, 'stop_id') == ended_stop_id then
+  redis.call('HDEL', recovery_key, 'stop', 'stop_id') -- the id alone would mean that an operator has lifted it
 end
 for i = FIRST_PAIR, #ARGV, 2 do
   -- The deletion comes first, which lets the write through in a full Redis.

@@ -19,7 +19,7 @@ type Stop = wire.Stop
 type Recovery struct {
 	// Stop is nil unless the group is stopped.
 	Stop *Stop
-	// Lifted is the id of the last stop that an operator has lifted.
+	// Lifted is the id of the last stop, if an operator has lifted it.
 	Lifted string
 	// RecoveredAt, unless zero, is when the group last began to apply again what its database had lost.
 	RecoveredAt time.Time
@@ -49,12 +49,15 @@ func parseRecovery(reply redisrun.Reply) Recovery {
 	if err != nil {
 		return Recovery{Err: err}
 	}
-	recovery := Recovery{Lifted: values[1], RecoveredAt: parseDate(values[2]), ReturnedAt: parseDate(values[3])}
+	recovery := Recovery{RecoveredAt: parseDate(values[2]), ReturnedAt: parseDate(values[3])}
 	recovery.Shards, _ = strconv.Atoi(values[4]) // zero if there is none
-	if stop := values[0]; stop != "" {
-		if err := json.Unmarshal([]byte(stop), &recovery.Stop); err != nil {
-			return Recovery{Err: fmt.Errorf("read why the group is stopped: %w", err)}
-		}
+	stop := values[0]
+	if stop == "" {
+		recovery.Lifted = values[1] // see lift_stop.lua
+		return recovery
+	}
+	if err := json.Unmarshal([]byte(stop), &recovery.Stop); err != nil {
+		return Recovery{Err: fmt.Errorf("read why the group is stopped: %w", err)}
 	}
 	return recovery
 }

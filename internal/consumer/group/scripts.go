@@ -4,6 +4,7 @@ import (
 	"embed"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/window"
 )
 
 //go:embed *.lua
@@ -39,7 +40,7 @@ var (
 
 // sessionScript prepares a script that is called with Session.call.
 func sessionScript(file string) *redisrun.Script {
-	return redisrun.NewScript(redisrun.Helpers + readLua("session.lua") + readLua(file))
+	return redisrun.NewScript(redisrun.Helpers + window.ForeignLua + readLua("session.lua") + readLua(file))
 }
 
 func scriptWithHelpers(file string) *redisrun.Script {

@@ -91,6 +91,7 @@ func newSession(shard Shard) *Session {
 		wire.UnfinishedKey(key, shard.Group),
 		checkpointKey(key, shard.Group),
 		window.GapKey(key, shard.Group),
+		window.LastForeignKey(key, shard.Group),
 	}
 	return &Session{Shard: shard, keys: keys, token: token, cursor: "0-0"}
 }

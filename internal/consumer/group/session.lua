@@ -7,6 +7,7 @@ local control_key = KEYS[5] -- the operator's latest order, as "REVISION:PAUSED:
 local unfinished_key = KEYS[6] -- a summary of what is pending; see recover_dropped among the helpers
 local checkpoint_key = KEYS[7] -- "HISTORY NUMBER …", of the checkpoint that the last acknowledgements followed
 local gap_key = KEYS[8] -- it exists while the group lacks events that no relay can send again
+local last_foreign_key = KEYS[9] -- the id of the last entry of another program that the group has read
 local group = ARGV[1]
 local consumer = ARGV[2]
 local token = ARGV[3] -- random, and new for each session

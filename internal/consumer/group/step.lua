@@ -120,6 +120,7 @@ end
 -- Reading
 
 local entries = {}
+local last_foreign_id = nil -- of the last among them that another program wrote
 
 local function has_room()
   return #entries < max_entries and bytes_left > 0
@@ -128,6 +129,9 @@ end
 -- Adds an entry to the reply, and returns the size of its fields.
 local function add_entry(entry)
   local size = bytes(entry[2])
+  if size > 0 and is_foreign(entry[2]) then
+    last_foreign_id = entry[1]
+  end
   if size > math.max(bytes_left, 0) + OVERSHOOT_BYTES then
     entry[2] = size
   end
@@ -230,6 +234,18 @@ local function save_unfinished(last_new_id)
   redis.call('SET', unfinished_key, integer(count) .. ' ' .. oldest_id .. ' ' .. delivered_id)
 end
 
+-- No relay can send another program's entry again. So if the group's database goes back, it matters whether the group
+-- has read one since.
+local function save_last_foreign()
+  if not last_foreign_id then
+    return
+  end
+  local saved_id = redis.call('GET', last_foreign_key) or NO_ID
+  if before(saved_id, last_foreign_id) then
+    redis.call('SET', last_foreign_key, last_foreign_id)
+  end
+end
+
 -- Returns the id after which a consumer that has read everything is to wait for entries.
 local function id_to_wait_from(last_new_id)
   if last_new_id then
@@ -289,6 +305,7 @@ if ordered and #entries > 0 then
 end
 
 save_unfinished(last_new_id)
+save_last_foreign()
 
 local wait_from = ''
 if none_left then

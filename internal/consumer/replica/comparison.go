@@ -235,9 +235,9 @@ func (c *comparison) repairShard(ctx context.Context, shard int, repair schedule
 		if isSetBack || err != nil {
 			return isSetBack, err
 		}
-		return true, window.Resend(ctx, c.redis, reader, place.Positions)
+		return true, window.Resend(ctx, c.redis, reader, window.Place(place))
 	case schedule.Resend:
-		return true, window.Resend(ctx, c.redis, reader, place.Positions)
+		return true, window.Resend(ctx, c.redis, reader, window.Place(place))
 	default:
 		return false, nil
 	}

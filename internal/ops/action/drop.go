@@ -217,7 +217,7 @@ func keysOf(stream string, shardCount int, groups []string) []string {
 	keys := []string{wire.ShardsKey(stream), wire.DeadStream(stream)}
 	keys = append(keys, shards...)
 	for _, shard := range shards {
-		keys = append(keys, window.RequestsKey(shard))
+		keys = append(keys, window.SourceKeys(shard)...)
 	}
 
 	distinctGroups := slices.Compact(slices.Sorted(slices.Values(groups)))

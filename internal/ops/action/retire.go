@@ -65,11 +65,45 @@ func (a Admin) PlanRetirement(ctx context.Context, id string) (Retirement, error
 			plan.Groups++
 		}
 	}
+	awaiting, err := a.streamsAwaiting(ctx, id, reach)
+	if err != nil {
+		return Retirement{}, err
+	}
+	plan.Streams = append(plan.Streams, awaiting...)
 	if err := plan.addStreamsFromHorizons(ctx); err != nil {
 		return Retirement{}, err
 	}
 	plan.addGaps(hadPartIn)
 	return plan, nil
+}
+
+// streamsAwaiting returns the streams that have no trace of the source but a group's request for its events.
+func (a Admin) streamsAwaiting(ctx context.Context, source string, reach status.Reach) ([]string, error) {
+	keysOfStream := map[string][]string{}
+	keysOfGroup := map[group.Name][]string{}
+	for _, seen := range reach.Seen.Groups {
+		stream := seen.Name.Stream
+		if keysOfStream[stream] == nil {
+			keys, err := status.ShardKeys(ctx, a.Redis, stream)
+			if err != nil {
+				return nil, err
+			}
+			keysOfStream[stream] = keys
+		}
+		keysOfGroup[seen.Name] = keysOfStream[stream]
+	}
+	recoveries, err := status.ReadRecoveries(ctx, a.Redis, keysOfGroup)
+	if err != nil {
+		return nil, err
+	}
+
+	var streams []string
+	for name, recovery := range recoveries {
+		if slices.Contains(recovery.MissingSources, source) {
+			streams = append(streams, name.Stream)
+		}
+	}
+	return streams, nil
 }
 
 // addStreamsFromHorizons adds the streams of which only a consumer's database remembers that the source fed them.
@@ -125,13 +159,12 @@ func (a Admin) Retire(ctx context.Context, plan Retirement) error {
 // retireInRedis deletes the traces from which a relay would record the database again: a source's markers, and the
 // census of each group that used it.
 func (a Admin) retireInRedis(ctx context.Context, plan Retirement) error {
-	markerGroup := wire.Reserved + plan.Source
 	for _, stream := range plan.Streams {
 		shardKeys, err := status.ShardKeys(ctx, a.Redis, stream)
 		if err != nil {
 			return err
 		}
-		if err := window.DestroyGroup(ctx, a.Redis, shardKeys, markerGroup); err != nil {
+		if err := window.Retire(ctx, a.Redis, shardKeys, plan.Source); err != nil {
 			return err
 		}
 	}

@@ -87,6 +87,9 @@ func groupProblems(name group.Name, g *Group) []Finding {
 	if g.Recovery.Stopped != "" {
 		found = append(found, stoppedGroup(name, g.Recovery))
 	}
+	for _, source := range g.Recovery.MissingSources {
+		found = append(found, missingSource(name, source))
+	}
 	if g.DeadLetters > 0 {
 		text := fmt.Sprintf("has %d dead letter(s)", g.DeadLetters)
 		if g.HeldKeys > 0 {

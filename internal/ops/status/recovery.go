@@ -26,13 +26,15 @@ type Recovery struct {
 	BeganAt time.Time `json:"began_at,omitzero"`
 	// AwaitedSources are those whose relays have yet to see that the group needs events again.
 	AwaitedSources []string `json:"awaited_sources,omitempty"`
+	// MissingSources have yet to see that too, but the stream has no trace of them, so they may be gone for good.
+	MissingSources []string `json:"missing_sources,omitempty"`
 
 	// isRecent means that BeganAt is worth a note.
 	isRecent bool
 }
 
-// StopGap is the reason of a group that needs events which no source can send any more. A relay finds that out, and
-// consumers find the other reasons.
+// StopGap is the reason of a group that needs events which no source can send any more. Redis keeps it for each
+// shard, apart from the other reasons.
 const StopGap wire.StopReason = "gap"
 
 // recoveryNoteTime is how long status tells of a recovery.
@@ -79,6 +81,7 @@ func newRecovery(recorded group.Recovery, shards []window.Resending) (Recovery, 
 	for _, shard := range shards {
 		err = cmp.Or(err, shard.Err)
 		recovery.AwaitedSources = append(recovery.AwaitedSources, shard.Unanswered...)
+		recovery.MissingSources = append(recovery.MissingSources, shard.Missing...)
 		if shard.Gap != "" {
 			recovery.Stopped = StopGap
 			recovery.Detail = shard.Gap
@@ -86,6 +89,8 @@ func newRecovery(recorded group.Recovery, shards []window.Resending) (Recovery, 
 	}
 	slices.Sort(recovery.AwaitedSources)
 	recovery.AwaitedSources = slices.Compact(recovery.AwaitedSources)
+	slices.Sort(recovery.MissingSources)
+	recovery.MissingSources = slices.Compact(recovery.MissingSources)
 
 	// This stop comes first, since the group asks for its events afresh once it is lifted.
 	if stop := recorded.Stop; stop != nil {
@@ -121,6 +126,18 @@ func stoppedGroup(name group.Name, recovery Recovery) Finding {
 		found.Cure = cure.AcceptGap(name)
 	}
 	return found.about(name)
+}
+
+// missingSource is the problem of a group that has asked one of its Recovery's MissingSources for events.
+func missingSource(name group.Name, source string) Finding {
+	const format = "the database of %s went back, and may lack events of source %s, " +
+		"which has no relay at work on the stream to send them again"
+	return Finding{
+		Check: "recoveries",
+		Level: Problem,
+		Text:  fmt.Sprintf(format, describeGroup(name), source),
+		Cure:  cure.FindSource(source),
+	}.about(name)
 }
 
 // recoveringGroups finds the groups whose databases have lately gone back, and that need no operator.

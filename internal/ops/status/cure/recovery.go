@@ -25,3 +25,9 @@ func AcceptGap(name group.Name) string {
 	return fmt.Sprintf("%s. To go on without those events, run `%s`",
 		restoreLaterCopy, shell.Line("tailpost group recover --accept-gap", name.Stream, name.Group))
 }
+
+// FindSource is for a group that waits for events of a source of which its stream has no trace.
+func FindSource(source string) string {
+	return fmt.Sprintf("Start that source's relay. If the source is gone for good, run `%s`, "+
+		"which stops the group until you accept the gap", shell.Line("tailpost source retire", source))
+}
