@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -91,33 +93,36 @@ func TestCallsForParkedEventsCountThoughNoEntryIsAcknowledged(t *testing.T) {
 	e.Contains(e.untilStopped(wire.StopCalls).Detail, "2 outside call")
 }
 
+// invoicing returns a handler that writes an event for each that it applies.
+func invoicing(drawID func() string) consumerkit.Handler {
+	return func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		err := outbox.Write(ctx, tx, outbox.Event{Stream: "invoices", ID: drawID()})
+		return errors.Join(err, apply(ctx, tx, m))
+	}
+}
+
+func leaveIDEmpty() string { return "" }
+
+func asBatchHandler(handle consumerkit.Handler) consumerkit.BatchHandler {
+	return func(ctx context.Context, tx pgx.Tx, batch []consumerkit.Message) (err error) {
+		for _, m := range batch {
+			err = errors.Join(err, handle(ctx, tx, m))
+		}
+		return err
+	}
+}
+
 func TestRerunThatWouldWriteEventsUnderNewIDsStopsTheGroup(t *testing.T) {
 	t.Parallel()
-	writing := func(drawID func() string) consumerkit.Handler {
-		return func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-			err := outbox.Write(ctx, tx, outbox.Event{Stream: "invoices", ID: drawID()})
-			return errors.Join(err, apply(ctx, tx, m))
-		}
-	}
-	inBatches := func(handle consumerkit.Handler) consumerkit.BatchHandler {
-		return func(ctx context.Context, tx pgx.Tx, batch []consumerkit.Message) (err error) {
-			for _, m := range batch {
-				err = errors.Join(err, handle(ctx, tx, m))
-			}
-			return err
-		}
-	}
-	defaultID := func() string { return "" }
-
 	for name, c := range map[string]struct {
 		one   consumerkit.Handler
 		batch consumerkit.BatchHandler
 		stops bool
 	}{
-		"default ids":              {one: writing(defaultID)},
-		"the user's ids":           {one: writing(rand.Text), stops: true},
-		"a batch that writes":      {batch: inBatches(writing(defaultID)), stops: true},
-		"a batch that writes none": {batch: inBatches(apply)},
+		"default ids":              {one: invoicing(leaveIDEmpty)},
+		"the user's ids":           {one: invoicing(rand.Text), stops: true},
+		"a batch that writes":      {batch: asBatchHandler(invoicing(leaveIDEmpty)), stops: true},
+		"a batch that writes none": {batch: asBatchHandler(apply)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnv(t)
@@ -143,6 +148,136 @@ func TestRerunThatWouldWriteEventsUnderNewIDsStopsTheGroup(t *testing.T) {
 			own.wantApplied("orders")
 		})
 	}
+}
+
+// refuseToCountUnderived fails each checkpoint that would count an underivable write. That keeps the group in the
+// moment between a handler's commit and its checkpoint.
+func (e *env) refuseToCountUnderived() (allow func()) {
+	e.exec(`
+		CREATE OR REPLACE FUNCTION refuse_count() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
+		CREATE TRIGGER refuse_count BEFORE UPDATE ON tailpost.progress
+		FOR EACH ROW WHEN (new.underived > old.underived) EXECUTE FUNCTION refuse_count()`)
+	return func() { e.exec(`DROP TRIGGER refuse_count ON tailpost.progress`) }
+}
+
+// untilComparedOrStopped waits for the verdict on a new ticket, and returns the stop if it is one.
+func (e *env) untilComparedOrStopped() (stop *wire.Stop) {
+	e.Helper()
+	e.until("the group has begun a history, or stopped", func() bool {
+		stop = e.recovery().Stop
+		return stop != nil || e.count(`tailpost.histories JOIN tailpost.current_ticket USING (ticket)`) == 1
+	})
+	return stop
+}
+
+func TestLocalFailoverBeforeTheCheckpointStopsAGroupWhoseIDsCannotBeDerived(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	own := e.withRewindableDatabase("synchronous_commit=off", "wal_writer_delay=10s")
+	own.exec(`CHECKPOINT`)
+	own.startRelay()
+	own.run(consumerkit.NewBatch(own.config(consumerkit.Config{}), asBatchHandler(invoicing(leaveIDEmpty))))
+	e.emit("orders", 1)
+	own.untilCheckpointed(1)
+
+	allowCounting := own.refuseToCountUnderived()
+	e.emit("orders", 1)
+	e.untilLength("invoices", 2)
+	own.restart()
+	e.Nil(own.untilComparedOrStopped(), "a crash loses nothing that the relay has sent")
+	allowCounting()
+	own.untilCheckpointed(1)
+	e.Equal(2, own.count(`tailpost.outbox WHERE stream = 'invoices'`))
+
+	failOver := own.keepStandbyBehind()
+	failOver()
+	e.Nil(own.untilComparedOrStopped(), "an idle group has nothing to lose")
+	e.emit("orders", 1)
+	own.untilCheckpointed(1)
+
+	failOver = own.keepStandbyBehind()
+	own.refuseToCountUnderived()
+	e.emit("orders", 1)
+	e.untilLength("invoices", 4)
+	failOver()
+	stop := own.untilComparedOrStopped()
+	e.NotNil(stop, "the last invoice has been sent, and would be written again under another id")
+	e.Equal(wire.StopUnderived, stop.Reason)
+	e.Equal(3, own.count("effects"))
+	e.liftStop(*stop)
+	own.wantApplied("orders")
+}
+
+func TestReplacedDatabaseWithAParkedEventStopsOnlyAGroupWhoseIDsCannotBeDerived(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		drawID func() string
+		stops  bool
+	}{
+		"default ids":    {drawID: leaveIDEmpty},
+		"the user's ids": {drawID: rand.Text, stops: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := newEnv(t).tuned(quickly)
+			e.startRelay()
+			own := e.withNewDatabase()
+			handle := func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+				if m.ID == "early" {
+					return errors.New("not yet")
+				}
+				return invoicing(c.drawID)(ctx, tx, m)
+			}
+			own.consume(consumerkit.Config{Backoff: backoff(time.Hour)}, handle)
+			e.emit("orders", 1)
+			own.untilCheckpointed(1)
+			e.write(outbox.Event{Stream: "orders", ID: "early", Key: "k"})
+			own.untilParked(1)
+			e.untilAcknowledged("billing", "orders")
+
+			own.replaceWith(own.withClone())
+			e.Equal(c.stops, own.untilComparedOrStopped() != nil)
+		})
+	}
+}
+
+func TestPushAsksBeforeItRepeatsManyRequests(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	own := e.withNewDatabase()
+	// The receiver keeps its record in the producer's database, which does not go back.
+	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, err := e.db.Exec(r.Context(), insertEffect, r.Header.Get("Ce-Id"), r.Header.Get("Ce-Subject"), 1, "")
+		if err != nil {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	t.Cleanup(receiver.Close)
+	own.start(own.command(shared.binary, "push", "orders", "billing",
+		"--url", receiver.URL, "--secret", pushSecret, "--listen", "off"))
+	send := func(ids ...string) {
+		for _, id := range ids {
+			e.write(outbox.Event{Stream: "orders", ID: id, Key: "k"})
+		}
+	}
+	send("v1")
+	e.untilEffects(1)
+	e.untilAcknowledged("billing", "orders")
+	copied := own.withClone()
+	copied.shiftCallTime(-time.Minute)
+	send("v2", "v3")
+	e.untilRows(`(SELECT DISTINCT event_id FROM effects) received`, 3)
+	e.untilAcknowledged("billing", "orders")
+	received := e.count("effects")
+
+	own.replaceWith(copied)
+	send("v4")
+	e.Contains(e.untilStopped(wire.StopCalls).Detail, "2 outside call")
+	e.untilSwept()
+	e.Equal(received, e.count("effects"))
+
+	e.tailpost("group", "recover", "orders", "billing", "--repeat", "--yes")
+	e.untilEffects(received + 3)
+	e.Equal([]string{"v2", "v3", "v4"}, e.effects()[received:])
 }
 
 func TestCloneStopsItsGroupAtTheSecondReturn(t *testing.T) {

@@ -32,6 +32,22 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The timeline tells a database that has restarted from one that has been replaced. It outlasts a crash, which loses
+-- no durable commit. A promotion, a point-in-time restore, a restore from a dump or a TEMPLATE changes a part of it.
+CREATE FUNCTION tailpost.current_timeline() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN concat_ws(' ',
+        (SELECT system_identifier FROM pg_control_system()),
+        -- A WAL file's name begins with Postgres's timeline. pg_control_checkpoint() lags after a promotion.
+        left(pg_walfile_name(pg_current_wal_lsn()), 8),
+        (SELECT oid FROM pg_database WHERE datname = current_database()),
+        'tailpost.ticket'::regclass::oid);
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR object_not_in_prerequisite_state
+    OR undefined_function THEN
+    -- A server may withhold these functions. Each of its restarts then has to count as a replacement.
+    RETURN (SELECT ticket FROM tailpost.current_ticket);
+END $$;
+
 
 -- --------------------------------------------------------------------------------------------------------------
 -- Checkpoints.
@@ -41,6 +57,7 @@ CREATE TABLE tailpost.histories (
     subscription int PRIMARY KEY,
     id           text NOT NULL,
     ticket       text NOT NULL,
+    timeline     text NOT NULL,
     -- The histories that it continues, and those from before the database last went back.
     earlier      text[] NOT NULL,
     abandoned    text[] NOT NULL
@@ -110,9 +127,10 @@ DECLARE
     old_shards int;
     totals record;
 BEGIN
-    INSERT INTO tailpost.histories AS stored VALUES (for_subscription, new_id, new_ticket, new_earlier, new_abandoned)
+    INSERT INTO tailpost.histories AS stored (subscription, id, ticket, timeline, earlier, abandoned)
+    VALUES (for_subscription, new_id, new_ticket, tailpost.current_timeline(), new_earlier, new_abandoned)
     ON CONFLICT (subscription) DO UPDATE
-    SET id = new_id, ticket = new_ticket, earlier = new_earlier, abandoned = new_abandoned
+    SET id = new_id, ticket = new_ticket, timeline = excluded.timeline, earlier = new_earlier, abandoned = new_abandoned
     WHERE stored.id = previous_id;
     IF NOT FOUND THEN
         RETURN false;

@@ -64,6 +64,23 @@ func ReadCheckpoints(
 	return checkpoints, nil
 }
 
+// CountPending returns how many entries of the shards the group has read and not acknowledged.
+func CountPending(ctx context.Context, r *redisrun.Runner, group string, shardKeys []string) (int64, error) {
+	calls := make([]redisrun.Call, len(shardKeys))
+	for i, key := range shardKeys {
+		calls[i] = countPendingScript.Call([]string{key}, group)
+	}
+	var total int64
+	for _, reply := range r.Run(ctx, calls) {
+		count, err := reply.Int64()
+		if err != nil {
+			return 0, err
+		}
+		total += count
+	}
+	return total, nil
+}
+
 // A Relabeling moves a shard into the database's history.
 type Relabeling struct {
 	ShardKey string

@@ -35,6 +35,7 @@ var (
 	noteRecoveryScript   = redisrun.NewScript(readLua("note_recovery.lua"))
 	relabelScript        = redisrun.NewScript(readLua("relabel.lua"))
 	readCheckpointScript = redisrun.NewScript(readLua("read_checkpoint.lua"))
+	countPendingScript   = redisrun.NewScript(readLua("count_pending.lua"))
 	replaceReportScript  = redisrun.NewScript(readLua("replace_report.lua"))
 )
 

@@ -91,7 +91,10 @@ func (c *comparison) readAccounts(ctx context.Context) (schedule.Accounts, error
 		return schedule.Accounts{}, c.recovery.Err
 	}
 	keys := slices.Concat(c.shardKeys, c.formerKeys())
-	var err error
+	pending, err := group.CountPending(ctx, c.redis, c.name.Group, keys)
+	if err != nil {
+		return schedule.Accounts{}, err
+	}
 	c.acknowledged, err = group.ReadCheckpoints(ctx, c.redis, c.name.Group, keys)
 	if err != nil {
 		return schedule.Accounts{}, err
@@ -113,6 +116,9 @@ func (c *comparison) readAccounts(ctx context.Context) (schedule.Accounts, error
 		Ticket:     c.database.Subscription.Ticket.Text,
 		IsSource:   isSource,
 		History:    c.progress.History,
+		IsReplaced: c.progress.IsReplaced,
+		HasRetries: c.progress.HasRetries,
+		HasPending: pending > 0,
 		Stop:       c.recovery.Stop,
 		Lifted:     c.recovery.Lifted,
 		ReturnedAt: c.recovery.ReturnedAt,

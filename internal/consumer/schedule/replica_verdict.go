@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -9,44 +8,54 @@ import (
 )
 
 // The consumer's database is the authority on what its group has done, and Redis's acknowledgements are a cache of it.
-// Compare finds out whether the cache claims more than the database has, and says what follows.
+// Compare finds out whether the cache claims more than the database has, and says what follows. The reasons to stop
+// are in replica_stops.go, and what is done to each shard is in replica_repairs.go.
 //
 // A recovery takes two rounds. In the first, the database begins a new history, and abandons all before it. In the
 // second, each shard whose checkpoint in Redis is of an abandoned history is set back. So a replica that dies halfway
 // leaves the rest to whoever compares next, and several replicas may do the same at once.
 
-const (
-	// historiesKept bounds a History's lists. To forget one costs a needless recovery if Redis ever goes back so far.
-	historiesKept = 64
-	// repeatAlone is how much calling of outside services a group repeats without an operator's word.
-	repeatAlone = 5 * time.Second
-	// returnsWithin is how close two returns have to be to show a clone.
-	returnsWithin = 24 * time.Hour
-)
+// historiesKept bounds a History's lists. To forget one costs a needless recovery if Redis ever goes back so far.
+const historiesKept = 64
 
-// Accounts are what the database and Redis each say of one stream's group.
+// Accounts are what Redis and the database each say of one stream's group. Redis must be read first, or a group that
+// is at work would seem to be ahead of its database.
 type Accounts struct {
 	Now time.Time
-	// Shards is how many the stream has. HasSource means that a relay has written to the first.
-	Shards    int
-	HasSource bool
 
-	// Ticket is the database's, and IsSource means that the database also feeds the stream.
-	Ticket   string
+	// These are from Redis.
+
+	// Shards is how many the stream has.
+	Shards int
+	// HasSource means that some relay has written to the stream's first shard.
+	HasSource bool
+	// Acknowledged has the checkpoints, in no order. It includes those from before the shard count changed.
+	Acknowledged []wire.Checkpoint
+	// HasPending means that the group has read some entry, and has not acknowledged it.
+	HasPending bool
+	// Stop is the one that is in force, if any, and Lifted is the id of the last that an operator has lifted.
+	Stop   *wire.Stop
+	Lifted string
+	// ReturnedAt is when the group last came back to a database after working on another.
+	ReturnedAt time.Time
+
+	// These are from the database.
+
+	// Ticket is its present one.
+	Ticket string
+	// IsSource means that it also feeds the stream.
 	IsSource bool
-	// History is the database's latest, and Saved has its checkpoint for each shard that the stream had in it.
+	// History is its latest, which may have begun under an earlier ticket.
 	History wire.History
-	Saved   []wire.Checkpoint
+	// IsReplaced means that a standby, a backup or a copy has taken the place of the database in which History began.
+	// A restart, even after a crash, is no replacement.
+	IsReplaced bool
+	// Saved has a checkpoint for each shard that the stream had in History, by the shard's number.
+	Saved []wire.Checkpoint
 	// HasPositions means that it knows where some shard stands in some source's log.
 	HasPositions bool
-
-	// Acknowledged has Redis's checkpoints, in no order, also those from before the shard count changed. They must be
-	// read before Saved, or a group that is at work would seem to be ahead of its database.
-	Acknowledged []wire.Checkpoint
-	// Stop, Lifted and ReturnedAt are from the group's record of its recoveries.
-	Stop       *wire.Stop
-	Lifted     string
-	ReturnedAt time.Time
+	// HasRetries means that some parked event or dead letter is to be tried again.
+	HasRetries bool
 }
 
 // A Verdict follows from Accounts. Exactly one of its fields is set.
@@ -61,195 +70,102 @@ type Verdict struct {
 	Repairs []Repair
 }
 
-// A NextHistory lacks only its ID.
+// A NextHistory is one that the database is to begin, and why.
 type NextHistory struct {
+	// History has yet to be given its ID.
 	History wire.History
-	// WentBack means that the database lacks what the group has acknowledged. With IsReturn, the reason is not that
-	// this database has changed, but that the group has been working on another.
-	WentBack, IsReturn bool
+	// WentBack means that the database lacks what the group has acknowledged.
+	WentBack bool
+	// IsReturn means that it lacks that only because the group has been working on another database.
+	IsReturn bool
 }
 
-// A Repair brings one shard in Redis in line with the database. All but NoRepair end with the database's checkpoint
-// replacing Redis's, which ends the shard's sessions of other histories.
-type Repair uint8
-
-// The kinds of Repair.
-const (
-	// NoRepair is for a shard that is in the database's history already.
-	NoRepair Repair = iota
-	// Relabel is for one on which the two agree.
-	Relabel
-	// Verify is for one of which Redis has lost the latest checkpoint, so that it cannot vouch for the database. The
-	// stream has to go on from where the database stands.
-	Verify
-	// SetBack has the group read again from the oldest entry that the database lacks. If the stream no longer has that
-	// entry, it becomes a Resend.
-	SetBack
-	// Resend skips what is in the stream, and has the relays send all that the database lacks.
-	Resend
-)
+// A loss is what Redis has acknowledged and the database lacks.
+type loss struct {
+	// checkpoints are Redis's. There are none if nothing acknowledged is lost.
+	checkpoints []wire.Checkpoint
+	// isReturn is as in NextHistory.
+	isReturn bool
+}
 
 // Compare says what a group has to do before it takes a shard.
 func Compare(a Accounts) Verdict {
-	if a.Stop != nil && a.Stop.Reason == wire.StopClone {
-		return Verdict{Stop: a.Stop} // one of the two copies finds nothing wrong, and must stop all the same
-	}
-	if lost := a.lostCheckpoints(); len(lost) > 0 {
-		return a.judgeLoss(lost)
-	}
-
-	// A missing shard count reads as 1. To believe it would throw away the shards' places, just when they are needed.
-	if a.Shards == 1 && len(a.Saved) > 1 && a.HasPositions && !a.HasSource {
+	lost := a.findLoss()
+	stop := a.findStop(lost)
+	switch {
+	case stop != nil:
+		return Verdict{Stop: stop}
+	case len(lost.checkpoints) > 0:
+		return Verdict{Next: &NextHistory{History: a.abandonHistories(), WentBack: true, IsReturn: lost.isReturn}}
+	case a.hasLostShardCount():
 		return Verdict{AwaitShards: true}
+	case a.History.Ticket != a.Ticket || len(a.Saved) != a.Shards:
+		return Verdict{Next: &NextHistory{History: a.continueHistory()}}
+	default:
+		return Verdict{Repairs: a.repairs()}
 	}
-	if a.History.Ticket != a.Ticket || len(a.Saved) != a.Shards {
-		next := wire.History{
-			Ticket:    a.Ticket,
-			Earlier:   latestHistories(a.History.Earlier, []string{a.History.ID}),
-			Abandoned: a.History.Abandoned,
-		}
-		return Verdict{Next: &NextHistory{History: next}}
-	}
-
-	repairs := make([]Repair, a.Shards)
-	for shard := range repairs {
-		repairs[shard] = a.repairOf(shard)
-	}
-	return Verdict{Repairs: repairs}
 }
 
-func (a Accounts) isAbandoned(c wire.Checkpoint) bool {
-	return slices.Contains(a.History.Abandoned, c.History)
-}
-
-// isForeign reports whether the database has never heard of the checkpoint's history.
-func (a Accounts) isForeign(c wire.Checkpoint) bool {
-	isContinued := c.History == a.History.ID || slices.Contains(a.History.Earlier, c.History)
-	return !isContinued && !a.isAbandoned(c)
-}
-
-// lostCheckpoints returns those of Redis's that the database lacks, and has yet to take account of.
-func (a Accounts) lostCheckpoints() []wire.Checkpoint {
-	var lost []wire.Checkpoint
+// findLoss leaves out the checkpoints of abandoned histories, since their recovery has begun already.
+func (a Accounts) findLoss() loss {
+	var lost loss
 	for _, c := range a.Acknowledged {
+		if a.isAbandoned(c) {
+			continue
+		}
 		isAhead := c.Shards == len(a.Saved) && c.Number > a.Saved[c.Shard].Number
-		if a.isForeign(c) || (isAhead && !a.isAbandoned(c)) {
-			lost = append(lost, c)
+		isUnknown := !a.isContinued(c)
+		if isAhead || isUnknown {
+			lost.checkpoints = append(lost.checkpoints, c)
+		}
+		// A database that has kept its ticket cannot have forgotten a history. So another database has made this one.
+		if isUnknown && a.History.Ticket == a.Ticket {
+			lost.isReturn = true
 		}
 	}
 	return lost
 }
 
-// judgeLoss either stops the group, or begins its recovery.
-func (a Accounts) judgeLoss(lost []wire.Checkpoint) Verdict {
-	// With the ticket that it had, the database cannot have forgotten a history. Another database has made that one.
-	isReturn := a.History.Ticket == a.Ticket && slices.ContainsFunc(lost, a.isForeign)
+// isContinued reports whether the checkpoint is of the database's latest history, or of one that led up to it.
+func (a Accounts) isContinued(c wire.Checkpoint) bool {
+	return c.History == a.History.ID || slices.Contains(a.History.Earlier, c.History)
+}
 
-	reason, detail := a.reasonToStop(lost, isReturn)
-	id := a.stopID(lost)
-	if reason != "" && id != a.Lifted {
-		return Verdict{Stop: &wire.Stop{ID: id, Reason: reason, Detail: detail, Since: a.Now}}
+// isAbandoned reports whether the checkpoint is from before the database last went back.
+func (a Accounts) isAbandoned(c wire.Checkpoint) bool {
+	return slices.Contains(a.History.Abandoned, c.History)
+}
+
+// hasLostShardCount tells a sharded stream that Redis has lost from one that now has a single shard. Both read as
+// having one, but no relay has written to the lost stream. To believe it would throw away the shards' places, just
+// when they are needed.
+func (a Accounts) hasLostShardCount() bool {
+	wasSharded := len(a.Saved) > 1 && a.HasPositions
+	return wasSharded && a.Shards == 1 && !a.HasSource
+}
+
+// continueHistory returns the history that follows a new ticket or shard count, when nothing is lost.
+func (a Accounts) continueHistory() wire.History {
+	return wire.History{
+		Ticket:    a.Ticket,
+		Earlier:   latestHistories(a.History.Earlier, []string{a.History.ID}),
+		Abandoned: a.History.Abandoned,
 	}
+}
 
-	abandoned := []string{a.History.ID}
+// abandonHistories returns the history that follows a loss. It abandons every history that either side knows.
+func (a Accounts) abandonHistories() wire.History {
+	var inRedis []string
 	for _, c := range a.Acknowledged {
-		abandoned = append(abandoned, c.History)
+		inRedis = append(inRedis, c.History)
 	}
-	next := wire.History{Ticket: a.Ticket, Abandoned: latestHistories(a.History.Abandoned, a.History.Earlier, abandoned)}
-	return Verdict{Next: &NextHistory{History: next, WentBack: true, IsReturn: isReturn}}
-}
-
-// reasonToStop returns an empty reason if the group may repeat what was lost without asking.
-func (a Accounts) reasonToStop(lost []wire.Checkpoint, isReturn bool) (reason wire.StopReason, detail string) {
-	if isReturn && a.Now.Sub(a.ReturnedAt) < returnsWithin {
-		return wire.StopClone, "Two databases take turns as the group's, as a database and its clone would. " +
-			"Each lacks the effects that the other has."
-	}
-	repeated := a.effectsOf(lost, isReturn)
-	if repeated.Underived > 0 {
-		const format = "The group's database has gone back. Handling about %d event(s) again would write their " +
-			"own events again under new ids, which other groups would take for new events."
-		return wire.StopUnderived, fmt.Sprintf(format, repeated.Underived)
-	}
-	if repeated.CallMillis > repeatAlone.Milliseconds() {
-		const format = "The group's database has gone back. About %d outside call(s) would be made again."
-		return wire.StopCalls, fmt.Sprintf(format, repeated.Calls)
-	}
-	return "", ""
-}
-
-// effectsOf returns what the lost checkpoints count beyond the database's.
-func (a Accounts) effectsOf(lost []wire.Checkpoint, isReturn bool) wire.OutsideEffects {
-	var total wire.OutsideEffects
-	if isReturn {
-		// Both databases have counted since they parted, so the difference says nothing. All of it may be missing.
-		for _, c := range lost {
-			total = total.Plus(c.Outside)
-		}
-		return total
-	}
-
-	isResharded := slices.ContainsFunc(lost, func(c wire.Checkpoint) bool { return c.Shards != len(a.Saved) })
-	if !isResharded {
-		for _, c := range lost {
-			total = total.Plus(c.Outside.Beyond(a.Saved[c.Shard].Outside))
-		}
-		return total
-	}
-
-	// A new shard count takes over the sums of the old, so only the sums can be compared.
-	var saved wire.OutsideEffects
-	for _, c := range a.Saved {
-		saved = saved.Plus(c.Outside)
-	}
-	for _, c := range lost {
-		total = total.Plus(c.Outside)
-	}
-	return total.Beyond(saved)
-}
-
-// stopID names a loss by where the database stands, and by the history in which Redis is ahead of it.
-func (a Accounts) stopID(lost []wire.Checkpoint) string {
-	var checkpoints int64
-	for _, c := range a.Saved {
-		checkpoints += c.Number
-	}
-	return fmt.Sprintf("%s-%d-%s", a.History.ID, checkpoints, lost[0].History)
-}
-
-// repairOf is for a database that is in its present history, and has taken account of any loss.
-func (a Accounts) repairOf(shard int) Repair {
-	saved := a.Saved[shard]
-	place := slices.IndexFunc(a.Acknowledged, func(c wire.Checkpoint) bool {
-		return c.Shard == shard && c.Shards == a.Shards
-	})
-	if place < 0 {
-		switch {
-		case slices.ContainsFunc(a.Acknowledged, a.isAbandoned):
-			return Resend // the shard count has changed too, and the entries that were lost are in other keys
-		case saved.Number == 0:
-			return Relabel // the group is new to this shard, or older than checkpoints
-		default:
-			return Verify
-		}
-	}
-
-	acknowledged := a.Acknowledged[place]
-	switch {
-	case acknowledged.History == a.History.ID:
-		return NoRepair
-	case a.isAbandoned(acknowledged) && a.IsSource:
-		return Resend // the stream may have events whose transactions were lost with the rest
-	case a.isAbandoned(acknowledged):
-		return SetBack
-	case acknowledged.Number < saved.Number:
-		return Verify
-	default:
-		return Relabel
+	return wire.History{
+		Ticket:    a.Ticket,
+		Abandoned: latestHistories(a.History.Abandoned, a.History.Earlier, []string{a.History.ID}, inRedis),
 	}
 }
 
-// latestHistories joins lists of ids, each id once, and keeps the last historiesKept.
+// latestHistories joins lists of ids, and keeps the last historiesKept. An id that repeats keeps its last place.
 func latestHistories(lists ...[]string) []string {
 	var joined []string
 	for _, id := range slices.Concat(lists...) {

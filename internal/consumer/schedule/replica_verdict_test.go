@@ -18,6 +18,7 @@ import (
 // verdicts that follow, with any new history named "new".
 //
 //	compare [shards=N] [new-ticket] [is-source] [no-source] [dropped] [returned=AGO] [lifted] [stopped=REASON]
+//	        [replaced] [pending] [retries]
 //	history ID [earlier=ID,…] [abandoned=ID,…]
 //	saved NUMBER [calls=N] [ms=N] [underived=N]                  a line for each shard
 //	redis HISTORY NUMBER SHARD/SHARDS [calls=N] [ms=N] [underived=N]
@@ -40,10 +41,13 @@ func parseAccounts(t *testing.T, d *datadriven.TestData) Accounts {
 		HasSource:    !d.HasArg("no-source"),
 		HasPositions: !d.HasArg("dropped"),
 		IsSource:     d.HasArg("is-source"),
+		IsReplaced:   d.HasArg("replaced"),
+		HasPending:   d.HasArg("pending"),
+		HasRetries:   d.HasArg("retries"),
 		Ticket:       "old",
 	}
 	d.MaybeScanArgs(t, "shards", &a.Shards)
-	if d.HasArg("new-ticket") {
+	if d.HasArg("new-ticket") || a.IsReplaced {
 		a.Ticket = "new"
 	}
 	var returned, stopped string
@@ -119,6 +123,7 @@ func followVerdicts(a Accounts) string {
 			lines = append(lines, describeNext(*verdict.Next))
 			a.History = verdict.Next.History
 			a.History.ID = "new"
+			a.IsReplaced = false
 			if len(a.Saved) != a.Shards {
 				a.Saved = slices.Repeat([]wire.Checkpoint{{}}, a.Shards)
 			}

@@ -20,6 +20,10 @@ type Progress struct {
 	// History is zero, and Shards empty, if it knows nothing.
 	History wire.History
 	Shards  []ShardProgress
+	// IsReplaced means that the history began in another database, of which this one is a standby, backup or copy.
+	IsReplaced bool
+	// HasRetries means that some parked event or dead letter is to be tried again.
+	HasRetries bool
 }
 
 // ShardProgress is a shard's latest checkpoint, with the place that the group had reached by then.
@@ -39,9 +43,14 @@ type ShardPlace struct {
 // One statement reads both tables, so that the rows are of the history.
 const progressSQL = `
 	SELECT h.id, h.ticket, h.earlier, h.abandoned,
+	       h.ticket <> $2 AND h.timeline <> (SELECT tailpost.current_timeline()),
 	       p.shard, count(*) OVER (), p.checkpoint, p.calls, p.call_ms, p.underived, p.entry, p.positions::text
 	FROM tailpost.histories h JOIN tailpost.progress p USING (subscription)
 	WHERE subscription = $1 ORDER BY p.shard`
+
+const hasRetriesSQL = `
+	SELECT EXISTS (SELECT FROM tailpost.waiting_keys WHERE subscription = $1 AND due IS NOT NULL)
+	    OR EXISTS (SELECT FROM tailpost.dead_letters WHERE subscription = $1 AND retry)`
 
 // Progress reads the subscription's.
 func (p *Postgres) Progress(ctx context.Context) (Progress, error) {
@@ -54,7 +63,10 @@ func (p *Postgres) Progress(ctx context.Context) (Progress, error) {
 		batch.Queue(`SELECT tailpost.identity()`).QueryRow(func(row pgx.Row) error {
 			return row.Scan(&progress.Identity)
 		})
-		pg.ForEach(batch.Queue(progressSQL, p.Subscription.ID), progress.scanShard)
+		batch.Queue(hasRetriesSQL, p.Subscription.ID).QueryRow(func(row pgx.Row) error {
+			return row.Scan(&progress.HasRetries)
+		})
+		pg.ForEach(batch.Queue(progressSQL, p.Subscription.ID, p.Subscription.Ticket.Text), progress.scanShard)
 	})
 	return progress, p.explain(err)
 }
@@ -65,7 +77,7 @@ func (p *Progress) scanShard(row pgx.CollectableRow) error {
 	history := &p.History
 	checkpoint := &shard.Checkpoint
 	outside := &checkpoint.Outside
-	err := row.Scan(&history.ID, &history.Ticket, &history.Earlier, &history.Abandoned,
+	err := row.Scan(&history.ID, &history.Ticket, &history.Earlier, &history.Abandoned, &p.IsReplaced,
 		&checkpoint.Shard, &checkpoint.Shards, &checkpoint.Number, &outside.Calls, &outside.CallMillis, &outside.Underived,
 		&entry, &positions)
 	if err != nil {
