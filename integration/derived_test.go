@@ -165,7 +165,7 @@ func TestSharedHandlerThatWritesItsFirstEventLateWritesUnderItsOwnCause(t *testi
 // lendAndCommit runs one call in a transaction of the kit's.
 func (e *env) lendAndCommit(cause *lineage.Cause, call func(context.Context, pgx.Tx) error) {
 	e.Helper()
-	tx, err := handler.NewPool(e.db, nil).Begin(e.ctx, handler.OneCall, cause, func(*pgx.Batch) {})
+	tx, err := handler.NewPool(e.db, nil).Begin(e.ctx, handler.OneCall, cause, handler.Opening{SQL: `SELECT ''`})
 	e.NoError(err)
 	defer tx.Release()
 	result, err := tx.Lend(e.ctx, cause, func(lent handler.Tx) handler.Result {

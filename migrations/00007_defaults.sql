@@ -405,10 +405,11 @@ BEGIN
     RETURN verdicts;
 END $$;
 
--- The same for one entry, in as few expressions as can be: each is set up anew in every transaction.
+-- The same for one entry, and it checks the ticket too. Most events come this way, so it has as few queries and
+-- expressions as can be: each is set up anew in every transaction.
 -- The settings are made by hand, because with a SET clause Postgres walks all of them on each call.
 CREATE FUNCTION tailpost.claim_entry(for_subscription int, new_id text, new_fingerprint bigint, key_id bytea,
-    program int, patience_ms int)
+    program int, patience_ms int, presented text)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     usual_timeout text := current_setting('lock_timeout');
@@ -419,9 +420,10 @@ BEGIN
     INSERT INTO tailpost.inbox (fingerprint, subscription, event_id)
     VALUES (new_fingerprint, for_subscription, tailpost.pack_id(new_id)) ON CONFLICT DO NOTHING;
     IF FOUND THEN
-        PERFORM FROM tailpost.waiting_keys WHERE id = key_id;
-        IF FOUND THEN
-            verdict := 'w';
+        PERFORM FROM tailpost.current_ticket WHERE ticket = presented AND
+            NOT EXISTS (SELECT FROM tailpost.waiting_keys WHERE id = key_id);
+        IF NOT FOUND THEN
+            verdict := 'w'; -- unless it is the ticket, which is checked below
             PERFORM tailpost.give_back(for_subscription, ARRAY[new_id]);
         END IF;
     ELSIF tailpost.is_reused(for_subscription, new_id, new_fingerprint) THEN
@@ -429,6 +431,9 @@ BEGIN
         verdict := CASE WHEN FOUND THEN 'w' ELSE 'r' END;
     ELSE
         verdict := 'k';
+    END IF;
+    IF verdict <> 'n' THEN
+        PERFORM tailpost.check_ticket(presented);
     END IF;
     settings := set_config('lock_timeout', usual_timeout, true)
         || set_config('enable_seqscan', usual_scans, true)
@@ -755,7 +760,8 @@ DECLARE
     verdict text;
 BEGIN
     IF number = 0 THEN
-        verdict := tailpost.claim_entry(for_subscription, dead_id, dead_fingerprint, key_id, program, patience_ms);
+        verdict := tailpost.claim_entries(
+            for_subscription, ARRAY[dead_id], ARRAY[dead_fingerprint], ARRAY[key_id], program, patience_ms);
     ELSE
         verdict := tailpost.claim_parked(
             for_subscription, ARRAY[dead_id], ARRAY[key_id], ARRAY[number], program, patience_ms);

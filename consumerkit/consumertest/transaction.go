@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailpost/tailpost/internal/consumer/handler"
@@ -45,11 +44,10 @@ func onPool(ctx context.Context, tb testing.TB, db *pgxpool.Pool, run step) Resu
 	tb.Helper()
 	view := handler.OpenSQL(db)
 	defer func() { go view.Close() }() // it would wait for a handler that was abandoned
-	var txid string
-	tx, err := handler.NewPool(db, view).Begin(ctx, handler.OneCall, lineage.From(ctx), func(batch *pgx.Batch) {
-		batch.Queue(`SELECT pg_current_xact_id()::text`).QueryRow(func(row pgx.Row) error { return row.Scan(&txid) })
-	})
+	opening := handler.Opening{SQL: `SELECT pg_current_xact_id()::text`}
+	tx, err := handler.NewPool(db, view).Begin(ctx, handler.OneCall, lineage.From(ctx), opening)
 	must(tb, "begin", err)
+	txid := tx.Answer()
 	result := lendAndEnd(ctx, tb, tx, run)
 	tx.Release()
 	if result.Outcome != Applied {

@@ -3,11 +3,11 @@ package handler
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgerrcode"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/support/lineage"
@@ -16,7 +16,8 @@ import (
 // The kit names the event that is being handled in a setting of the transaction. From that, the trigger
 // tailpost.inherit gives the handler's events their ids and headers, and notes what has been written.
 const (
-	firstCauseSQL = `SELECT pg_catalog.set_config('tailpost.cause', $1, true),
+	// firstCauseSQL continues the list of an Opening, and needs the number of its parameter.
+	firstCauseSQL = `, pg_catalog.set_config('tailpost.cause', $%d, true),
 		pg_catalog.set_config('tailpost.wrote', 'nothing', false)`
 	nextCauseSQL = `SELECT pg_catalog.set_config('tailpost.cause', $1, true),
 		pg_catalog.set_config('tailpost.counts', '', true)`
@@ -46,18 +47,18 @@ type habit struct {
 
 func (h *habit) mayWrite() bool { return h.hasWritten.Load() || h.calls.Load() < trialCalls }
 
-// queueCause names the cause of the first call, in the round trip that begins the transaction.
-func (t *Transaction) queueCause(batch *pgx.Batch, first *lineage.Cause) {
-	if first == nil {
-		return
+// withCause returns an opening that also names the cause of the first call.
+func (t *Transaction) withCause(opening Opening) Opening {
+	if !t.runsUsersCode() {
+		return opening
 	}
-	t.cause = first
 	t.isUnnamed = t.use == ManyCalls && !t.habit.mayWrite()
-	if t.isUnnamed {
-		batch.Queue(firstCauseSQL, causeUnnamed)
-	} else {
-		batch.Queue(firstCauseSQL, first.Setting())
+	setting := causeUnnamed
+	if !t.isUnnamed {
+		setting = t.cause.Setting()
 	}
+	args := append(slices.Clip(opening.Args), setting)
+	return Opening{SQL: opening.SQL + fmt.Sprintf(firstCauseSQL, len(args)), Args: args}
 }
 
 // nameCause names the cause of the next call, if that is still to be done.
@@ -78,7 +79,7 @@ func (t *Transaction) nameCause(ctx context.Context, cause *lineage.Cause) error
 // noteCommit takes note of what the transaction has written, given the answer to wroteSQL and the commit's error.
 func (t *Transaction) noteCommit(wrote string, err error) {
 	switch {
-	case t.cause == nil:
+	case !t.runsUsersCode():
 	case t.use == ManyCalls && pg.SQLState(err) == pgerrcode.AssertFailure:
 		t.refusedSharing = true
 		t.habit.hasWritten.Store(true)

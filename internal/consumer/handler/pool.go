@@ -63,19 +63,29 @@ const (
 	unguardSQL = `CLOSE tailpost_guard;`
 )
 
-// Begin begins a transaction, and runs the statements that queue adds, in one round trip.
+// An Opening is the one statement of the kit's own that comes before the first call.
+// It is a SELECT with no clause after its list, to which the Pool adds. Its first value is text.
+type Opening struct {
+	SQL  string
+	Args []any
+}
+
+// Begin begins a transaction and runs the opening, in one round trip.
 // The cause is that of the first call. It is nil if none of the user's code is to run.
-func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, queue func(*pgx.Batch)) (*Transaction, error) {
+func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, opening Opening) (*Transaction, error) {
 	t, err := p.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
 	t.use = use
+	t.cause = cause
 	var batch pgx.Batch
 	batch.Queue(`BEGIN`)
-	queue(&batch)
-	t.queueCause(&batch, cause)
-	batch.Queue(guardSQL)
+	opening = t.withCause(opening)
+	batch.Queue(opening.SQL, opening.Args...).Query(t.readAnswer)
+	if t.runsUsersCode() {
+		batch.Queue(guardSQL)
+	}
 
 	// A function that sets something would leak it to the next call in a shared transaction, so one of those
 	// always checks for new functions. Any other checks once a second, or if none have been read yet.

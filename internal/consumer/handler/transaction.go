@@ -41,6 +41,9 @@ type Transaction struct {
 	// abandoned is the *sql.Tx of a call that did not return.
 	abandoned *sql.Tx
 
+	// answer is the first value of its Opening.
+	answer string
+
 	use   Use
 	habit *habit
 	calls int64
@@ -53,6 +56,19 @@ type Transaction struct {
 
 // Conn is for the kit's own statements, between calls.
 func (t *Transaction) Conn() *pgx.Conn { return t.conn }
+
+// Answer returns the first value of the transaction's Opening.
+func (t *Transaction) Answer() string { return t.answer }
+
+func (t *Transaction) readAnswer(rows pgx.Rows) error {
+	for rows.Next() {
+		t.answer = string(rows.RawValues()[0])
+	}
+	return rows.Err()
+}
+
+// runsUsersCode is false for a transaction that only records ids. That one needs no guard and writes no event.
+func (t *Transaction) runsUsersCode() bool { return t.cause != nil }
 
 // IsAltered reports whether a call may have changed the role, a setting, or anything else that the next
 // statement inherits. Such a transaction is fit only to be committed or rolled back.
@@ -114,16 +130,16 @@ const (
 
 // Commit commits durably, and leaves nothing that a handler has set to the connection's next user.
 func (t *Transaction) Commit(ctx context.Context) error {
-	before := unguardSQL
-	after := ""
+	var before, after string
+	if t.runsUsersCode() {
+		before = unguardSQL
+		after = wroteSQL
+	}
 	if t.IsAltered() {
 		before += durableSQL
 	}
-	if t.cause != nil {
-		after = wroteSQL
-		if t.use == ManyCalls {
-			before += endCallsSQL
-		}
+	if t.use == ManyCalls {
+		before += endCallsSQL
 	}
 	if t.reach == reachesSession {
 		// In the message of the COMMIT, so that a pooler cannot hand its server connection on in between.

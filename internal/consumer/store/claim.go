@@ -4,30 +4,28 @@ import (
 	"context"
 	"time"
 
+	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/pg/schema"
 )
 
+// Each claim checks the ticket, and can be a handler.Opening.
 const (
 	claimEntrySQL = `
 		SELECT tailpost.claim_entry(
 		    for_subscription => $1, new_id => $2, new_fingerprint => $3::bigint, key_id => $4::bytea,
-		    program => $5, patience_ms => $6)
-		WHERE tailpost.check_ticket($7)`
+		    program => $5, patience_ms => $6, presented => $7)`
 	claimEntriesSQL = `
-		SELECT tailpost.claim_entries(
+		SELECT CASE WHEN tailpost.check_ticket($7) THEN tailpost.claim_entries(
 		    for_subscription => $1, ids => $2::text[], fingerprints => $3::bigint[], keys => $4::bytea[],
-		    program => $5, patience_ms => $6)
-		WHERE tailpost.check_ticket($7)`
+		    program => $5, patience_ms => $6) END`
 	claimParkedSQL = `
-		SELECT tailpost.claim_parked(
+		SELECT CASE WHEN tailpost.check_ticket($7) THEN tailpost.claim_parked(
 		    for_subscription => $1, ids => $2::text[], keys => $3::bytea[], numbers => $4::bigint[],
-		    program => $5, patience_ms => $6)
-		WHERE tailpost.check_ticket($7)`
+		    program => $5, patience_ms => $6) END`
 	claimLetterSQL = `
-		SELECT tailpost.claim_letter(
+		SELECT CASE WHEN tailpost.check_ticket($7) THEN tailpost.claim_letter(
 		    for_subscription => $1, letter_id => $2, own_id => $3, own_fingerprint => $4::bigint,
-		    program => $5, patience_ms => $6)
-		WHERE tailpost.check_ticket($7)`
+		    program => $5, patience_ms => $6) END`
 	lookUpSQL = `
 		SELECT tailpost.look_up(
 		    for_subscription => $1, ids => $2::text[], fingerprints => $3::bigint[], keys => $4::bytea[])`
@@ -35,7 +33,7 @@ const (
 
 // claimStatement returns the statement that claims the items. To claim a parked event or a dead letter also deletes it.
 func (p *Postgres) claimStatement(items []Item) statement {
-	claim := statement{isDurable: p.CallsOutside}
+	var claim statement
 	first := &items[0]
 	subscription := p.Subscription.ID
 	switch {
@@ -58,11 +56,21 @@ func (p *Postgres) claimStatement(items []Item) statement {
 	return claim
 }
 
+// opening returns the claim with which a handler's transaction begins.
+func (p *Postgres) opening(items []Item) handler.Opening {
+	claim := p.claimStatement(items)
+	if p.CallsOutside {
+		// The commit must wait for the disk, whatever the pool's default is.
+		claim.sql += `, tailpost.commit_durably()`
+	}
+	return handler.Opening{SQL: claim.sql, Args: claim.args}
+}
+
 // Look implements Store.
 func (p *Postgres) Look(ctx context.Context, items []Item) ([]Verdict, error) {
 	if items[0].Place == InStream {
 		args := []any{p.Subscription.ID, column(items, eventID), column(items, fingerprint), column(items, p.keyID)}
-		return p.runDurably(ctx, statement{sql: lookUpSQL, args: args})
+		return p.runDurably(ctx, statement{sql: lookUpSQL, args: args, onlyReads: true})
 	}
 	// The only way to look at a stored event is to claim it, and roll that back.
 	claim := p.claimStatement(items)

@@ -59,18 +59,10 @@ type statement struct {
 	args []any
 	// isTrial means that it must be rolled back if it has claimed anything.
 	isTrial bool
-	// isDurable means that its transaction's commit must wait for the disk, whatever the pool's default is.
-	isDurable bool
+	// onlyReads means that it leaves nothing to make durable, so that its COMMIT can go with it.
+	onlyReads bool
 	// entryBytes is the size of the entries among the arguments, which take time to send.
 	entryBytes int
-}
-
-// queue adds the statement to a batch, which will store its answer.
-func (s statement) queue(batch *pgx.Batch, answer *string) {
-	if s.isDurable {
-		batch.Queue(`SELECT tailpost.commit_durably()`)
-	}
-	batch.Queue(s.sql, s.args...).QueryRow(func(row pgx.Row) error { return row.Scan(answer) })
 }
 
 // beginWorkSQL overrides the pool's defaults as pg.Run does. It also checks the ticket and that the schema allows this
@@ -104,14 +96,18 @@ func (p *Postgres) commitStatement(ctx context.Context, s statement) (answer str
 	var batch pgx.Batch
 	batch.Queue(pg.Begin)
 	batch.Queue(beginWorkSQL, schema.Latest, p.Subscription.Ticket.Text)
-	s.queue(&batch, &answer)
+	batch.Queue(s.sql, s.args...).QueryRow(func(row pgx.Row) error { return row.Scan(&answer) })
+	if s.onlyReads {
+		batch.Queue(`COMMIT`)
+	}
 
 	err = pg.WithConn(ctx, p.db, func(conn *pgxpool.Conn) error {
 		defer handler.RollBack(ctx, conn.Conn())
 		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
 		}
-		if s.isTrial && slices.Contains(parseVerdicts(answer), New) {
+		mustRollBack := s.isTrial && slices.Contains(parseVerdicts(answer), New)
+		if s.onlyReads || mustRollBack {
 			return nil
 		}
 		return handler.Commit(ctx, conn.Conn())

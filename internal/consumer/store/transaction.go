@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/support/pause"
@@ -55,15 +53,12 @@ func (t *transaction) begin(ctx context.Context) error {
 	if t.work.OneAtATime && t.items[0].Place != InStream {
 		claimed = t.items[:1]
 	}
-	claim := t.store.claimStatement(claimed)
-
-	var letters string
-	tx, err := t.store.pool.Begin(ctx, use, t.items[0].Cause, func(batch *pgx.Batch) { claim.queue(batch, &letters) })
+	tx, err := t.store.pool.Begin(ctx, use, t.items[0].Cause, t.store.opening(claimed))
 	if err != nil {
 		return t.store.explain(err)
 	}
 	t.tx = tx
-	t.verdicts = parseVerdicts(letters)
+	t.verdicts = parseVerdicts(tx.Answer())
 	return nil
 }
 
