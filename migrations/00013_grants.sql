@@ -1,7 +1,8 @@
 -- +goose Up
 -- +goose StatementBegin
 -- --------------------------------------------------------------------------------------------------------------
--- What became of an event. A producer may not read the tables that tell, so these functions do. They show no payload.
+-- What became of an event. A producer may not read the tables that tell, so these functions do. They show no key
+-- and no payload.
 
 -- When the stream last stopped dropping entries. An earlier event that has been trimmed may never have been read.
 ALTER TABLE tailpost.settings ADD dropped_until timestamptz;
@@ -17,6 +18,39 @@ CREATE TRIGGER end_of_dropping BEFORE UPDATE OF on_full ON tailpost.settings
 FOR EACH ROW WHEN (OLD.on_full = 'trim' AND NEW.on_full IS DISTINCT FROM 'trim')
 EXECUTE FUNCTION tailpost.note_end_of_dropping();
 
+-- The latest start that a group had before its start was moved back. That does not bring back what it had skipped.
+ALTER TABLE tailpost.group_controls ADD former_start timestamptz;
+
+CREATE FUNCTION tailpost.note_former_start() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.former_start := greatest(OLD.former_start, OLD.start_at);
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER former_start BEFORE UPDATE OF start_at ON tailpost.group_controls
+FOR EACH ROW WHEN (NEW.start_at < OLD.start_at)
+EXECUTE FUNCTION tailpost.note_former_start();
+
+-- The number that, modulo any count of shards, is an event's shard. Go's wire.Route makes the same: it is the CRC-32
+-- of the key or, if that is empty, of the id. Postgres has no function for that before version 18.
+CREATE FUNCTION tailpost.route(key bytea, event_id bytea) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    bytes CONSTANT bytea := coalesce(nullif(key, ''), event_id);
+    all_ones CONSTANT bigint := 4294967295;
+    -- What each value of four bits leaves when it is divided by the polynomial.
+    remainders CONSTANT bigint[] := '[0:15]={
+        0, 498536548, 997073096, 651767980, 1994146192, 1802195444, 1303535960, 1342533948,
+        3988292384, 4027552580, 3604390888, 3412177804, 2607071920, 2262029012, 2685067896, 3183342108}';
+    crc bigint := all_ones;
+BEGIN
+    FOR i IN 0 .. length(bytes) - 1 LOOP
+        crc := crc # get_byte(bytes, i);
+        crc := (crc >> 4) # remainders[crc & 15];
+        crc := (crc >> 4) # remainders[crc & 15];
+    END LOOP;
+    RETURN crc # all_ones;
+END $$;
+
 -- Fails unless the session's role may read event ids, as a producer may. It is for functions that run as their owner.
 CREATE FUNCTION tailpost.check_reader() RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -29,15 +63,15 @@ BEGIN
 END $$;
 
 -- Says where each of the events is that the database has. A delayed one has the id 0, and batch is 0 until it has
--- been sequenced. Times beyond those that JSON can hold show as the last that it can.
+-- been sequenced. Times beyond those that JSON can hold show as the last that it can. key_hash is Go's group.KeyHash.
 --
 -- The log has no index on ids, so the search starts at the time when the row was written: a batch is younger than its
 -- rows. The minute before that allows for a clock that was set back. It is searched only for an event that should be
 -- in the log by now, because a busy minute has many batches.
 CREATE FUNCTION tailpost.locate_events(event_ids text[])
-RETURNS TABLE (given_id text, stream text, key bytea, only_group bytea, at timestamptz, sequenced_at timestamptz,
-    batch bigint, id bigint)
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET row_security = off
+RETURNS TABLE (given_id text, stream text, key_hash bytea, route bigint, only_group bytea, at timestamptz,
+    sequenced_at timestamptz, batch bigint, id bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     run record;
@@ -47,7 +81,9 @@ BEGIN
     FROM tailpost.log l ORDER BY l.batch DESC LIMIT 1;
 
     RETURN QUERY
-    SELECT given, event.stream::text, tailpost.utf8(event.key),
+    SELECT given, event.stream::text,
+           substr(sha256(tailpost.utf8(event.key)), 1, 12),
+           tailpost.route(tailpost.utf8(event.key), tailpost.utf8(given)),
            coalesce(tailpost.utf8(event.headers->>'tailpost_only_group'), ''),
            greatest(least(event.at, '9999-12-31 00:00+00'), '0001-01-02 00:00+00'),
            event.sequenced_at, coalesce(event.batch, 0), event.id
@@ -73,7 +109,7 @@ END $$;
 
 -- Returns the catalog of the named streams or, given NULL, of all that have a lane. See fate/source.go for its form.
 CREATE FUNCTION tailpost.describe_streams(names text[]) RETURNS json
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET row_security = off
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM tailpost.check_reader();
@@ -93,6 +129,8 @@ BEGIN
                         SELECT row_to_json(s) FROM (
                             SELECT on_full, dropped_until, mode, earlier_modes, earlier_ids
                             FROM tailpost.settings WHERE stream = wanted) s),
+                    'cleaned', (
+                        SELECT json_build_object('batch', batch, 'id', id) FROM tailpost.cleaned WHERE stream = wanted),
                     'lanes', ARRAY(
                         SELECT json_build_object(
                             'shard', shard, 'shards', shards, 'replays', replays, 'behind', behind,
@@ -106,7 +144,8 @@ BEGIN
                     'controls', (
                         SELECT json_object_agg(group_name, json_build_object(
                             'revision', revision, 'paused', paused,
-                            'start_micros', (extract(epoch FROM start_at) * 1e6)::bigint))
+                            'start_micros', (extract(epoch FROM start_at) * 1e6)::bigint,
+                            'former_start_micros', (extract(epoch FROM former_start) * 1e6)::bigint))
                         FROM tailpost.group_controls WHERE stream = wanted),
                     'beginnings', (
                         SELECT json_object_agg(group_name, json_build_object(
@@ -121,7 +160,7 @@ END $$;
 -- is NULL while any of them has yet to be sequenced. Without a snapshot, it takes one and returns that too.
 -- Without a stream it is about all events, and delayed ones that are due count as not sequenced.
 CREATE FUNCTION tailpost.end_of_stream(name text, INOUT snapshot text, OUT batch bigint, OUT id bigint)
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET row_security = off
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     seen CONSTANT pg_snapshot := coalesce(snapshot::pg_snapshot, pg_current_snapshot());

@@ -91,14 +91,15 @@ func traceCommand() *cli.Command {
 		Name:        "trace",
 		Usage:       "follow one event from the outbox to each group",
 		ArgsUsage:   "EVENT_ID",
-		Description: "Exits 1 if the event is unknown, stuck, a dead letter or discarded.",
+		Description: "Exits 1 if the event is unknown, stuck, a dead letter or discarded, or if a database is silent.",
 		Action:      operate(exactly(1), traceEvent),
 	}
 }
 
 func traceEvent(ctx context.Context, c *call, a action.Admin) error {
 	searching := c.startProgress("searching")
-	trace, err := a.Trace(ctx, c.Args().First())
+	answering, gaps := a.Answering(ctx)
+	trace, err := answering.TraceInAnySource(ctx, c.Args().First())
 	searching.stop()
 	if err != nil {
 		return err
@@ -109,6 +110,9 @@ func traceEvent(ctx context.Context, c *call, a action.Admin) error {
 	looksLikeEntryID := wire.ParseEntryID(trace.EventID).String() == trace.EventID
 	if trace.Stage == status.Unknown && looksLikeEntryID {
 		c.tell("That looks like the id of a Redis entry. Give the entry's event_id field.")
+	}
+	if len(gaps) > 0 {
+		return c.tellGaps(gaps)
 	}
 	return troubleIf(trace.Troubled())
 }

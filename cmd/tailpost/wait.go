@@ -53,6 +53,7 @@ var waitReasons = []struct {
 	{await.ErrDead, "dead"},
 	{await.ErrHeld, "held"},
 	{await.ErrPaused, "paused"},
+	{await.ErrStopped, "stopped"},
 	{await.ErrDiscarded, "discarded"},
 	{await.ErrSkipped, "skipped"},
 	{await.ErrNoEvent, "no_event"},

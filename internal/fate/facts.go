@@ -40,7 +40,9 @@ const (
 type Event struct {
 	Place  Place
 	Stream string
-	Key    string
+	// KeyHash is the group.KeyHash of its key, and Route its wire.Route. A producer may not learn the key itself.
+	KeyHash string
+	Route   int64
 	// OnlyGroup, unless empty, is the one group of the kit that it is for.
 	OnlyGroup                         string
 	DeliverAt, WrittenAt, SequencedAt time.Time
@@ -55,12 +57,16 @@ type Stream struct {
 	Settings wire.Settings
 	// DroppedUntil, unless zero, is when OnFull last stopped being "trim".
 	DroppedUntil time.Time
+	// Cleaned is the position of the last event that clean-up has deleted.
+	Cleaned wire.Position
 	// Lanes is empty until a relay has recorded the stream.
 	Lanes []wire.Lane
 	// Groups are those that have been recorded or declared. WithDatabase has those that were seen to have one.
 	Groups, WithDatabase []string
 	Controls             map[string]wire.Control
 	Beginnings           map[string]Beginning
+	// FormerStarts has the latest start of each group whose start has been moved back.
+	FormerStarts map[string]time.Time
 }
 
 // A Beginning is where in the log a group began: see catalog.Beginning.
@@ -125,7 +131,7 @@ func (s Shard) stretchAround(position wire.Position) wire.Stretch {
 // A group also reads past entries that another program has removed. So if any of them may be gone, the relay must
 // have checked since, because it would then have sent them again.
 func (s Shard) HasPassed(reader Reader, position wire.Position, mayBeGone bool) bool {
-	if !reader.Exists || !s.HasMarker || s.Marker.Before(position) {
+	if !reader.Exists || reader.IsStopped() || !s.HasMarker || s.Marker.Before(position) {
 		return false
 	}
 	if !s.Floor.Before(position) {
@@ -143,11 +149,17 @@ type Reader struct {
 	Needed wire.EntryID
 	// IsIdle means that it has acknowledged every entry. It is set only if no event was asked about.
 	IsIdle bool
-	// SeemsPlain means that it has consumers, and no trace of the kit.
+	// SeemsPlain means that it has started, and has no trace of the kit.
 	SeemsPlain bool
 	Control    wire.Control
-	Record     Record
+	// Gap, unless empty, says why the group cannot get again all that its database has lost.
+	Gap    string
+	Record Record
 }
+
+// IsStopped reports whether the group waits at a gap for an operator. It has then been moved past entries that its
+// database lacks, so its place in the stream proves nothing.
+func (r Reader) IsStopped() bool { return r.Gap != "" }
 
 // A Record says how far a group's record can be trusted: see group/record.go.
 type Record struct {
@@ -178,8 +190,12 @@ const (
 type Entry struct {
 	ID       wire.EntryID
 	Standing Standing
-	Consumer string
-	Tries    wire.Tries
+	// IsSought means that the search for it has not ended, so it may be there although it stands as Gone.
+	IsSought bool
+	// IsForOthers means that it was sent again for other groups, and that the kit has acknowledged it unseen.
+	IsForOthers bool
+	Consumer    string
+	Tries       wire.Tries
 	// Mention is the record's. ReusedMention is that of a different event that came with the same id.
 	Mention, ReusedMention group.Mention
 	// HeldBy is the dead letter that holds the event's key. It is read only for a parked event.

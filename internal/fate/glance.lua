@@ -3,13 +3,14 @@
 --
 --   {marker, floor, checked, whether another source may drop, the entry and the marker of each mark...}
 --   {the name of each group...}
---   {exists, oldest needed entry, is idle, seems plain, control, and the record's opened, whole and start}
---   {standing, consumer, tries, mention, mention under a reused id, the letter that holds its key} for each event
+--   {exists, oldest needed entry, is idle, seems plain, control, gap, and the record's opened, whole and start}
+--   {standing, consumer, tries, not_for, mention, mention under a reused id, the letter that holds its key} for each event
 local key = KEYS[1]
 local record_key = KEYS[2] -- see group/record.go
 local tries_key = KEYS[3]
 local owners_key = KEYS[4]
 local control_key = KEYS[5]
+local gap_key = KEYS[6]
 local source_group = ARGV[1]
 local group_name = ARGV[2] -- '' for none, and then the reply has only its first two rows
 local FIRST_EVENT = 3 -- each event is three arguments: its id, the hash of its key, and its entry's id or ''
@@ -74,38 +75,47 @@ local function is_idle()
   return #redis.call('XRANGE', key, needed, '+', 'COUNT', 1) == 0
 end
 
+-- A client may delete its consumer when it stops. From version 7 on, Redis still tells that the group has been read.
+local function has_started()
+  return reader and (reader.consumers > 0 or (reader['entries-read'] or 0) > 0)
+end
+
 local function reader_row()
-  local seems_plain = reader and reader.consumers > 0 and redis.call('EXISTS', record_key, owners_key) == 0
+  local seems_plain = has_started() and redis.call('EXISTS', record_key, owners_key) == 0
+  local control = redis.call('GET', control_key) or ''
+  local gap = redis.call('GET', gap_key) or ''
   return {
-    flag(reader), needed, flag(is_idle()), flag(seems_plain), redis.call('GET', control_key) or '',
+    flag(reader), needed, flag(is_idle()), flag(seems_plain), control, gap,
     from_record('opened'), from_record('whole'), from_record('start'),
   }
 end
 
--- Returns an entry's standing and, if it is pending, its consumer and its tries.
+-- Returns an entry's standing. A pending one comes with its consumer and its tries, and a delivered one with its field
+-- not_for.
 local function standing_of(event_id, entry_id)
   if entry_id == '' then
-    return 'gone'
+    return {standing = 'gone'}
   end
   if not reader or before(reader['last-delivered-id'], entry_id) then
-    return 'not delivered'
+    return {standing = 'not delivered'}
   end
   if not before(entry_id, needed) then
     local pending = redis.call('XPENDING', key, group_name, entry_id, entry_id, 1)[1]
     if pending then
-      return 'pending', pending[2], redis.call('HGET', tries_key, entry_id)
+      return {standing = 'pending', consumer = pending[2], tries = redis.call('HGET', tries_key, entry_id)}
     end
   end
   -- If Redis has lost data since the entry was found, its id may now be another event's.
   local entry = redis.call('XRANGE', key, entry_id, entry_id)[1]
-  if entry and record(entry[2]).event_id == event_id then
-    return 'delivered'
+  local fields = entry and record(entry[2]) or {}
+  if fields.event_id == event_id then
+    return {standing = 'delivered', not_for = fields.not_for}
   end
-  return 'gone'
+  return {standing = 'gone'}
 end
 
 local function event_row(event_id, key_hash, entry_id)
-  local standing, consumer, tries = standing_of(event_id, entry_id)
+  local entry = standing_of(event_id, entry_id)
   local mention = from_record('e:' .. event_id)
   local reused_mention = ''
   local fingerprint = from_record('r:' .. event_id):match('%x+')
@@ -116,7 +126,7 @@ local function event_row(event_id, key_hash, entry_id)
   if mention == 'parked' or reused_mention == 'parked' then
     held_by = from_record('k:' .. key_hash)
   end
-  return {standing, consumer or '', tries or '', mention, reused_mention, held_by}
+  return {entry.standing, entry.consumer or '', entry.tries or '', entry.not_for or '', mention, reused_mention, held_by}
 end
 
 local rows = {source_row(), names, reader_row()}

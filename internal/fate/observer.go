@@ -7,9 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/redisrun"
-	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -20,7 +18,7 @@ type Observer struct {
 	Redis *redisrun.Runner
 	// RedisErr, unless nil, says that Redis is not to be asked, and why.
 	RedisErr error
-	// SearchFor, unless zero, bounds each search for entries. An entry that is not found in time counts as gone.
+	// SearchFor, unless zero, bounds each search for entries. One that runs out of time goes on at the next look.
 	SearchFor time.Duration
 }
 
@@ -44,10 +42,11 @@ type Subject struct {
 	// Verdicts has one for each group.
 	Verdicts []Verdict
 
-	keyHash string
-	// isSearched means that EntryID is the result of a search, which preferred the entries from searchedFrom on.
-	isSearched   bool
+	// hasSearch means that a search for the entry has begun, which prefers the entries from searchedFrom on.
+	hasSearch    bool
 	searchedFrom wire.EntryID
+	// unsearched has the stretches that the search has yet to look through, in order. It is empty once that has ended.
+	unsearched []wire.Stretch
 }
 
 // Stream returns the catalog of the event's stream.
@@ -71,12 +70,13 @@ func (s *Subject) groupsToJudge() []string {
 }
 
 func (s *Subject) shardAmong(shards int) int {
-	return wire.ShardOf([]byte(s.Event.Key), []byte(s.EventID), shards)
+	return int(s.Event.Route % int64(shards))
 }
 
 func (s *Subject) forgetEntry() {
 	s.EntryID = ""
-	s.isSearched = false
+	s.hasSearch = false
+	s.unsearched = nil
 }
 
 // Load reads what Postgres has of the events.
@@ -111,7 +111,6 @@ func (o Observer) Load(ctx context.Context, subjects []*Subject) error {
 		}
 		subject.Event = event
 		subject.Source = source
-		subject.keyHash = group.KeyHash([]byte(event.Key))
 		subject.Lane = wire.Lane{}
 		if lanes := subject.Stream().Lanes; len(lanes) > 0 {
 			subject.Lane = lanes[subject.shardAmong(len(lanes))]
@@ -234,74 +233,6 @@ func (o Observer) glanceAtShards(ctx context.Context, spots []spot) []spot {
 	return answered
 }
 
-// findEntries looks for the entries of the events that have been appended, unless it has before.
-//
-// A replay can leave several entries of one event. A group that began in between has read only the later one, so the
-// search prefers the entries that every group's record speaks for.
-func (o Observer) findEntries(ctx context.Context, at spot) {
-	later := map[wire.Stretch][]*Subject{}
-	earlier := map[wire.Stretch][]*Subject{}
-	for _, subject := range at.subjects {
-		if subject.isSearched || !subject.IsAppended() {
-			continue
-		}
-		subject.isSearched = true
-		before, after := splitAt(subject.Shard.stretchAround(subject.Event.Position), subject.searchedFrom)
-		earlier[before] = append(earlier[before], subject)
-		later[after] = append(later[after], subject)
-	}
-	for _, searches := range []map[wire.Stretch][]*Subject{later, earlier} {
-		for stretch, subjects := range searches {
-			o.search(ctx, at.target.Key, stretch, subjects)
-		}
-	}
-}
-
-// splitAt returns the part of a stretch before an entry, and the rest.
-func splitAt(stretch wire.Stretch, from wire.EntryID) (before, after wire.Stretch) {
-	cut := wire.EntryID{Millis: from.Millis, Seq: from.Seq - 1}
-	if from.Seq == 0 {
-		cut.Millis-- // and its Seq has wrapped around to the highest
-	}
-	switch {
-	case from == wire.EntryID{} || cut.Compare(stretch.After) <= 0:
-		return wire.Stretch{}, stretch
-	case cut.Compare(stretch.Through) >= 0:
-		return stretch, wire.Stretch{}
-	default:
-		return wire.Stretch{After: stretch.After, Through: cut}, wire.Stretch{After: cut, Through: stretch.Through}
-	}
-}
-
-// search sets the EntryID of those of the subjects that have none, and whose entry is in the stretch.
-func (o Observer) search(ctx context.Context, key string, stretch wire.Stretch, subjects []*Subject) {
-	writtenAt := map[string]time.Time{}
-	for _, subject := range subjects {
-		if subject.EntryID == "" {
-			writtenAt[subject.EventID] = subject.Event.WrittenAt
-		}
-	}
-	searchCtx := ctx
-	if o.SearchFor > 0 {
-		var cancel context.CancelFunc
-		searchCtx, cancel = context.WithTimeout(ctx, o.SearchFor)
-		defer cancel()
-	}
-	entries, err := window.FindAll(searchCtx, o.Redis, key, stretch, writtenAt)
-	ranOutOfTime := searchCtx.Err() != nil && ctx.Err() == nil
-
-	for _, subject := range subjects {
-		id, isFound := entries[subject.EventID]
-		switch {
-		case isFound:
-			subject.EntryID = id.String()
-		case subject.EntryID == "" && err != nil && !ranOutOfTime:
-			subject.isSearched = false
-			subject.judgeWithoutRedis(err)
-		}
-	}
-}
-
 // eventsPerQuestion bounds how long one script keeps Redis busy.
 const eventsPerQuestion = 250
 
@@ -357,7 +288,7 @@ func (o Observer) judge(ctx context.Context, spots []spot) (isSettled bool) {
 // needsAnotherSearch reports whether the stream may have an entry of the event that says more than the one asked about.
 func (s *Subject) needsAnotherSearch(f Facts) bool {
 	if f.Entry.ID == (wire.EntryID{}) {
-		return f.IsAppended() && !s.isSearched // It has been appended since the glance at its shard.
+		return f.IsAppended() && !s.hasSearch // It has been appended since the glance at its shard.
 	}
 	from := f.Reader.Record.From
 	mayHaveLaterCopy := f.Entry.ID.Compare(from) < 0 && s.searchedFrom.Compare(from) < 0

@@ -23,6 +23,7 @@ var glanceScript = redisrun.NewScript(redisrun.Helpers + window.NotesLua + glanc
 // A Target is one of a source's Redis keys.
 type Target struct {
 	Source string
+	Stream string
 	Key    string
 	// Shards is how many keys the stream has, and Era is that of the lane.
 	Shards int
@@ -46,7 +47,7 @@ func TargetsOf(ctx context.Context, r *redisrun.Runner, source Source, stream St
 	}
 	var targets []Target
 	for _, key := range wire.ShardKeys(stream.Name, shards) {
-		targets = append(targets, Target{Source: source.ID, Key: key, Shards: shards, Era: era})
+		targets = append(targets, Target{Source: source.ID, Stream: stream.Name, Key: key, Shards: shards, Era: era})
 	}
 	return targets, nil
 }
@@ -67,22 +68,51 @@ type Answer struct {
 	Err     error
 }
 
-// Ask answers the questions in one round trip.
+// Ask answers the questions in one round trip, or in two if a group seems plain.
 func Ask(ctx context.Context, r *redisrun.Runner, questions []Question) []Answer {
 	calls := make([]redisrun.Call, len(questions))
 	for i, q := range questions {
 		evidence := group.EvidenceOf(q.Key, q.Group)
-		keys := []string{q.Key, evidence.Record, evidence.Tries, evidence.Owners, wire.ControlKey(q.Key, q.Group)}
+		keys := []string{
+			q.Key,
+			evidence.Record,
+			evidence.Tries,
+			evidence.Owners,
+			wire.ControlKey(q.Key, q.Group),
+			window.GapKey(q.Key, q.Group),
+		}
 		calls[i] = glanceScript.Call(keys, wire.Reserved+q.Source, q.Group)
 		for _, subject := range q.subjects {
-			calls[i] = calls[i].With(subject.EventID, subject.keyHash, subject.EntryID)
+			calls[i] = calls[i].With(subject.EventID, subject.Event.KeyHash, subject.EntryID)
 		}
 	}
 	answers := make([]Answer, len(questions))
 	for i, reply := range r.Run(ctx, calls) {
 		answers[i] = questions[i].parse(reply)
 	}
+	confirmPlain(ctx, r, questions, answers)
 	return answers
+}
+
+// confirmPlain looks for the kit's traces beside the stream. A shard's script cannot, since a cluster may have them on
+// another node.
+func confirmPlain(ctx context.Context, r *redisrun.Runner, questions []Question, answers []Answer) {
+	var calls []redisrun.Call
+	var doubtful []*Answer
+	for i, q := range questions {
+		if answers[i].Reader.SeemsPlain {
+			calls = append(calls, group.CountTraces(q.Stream, q.Group))
+			doubtful = append(doubtful, &answers[i])
+		}
+	}
+	if len(calls) == 0 {
+		return
+	}
+	for i, reply := range r.Run(ctx, calls) {
+		traces, err := reply.Int()
+		doubtful[i].Reader.SeemsPlain = traces == 0
+		doubtful[i].Err = err
+	}
 }
 
 // parse reads the rows that glance.lua describes.
@@ -98,7 +128,7 @@ func (q Question) parse(reply redisrun.Reply) Answer {
 	}
 	answer.Reader = parseReader(rows[2], q.Shards)
 	for i, row := range rows[3:] {
-		answer.entries = append(answer.entries, parseEntry(row, q.subjects[i].EntryID))
+		answer.entries = append(answer.entries, parseEntry(row, q.subjects[i], q.Group))
 	}
 	return answer
 }
@@ -124,6 +154,7 @@ func parseReader(row []string, shards int) Reader {
 		colIsIdle
 		colSeemsPlain
 		colControl
+		colGap
 		colOpened
 		colWhole
 		colStart
@@ -135,6 +166,7 @@ func parseReader(row []string, shards int) Reader {
 		IsIdle:     row[colIsIdle] != "",
 		SeemsPlain: row[colSeemsPlain] != "",
 		Control:    wire.ParseControl(row[colControl]),
+		Gap:        row[colGap],
 		Record: Record{
 			IsWhole:     row[colWhole] != "" && opening.Shards == shards,
 			From:        opening.From,
@@ -155,17 +187,20 @@ func parseMicroseconds(text string) time.Time {
 
 var standings = map[string]Standing{"gone": Gone, "not delivered": NotDelivered, "pending": Pending, "delivered": Delivered}
 
-func parseEntry(row []string, entryID string) Entry {
+func parseEntry(row []string, subject *Subject, groupName string) Entry {
 	const (
 		colStanding = iota
 		colConsumer
 		colTries
+		colNotFor
 		colMention
 		colReusedMention
 		colHeldBy
 	)
 	return Entry{
-		ID:            wire.ParseEntryID(entryID),
+		ID:            wire.ParseEntryID(subject.EntryID),
+		IsSought:      len(subject.unsearched) > 0,
+		IsForOthers:   wire.Fields{wire.NotForField, row[colNotFor]}.IsNotFor(groupName),
 		Standing:      standings[row[colStanding]],
 		Consumer:      row[colConsumer],
 		Tries:         wire.ParseTries(row[colTries]),

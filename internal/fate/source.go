@@ -2,6 +2,7 @@ package fate
 
 import (
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -45,13 +46,16 @@ type streamDocument struct {
 		EarlierModes []wire.Mode `json:"earlier_modes"`
 		EarlierIDs   []int64     `json:"earlier_ids"`
 	} `json:"settings"`
-	Lanes        []wire.Lane `json:"lanes"`
-	Declared     []string    `json:"declared"`
-	WithDatabase []string    `json:"with_database"`
+	Cleaned      wire.Position `json:"cleaned"`
+	Lanes        []wire.Lane   `json:"lanes"`
+	Declared     []string      `json:"declared"`
+	WithDatabase []string      `json:"with_database"`
 	Controls     map[string]struct {
 		Revision    int64 `json:"revision"`
 		Paused      bool  `json:"paused"`
 		StartMicros int64 `json:"start_micros"`
+		// FormerStartMicros is nil unless the start has been moved back.
+		FormerStartMicros *int64 `json:"former_start_micros"`
 	} `json:"controls"`
 	Beginnings map[string]Beginning `json:"beginnings"`
 }
@@ -84,10 +88,12 @@ func (d streamDocument) parse() Stream {
 		Name:         d.Name,
 		Settings:     wire.Settings{OnFull: d.Settings.OnFull, Mode: d.Settings.Mode},
 		DroppedUntil: d.Settings.DroppedUntil,
+		Cleaned:      d.Cleaned,
 		Groups:       d.Declared,
 		WithDatabase: d.WithDatabase,
 		Controls:     map[string]wire.Control{},
 		Beginnings:   d.Beginnings,
+		FormerStarts: map[string]time.Time{},
 	}
 	for i, mode := range d.Settings.EarlierModes {
 		earlier := wire.EarlierMode{Mode: mode, LastID: d.Settings.EarlierIDs[i]}
@@ -101,6 +107,9 @@ func (d streamDocument) parse() Stream {
 	for name, control := range d.Controls {
 		start := time.UnixMicro(control.StartMicros).UTC()
 		stream.Controls[name] = wire.Control{Revision: control.Revision, Paused: control.Paused, Start: start}
+		if control.FormerStartMicros != nil {
+			stream.FormerStarts[name] = time.UnixMicro(*control.FormerStartMicros).UTC()
+		}
 	}
 	return stream
 }
@@ -115,10 +124,13 @@ func Union(lists ...[]string) []string {
 // loadEvents returns those of the events that the database has, by id.
 func loadEvents(ctx context.Context, db *pgxpool.Pool, eventIDs []string) (map[string]Event, error) {
 	const sql = `
-		SELECT given_id, stream, key, only_group, at, sequenced_at, batch, id FROM tailpost.locate_events($1::text[])`
+		SELECT given_id, stream, key_hash, route, only_group, at, sequenced_at, batch, id
+		FROM tailpost.locate_events($1::text[])`
 	type located struct {
 		EventID, Stream string
-		Key, OnlyGroup  []byte
+		KeyHash         []byte
+		Route           int64
+		OnlyGroup       []byte
 		At              time.Time
 		SequencedAt     *time.Time
 		Batch, ID       int64
@@ -132,7 +144,8 @@ func loadEvents(ctx context.Context, db *pgxpool.Pool, eventIDs []string) (map[s
 	for _, row := range rows {
 		event := Event{
 			Stream:    row.Stream,
-			Key:       string(row.Key),
+			KeyHash:   hex.EncodeToString(row.KeyHash),
+			Route:     row.Route,
 			OnlyGroup: string(row.OnlyGroup),
 			Position:  wire.Position{Batch: row.Batch, ID: row.ID},
 		}

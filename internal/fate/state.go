@@ -52,6 +52,8 @@ type Verdict struct {
 	HeldBy string
 	// IsPaused is set only while the event is on its way.
 	IsPaused bool
+	// IsStopped means that the state will not change until an operator lets the group go on from a gap.
+	IsStopped bool
 	// IsForAnother means that it is skipped because it was written for one other group.
 	IsForAnother bool
 	// IsReused means that the state is that of one of several events with this id.
@@ -66,9 +68,13 @@ type Verdict struct {
 // Of returns an event's state for a group. It says Applied only if the facts prove that.
 func Of(f Facts) Verdict {
 	verdict := judge(f)
+	if verdict.IsLasting && f.Entry.IsSought {
+		verdict = unknownForNow("its entry has not been found yet")
+	}
 	verdict.Group = f.Group
 	verdict.IsPlain = f.isPlain()
 	verdict.IsPaused = verdict.State.IsOnItsWay() && f.control().Paused && !verdict.IsPlain
+	verdict.IsStopped = f.Reader.IsStopped() && (verdict.State.IsOnItsWay() || verdict.State == Unknown)
 	return verdict
 }
 
@@ -173,17 +179,24 @@ func judgePending(entry Entry) Verdict {
 // NoRecordReason is that of a state which is Unknown because the group's record is missing.
 const NoRecordReason = "Redis has no record of what the group set aside, until one of its consumers restores that"
 
+// GapReason is that of a state which is Unknown because the group is stopped at a gap.
+const GapReason = "the group's database has gone back, and cannot get all that it has lost"
+
 // judgePassed is for an event that no record mentions, and whose entry is behind the group or gone. It was applied if
 // the group did read it, and if the record would otherwise have mentioned it.
 func judgePassed(f Facts) Verdict {
 	record := f.Reader.Record
 	isPlain := f.isPlain()
+	if f.Reader.IsStopped() {
+		return unknownForNow(GapReason)
+	}
 	if !isPlain && !record.IsWhole {
 		return unknownForNow(NoRecordReason)
 	}
 
 	// A group can be moved past an entry. But it has read all those that it has passed since its record was opened.
-	isWitnessed := !isPlain && f.Entry.Standing == Delivered && f.Entry.ID.Compare(record.From) >= 0
+	wasRead := f.Entry.Standing == Delivered && f.Entry.ID.Compare(record.From) >= 0
+	isWitnessed := !isPlain && wasRead && !f.Entry.IsForOthers
 	if !isWitnessed {
 		doubt, isDoubtful := doubtOfReading(f)
 		if isDoubtful {
@@ -191,10 +204,17 @@ func judgePassed(f Facts) Verdict {
 		}
 	}
 
+	// A record knows only the starts that the group has had since it was opened.
+	latestStart := record.LatestStart
+	formerStart := f.Stream.FormerStarts[f.Group]
+	if !isWitnessed && formerStart.After(latestStart) {
+		latestStart = formerStart
+	}
+
 	switch {
 	case isPlain:
 		return Verdict{State: Acknowledged}
-	case f.Event.WrittenAt.Before(record.LatestStart):
+	case f.Event.WrittenAt.Before(latestStart):
 		return unknownForGood("the group's start was once later than the event, so it may have been skipped")
 	case !isWitnessed && f.Event.WrittenAt.Before(record.Since):
 		return unknownForGood("the group's record in Redis does not go back so far")
@@ -216,6 +236,9 @@ func doubtOfReading(f Facts) (_ Verdict, isDoubtful bool) {
 		return unknownForGood("it was trimmed before Tailpost recorded where groups began"), true
 	case !beginning.Doubt.Before(f.Event.Position):
 		return unknownForGood("the group began at about that time, and it is not known whether before or after it"), true
+	case !f.Stream.Cleaned.Before(f.Event.Position):
+		// Clean-up is about to delete it. A group that has accepted a gap has not been sent such an event again.
+		return unknownForGood("it is past the retention"), true
 	case isGone && f.Stream.MayHaveDropped(f.Event):
 		return unknownForGood("it has been trimmed, and with on-full=trim that happens whether or not it was read"), true
 	case isGone && f.Shard.AnotherMayDrop:

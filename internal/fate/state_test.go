@@ -52,6 +52,8 @@ func TestOf(t *testing.T) {
 	shortRecord := func(f *Facts) { f.Reader.Record.Since = later }
 	openedAfter := func(f *Facts) { f.Reader.Record.From = entry(60) }
 	notPassedMark := func(f *Facts) { f.Reader.Needed = entry(60) }
+	stopped := func(f *Facts) { f.Reader.Gap = "Its database has gone back." }
+	startedLater := func(f *Facts) { f.Stream.FormerStarts = map[string]time.Time{"billing": later} }
 	forever := Verdict{State: Unknown, IsLasting: true}
 
 	for name, test := range map[string]struct {
@@ -121,6 +123,17 @@ func TestOf(t *testing.T) {
 		"older than a short record":     {[]change{trimmed, shortRecord}, forever},
 		"older than the record":         {[]change{openedAfter}, Verdict{State: Applied}},
 		"moved past, with a later copy": {[]change{openedAfter, notPassedMark}, Verdict{State: Unknown}},
+
+		"stopped at a gap":          {[]change{stopped}, Verdict{State: Unknown, IsStopped: true}},
+		"trimmed, and then stopped": {[]change{trimmed, stopped}, Verdict{State: Unknown, IsStopped: true}},
+		"unread at a gap":           {[]change{unread, stopped}, Verdict{State: Unread, IsStopped: true}},
+		"within an accepted gap":    {[]change{trimmed, func(f *Facts) { f.Stream.Cleaned = at(5) }}, forever},
+		"sent again for others": {
+			[]change{began(Beginning{After: at(5), Assumed: true}), func(f *Facts) { f.Entry.IsForOthers = true }}, forever,
+		},
+		"still sought": {[]change{trimmed, drops, func(f *Facts) { f.Entry.IsSought = true }}, Verdict{State: Unknown}},
+		"before a start that the record never knew": {[]change{openedAfter, startedLater}, forever},
+		"read since the start was moved back":       {[]change{startedLater}, Verdict{State: Applied}},
 
 		"plain":         {[]change{plain}, Verdict{State: Acknowledged, IsPlain: true}},
 		"plain, paused": {[]change{plain, unread, paused}, Verdict{State: Unread, IsPlain: true}},

@@ -41,6 +41,13 @@ func EvidenceOf(shardKey, group string) EvidenceKeys {
 	}
 }
 
+// CountTraces returns the call that counts what a group has beside a stream only if the kit has consumed it.
+func CountTraces(stream, group string) redisrun.Call {
+	return countKeysScript.Call([]string{recordShardsKey(stream, group), reportsKey(stream, group)})
+}
+
+var countKeysScript = redisrun.NewScript(`return redis.call('EXISTS', unpack(KEYS))`)
+
 // A Mention is what a record says of an event.
 type Mention string
 
@@ -67,6 +74,7 @@ func (m Mention) Kind() Mention {
 }
 
 // KeyHash stands for a key in a record, so that the record has nothing to erase.
+// The SQL function tailpost.locate_events makes the same.
 func KeyHash(key []byte) string {
 	sum := sha256.Sum256(key)
 	return hex.EncodeToString(sum[:12])

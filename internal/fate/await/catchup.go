@@ -172,6 +172,12 @@ func (l streamLook) lookAtGroup(ctx context.Context, name string) (_ standing, i
 
 	overall := done
 	for shard, answer := range answers {
+		if answer.Reader.IsStopped() {
+			stopped := l.about(name)
+			stopped.Reason = ErrStopped
+			stopped.Detail = howToRecover(stopped)
+			return failed(stopped), true, nil
+		}
 		// A stream that has left its keys has one lane for them all.
 		lane := l.stream.Lanes[min(shard, len(l.stream.Lanes)-1)]
 		own := l.lookAtEntries(name, lane, answer)
@@ -248,7 +254,8 @@ func (l streamLook) lookAtSetAside(ctx context.Context, name string, shard shard
 		return standing{}, err
 	}
 	record := shard.answer.Reader.Record
-	isTrusted := record.IsWhole && record == answersAfter[0].Reader.Record
+	readerAfter := answersAfter[0].Reader
+	isTrusted := record.IsWhole && record == readerAfter.Record && !readerAfter.IsStopped()
 	if !isTrusted && l.mayHaveSetAside(name, shard) {
 		return l.notYet(name, fate.NoRecordReason), nil
 	}

@@ -69,6 +69,9 @@ func decideForGroup(about Failure, subject *fate.Subject, verdict fate.Verdict) 
 	case verdict.State == fate.Skipped:
 		about.Reason = ErrSkipped
 		about.Detail = verdict.Reason
+	case verdict.IsStopped:
+		about.Reason = ErrStopped
+		about.Detail = howToRecover(about)
 	case verdict.HeldBy != "":
 		about.Reason = ErrHeld
 		about.Detail = seeLetter(verdict.HeldBy)
@@ -89,6 +92,10 @@ func decideForGroup(about Failure, subject *fate.Subject, verdict fate.Verdict) 
 
 func seeLetter(eventID string) string {
 	return fmt.Sprintf("see `%s`", shell.Line("tailpost dlq show", eventID))
+}
+
+func howToRecover(about Failure) string {
+	return fmt.Sprintf("%s: see `%s`", fate.GapReason, shell.Line("tailpost group recover", about.Stream, about.Group))
 }
 
 func howToResume(about Failure) string {

@@ -22,6 +22,7 @@ var (
 	ErrDead       = errors.New("it is a dead letter")
 	ErrHeld       = errors.New("it waits behind a dead letter")
 	ErrPaused     = errors.New("the group is paused")
+	ErrStopped    = errors.New("the group is stopped")
 	ErrDiscarded  = errors.New("it was discarded")
 	ErrSkipped    = errors.New("it is skipped")
 	ErrNoEvent    = errors.New("no event has this id")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/fate"
 	"github.com/tailpost/tailpost/internal/ops/status/cure"
 	"github.com/tailpost/tailpost/internal/pg"
@@ -50,10 +51,11 @@ func (r *tracer) trace(ctx context.Context, eventID string) (Trace, error) {
 	r.observer.Look(ctx, []*fate.Subject{subject})
 	t := traceOf(subject)
 
-	if err := r.addContents(ctx, &t); err != nil {
+	fingerprint, err := r.addContents(ctx, &t)
+	if err != nil {
 		return Trace{}, err
 	}
-	if err := r.traceInStores(ctx, &t, subject.Verdicts); err != nil {
+	if err := r.traceInStores(ctx, &t, fingerprint); err != nil {
 		return Trace{}, err
 	}
 	if t.Stage == Unknown && len(t.Groups) > 0 {
@@ -72,7 +74,6 @@ func traceOf(subject *fate.Subject) Trace {
 		EventID:     subject.EventID,
 		Stage:       stageOf(subject),
 		Stream:      event.Stream,
-		Key:         event.Key,
 		DeliverAt:   event.DeliverAt,
 		WrittenAt:   event.WrittenAt,
 		SequencedAt: event.SequencedAt,
@@ -126,27 +127,40 @@ func stageOf(subject *fate.Subject) Stage {
 	}
 }
 
-// contentsSQL looks for the event whose id is $1, and returns $2 bytes of its payload.
+// contentsSQL looks for the event whose id is $1.
 const contentsSQL = `
-	SELECT tailpost.readable(type),
-	       substr(payload, 1, $2::int),
+	SELECT tailpost.utf8(key),
+	       tailpost.utf8(type),
+	       payload,
 	       coalesce(tailpost.readable(headers->>'correlation_id'), ''),
 	       coalesce(tailpost.readable(headers->>'causation_id'), ''),
 	       coalesce(tailpost.readable(timer), '')
 	FROM (
-	    SELECT type, payload, headers, NULL AS timer
+	    SELECT key, type, payload, headers, NULL AS timer
 	    FROM tailpost.outbox WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
 	    UNION ALL
-	    SELECT type, payload, headers, timer
+	    SELECT key, type, payload, headers, timer
 	    FROM tailpost.delayed WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
 	) event
 	LIMIT 1`
 
-// addContents adds what an event's state does not depend on, unless the event has gone.
-func (r *tracer) addContents(ctx context.Context, t *Trace) error {
-	return pg.Run(ctx, r.DB, func(b *pgx.Batch) {
-		pg.ForEach(b.Queue(contentsSQL, t.EventID, MaxTracedPayload), func(row pgx.CollectableRow) error {
-			return row.Scan(&t.Type, &t.Payload, &t.CorrelationID, &t.CausationID, &t.Timer)
-		})
-	})
+// addContents adds what an event's state does not depend on, and returns its fingerprint. If the event has gone, that
+// matches any event.
+func (r *tracer) addContents(ctx context.Context, t *Trace) (store.Fingerprint, error) {
+	type contents struct {
+		Key, Type, Payload                []byte
+		CorrelationID, CausationID, Timer string
+	}
+	rows, err := pg.All(ctx, r.DB, pgx.RowToStructByPos[contents], contentsSQL, t.EventID)
+	if err != nil || len(rows) == 0 {
+		return store.Fingerprint{}, err
+	}
+	row := rows[0]
+	t.Key = string(row.Key)
+	t.Type = string(row.Type)
+	t.Payload = slices.Clone(row.Payload[:min(len(row.Payload), MaxTracedPayload)])
+	t.CorrelationID = row.CorrelationID
+	t.CausationID = row.CausationID
+	t.Timer = row.Timer
+	return store.FingerprintOf(wire.Event{ID: t.EventID, Key: t.Key, Type: t.Type, Payload: row.Payload}), nil
 }

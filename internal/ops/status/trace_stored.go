@@ -3,10 +3,12 @@ package status
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
 	"github.com/tailpost/tailpost/internal/fate"
 	"github.com/tailpost/tailpost/internal/pg"
@@ -14,58 +16,99 @@ import (
 
 // traceInStores looks for the event among the groups' processed ids, parked events and dead letters. If the outbox no
 // longer has the event, these also tell its stream, key and type.
-func (r *tracer) traceInStores(ctx context.Context, t *Trace, verdicts []fate.Verdict) error {
-	if err := r.traceProcessed(ctx, t); err != nil {
+func (r *tracer) traceInStores(ctx context.Context, t *Trace, fingerprint store.Fingerprint) error {
+	hasAnother, err := r.traceRecorded(ctx, t, fingerprint)
+	if err != nil {
 		return err
 	}
-	// A group that has had several events with this id has recorded the id for the first, which may not be this one.
-	for _, verdict := range verdicts {
-		if verdict.IsReused {
-			t.setGroup(groupTraceOf(verdict))
-		}
-	}
-	if err := r.traceParked(ctx, t); err != nil {
+	if err := r.traceParked(ctx, t, hasAnother); err != nil {
 		return err
 	}
-	return r.traceDead(ctx, t)
+	return r.traceDead(ctx, t, hasAnother)
 }
 
-// processedSQL finds the groups that have recorded the event id $1, in the stream $2 or, if that is empty, in any.
-// $3 is the namespace.
-const processedSQL = `
-	SELECT stream, group_name, processed_at, discarded
-	FROM tailpost.inbox JOIN tailpost.subscriptions s ON s.id = subscription
-	WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(spelling) FROM tailpost.spellings($1) spelling))
-	  AND coalesce(namespace, $3) = $3
-	  AND $2 IN ('', stream)
-	ORDER BY group_name`
+// recordedSQL finds what the groups have under the event id $1, and under the id that an event with the fingerprint $4
+// gets if it reuses that one. It looks in the stream $2 or, if that is empty, in any. $3 is the namespace.
+//
+// The inbox also has the ids of parked and dead events. So this is one statement, or an event that leaves those tables
+// meanwhile would seem to have been applied.
+const recordedSQL = `
+	SELECT s.stream, s.group_name, stored.is_reused_id, (i.fingerprint <> $4::bigint) IS TRUE, i.processed_at, i.discarded,
+	       (SELECT d.retry FROM tailpost.dead_letters d WHERE d.event_id = stored.id AND d.subscription + 0 = s.id),
+	       EXISTS (SELECT FROM tailpost.parked p JOIN tailpost.waiting_keys k ON k.id = p.key_id
+	               WHERE p.event_id = stored.id AND k.subscription + 0 = s.id)
+	FROM tailpost.spellings($1) spelling,
+	     LATERAL (VALUES (spelling, false), (tailpost.reused_id(spelling, $4::bigint), true)) stored (id, is_reused_id),
+	     LATERAL (SELECT * FROM tailpost.inbox WHERE event_id = tailpost.pack_id(stored.id) OFFSET 0) i
+	JOIN tailpost.subscriptions s ON s.id = i.subscription
+	WHERE coalesce(s.namespace, $3) = $3 AND $2 IN ('', s.stream)
+	ORDER BY s.group_name, stored.is_reused_id`
 
-func (r *tracer) traceProcessed(ctx context.Context, t *Trace) error {
-	type record struct {
-		Stream      string
-		Group       string
-		ProcessedAt time.Time
-		Discarded   bool
+// A recordedID is a row of recordedSQL.
+type recordedID struct {
+	Stream, Group string
+	IsReusedID    bool
+	// IsOfAnother means that it was recorded for a different event.
+	IsOfAnother bool
+	ProcessedAt time.Time
+	IsDiscarded bool
+	// IsRetried is nil unless it is a dead letter.
+	IsRetried *bool
+	IsParked  bool
+}
+
+func (id recordedID) groupTrace() GroupTrace {
+	g := GroupTrace{Name: id.Group}
+	switch {
+	case id.IsRetried != nil && *id.IsRetried:
+		g.State = Retrying
+	case id.IsRetried != nil:
+		g.State = Dead
+	case id.IsParked:
+		g.State = Parked
+	case id.IsDiscarded:
+		g.State = Discarded
+		g.At = id.ProcessedAt.UTC()
+	default:
+		g.State = Applied
+		g.At = id.ProcessedAt.UTC()
 	}
+	return g
+}
+
+// traceRecorded sets the state of each group whose database has recorded the event. It returns the groups that have a
+// different event under its id.
+func (r *tracer) traceRecorded(
+	ctx context.Context, t *Trace, fingerprint store.Fingerprint,
+) (hasAnother map[string]bool, _ error) {
+	hasAnother = map[string]bool{}
 	for _, db := range r.databases() {
-		records, err := pg.All(ctx, db, pgx.RowToStructByPos[record], processedSQL,
-			t.EventID, t.Stream, string(r.Redis.Namespace))
+		ids, err := pg.All(ctx, db, pgx.RowToStructByPos[recordedID], recordedSQL,
+			t.EventID, t.Stream, string(r.Redis.Namespace), fingerprint)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		for _, found := range records {
-			state := Applied
-			if found.Discarded {
-				state = Discarded
+		for _, id := range ids {
+			if id.IsOfAnother || id.IsReusedID {
+				hasAnother[id.Group] = true
 			}
-			t.Stream = found.Stream
-			t.setGroup(GroupTrace{Name: found.Group, State: state, At: found.ProcessedAt.UTC()})
+			if id.IsOfAnother {
+				continue
+			}
+			g := id.groupTrace()
+			if id.IsReusedID {
+				const format = "the group had a different event with this id, so it has this one as %q"
+				g.Reason = fmt.Sprintf(format, store.ReusedID(t.EventID, fingerprint))
+			}
+			t.Stream = id.Stream
+			t.setGroup(g)
 		}
 	}
-	return nil
+	return hasAnother, nil
 }
 
-func (r *tracer) traceParked(ctx context.Context, t *Trace) error {
+// traceParked adds why the event is parked.
+func (r *tracer) traceParked(ctx context.Context, t *Trace, hasAnother map[string]bool) error {
 	for _, operator := range r.Parking() {
 		// For each group that has parked the event, this is the oldest event of its key.
 		heads, err := operator.Ahead(ctx, t.EventID)
@@ -73,7 +116,7 @@ func (r *tracer) traceParked(ctx context.Context, t *Trace) error {
 			return err
 		}
 		for _, head := range heads {
-			if head.Stream != t.Stream {
+			if head.Stream != t.Stream || hasAnother[head.Group] {
 				continue
 			}
 			t.Key = cmp.Or(t.Key, head.Key)
@@ -98,15 +141,21 @@ func (r *tracer) traceParked(ctx context.Context, t *Trace) error {
 	return nil
 }
 
-func (r *tracer) traceDead(ctx context.Context, t *Trace) error {
+// traceDead adds the event's letters, also those of the groups that have only Redis.
+func (r *tracer) traceDead(ctx context.Context, t *Trace, hasAnother map[string]bool) error {
 	const mostGroups = 1000
 	for _, place := range r.Letters() {
 		letters, err := place.List(ctx, deadletter.Filter{Stream: t.Stream, EventIDs: []string{t.EventID}}, mostGroups)
-		// A trace that says that it is stuck or incomplete is worth showing even so. The reason may be this very failure.
-		if err != nil && t.Stuck == "" && !t.Unknown.Has(StageName) {
+		// A trace that says that it is stuck or incomplete may say so because of this very failure of Redis.
+		_, isRedis := place.(deadletter.Redis)
+		isExplained := isRedis && (t.Stuck != "" || t.Unknown.Has(StageName))
+		if err != nil && !isExplained {
 			return err
 		}
 		for _, letter := range letters {
+			if hasAnother[letter.Group] {
+				continue
+			}
 			t.Stream = letter.Stream
 			t.Key = cmp.Or(t.Key, letter.Key)
 			t.Type = cmp.Or(t.Type, letter.Type)

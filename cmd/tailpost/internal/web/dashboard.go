@@ -95,7 +95,9 @@ func (d *dashboard) serveStatus(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *dashboard) serveTrace(w http.ResponseWriter, r *http.Request) {
-	load := func(ctx context.Context, v visit) (status.Trace, error) { return v.admin.Trace(ctx, v.query.Get("id")) }
+	load := func(ctx context.Context, v visit) (status.Trace, error) {
+		return v.admin.TraceInAnySource(ctx, v.query.Get("id"))
+	}
 	trace, err := loadForViewer(d, newVisit(r), inTurn(d, load))
 	if err != nil {
 		writeUnavailable(w, err)

@@ -1,0 +1,232 @@
+package integration
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/consumerkit"
+	"github.com/tailpost/tailpost/internal/consumer/group"
+	"github.com/tailpost/tailpost/internal/fate"
+	"github.com/tailpost/tailpost/internal/ops/status"
+	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/relay"
+)
+
+// In each of these tests an event that a group has not applied looks much like one that it has, or the reverse.
+
+func (e *env) untilRecordIsWhole(groupName string) {
+	e.Helper()
+	e.until("the record is whole", func() bool {
+		return reply(e, e.redis.HExists(e.ctx, group.RecordKey("orders", groupName), "whole"))
+	})
+}
+
+func TestEventsAreNotCalledAppliedAtAGapNorWhenItIsAccepted(t *testing.T) {
+	e := newEnv(t)
+	e.startTrimmingRelay()
+	own := e.withNewDatabase()
+	stop := own.consume(consumerkit.Config{}, apply)
+	e.writeVersions(1, 1)
+	e.untilVersionsAreTrimmed()
+	goBack := own.keepCopy()
+	e.writeVersions(2, 2)
+	e.untilVersionsAreTrimmed()
+	e.cleanOutbox()
+	e.writeVersions(3, 3)
+	e.untilVersionsAreTrimmed()
+	stop()
+
+	goBack()
+	stop = own.consume(consumerkit.Config{}, apply)
+	e.until("there is a gap", func() bool { return reply(e, e.redis.Exists(e.ctx, window.GapKey("orders", "billing"))) > 0 })
+	e.untilRecordIsWhole("billing")
+	e.Equal(status.Unseen, e.stateOf("v3", "billing"))
+	e.ErrorContains(e.waitFor("v3"), "tailpost group recover orders billing")
+	e.ErrorContains(e.receipts().WaitForStream(e.patiently(), "orders"), "tailpost group recover orders billing")
+	e.writeVersions(4, 4)
+	e.untilStates("billing", states{"v4": status.Unread})
+	e.ErrorContains(e.waitFor("v4"), "tailpost group recover orders billing")
+
+	// Accepting moves the group past the entry of v4, which is then sent again. The record must not speak for the first.
+	stop()
+	e.tailpost("group", "recover", "orders", "billing", "--accept-gap", "--yes")
+	e.False(reply(e, e.redis.HExists(e.ctx, group.RecordKey("orders", "billing"), "whole")))
+	handler, open := gatedHandler()
+	own.consume(consumerkit.Config{HandlerTimeout: time.Hour}, handler)
+	e.untilStates("billing", states{"v2": "", "v3": status.Running, "v4": status.Running})
+	open()
+	e.NoError(e.waitFor("v4"))
+	e.Equal([]string{"v1", "v3", "v4"}, own.effects())
+}
+
+func TestEventThatWasReplayedForAnotherGroupIsNotCalledApplied(t *testing.T) {
+	e := newEnv(t)
+	own := e.withNewDatabase()
+	r := e.startTrimmingRelay()
+	own.consume(consumerkit.Config{}, apply)
+	e.writeVersions(1, 1)
+	e.untilVersionsAreTrimmed()
+	e.set("orders", relay.StreamSettings{Keep: time.Hour})
+	own.consume(consumerkit.Config{Group: "late"}, apply)
+	e.untilStates("late", states{"v1": status.Skipped})
+	e.untilRecordIsWhole("late")
+
+	// This is what the upgrade records of a group that is older than it.
+	r.stop()
+	e.exec(`UPDATE tailpost.beginnings SET assumed = true WHERE group_name = 'late'`)
+	e.startRelay()
+	e.tailpost("replay", "orders", "--group", "replayed", "--yes", "--consumer-database-url", own.dbURL)
+	e.untilLength("orders", 1)
+	e.untilAcknowledged("late", "orders")
+	e.Equal(status.Unseen, e.stateOf("v1", "late"))
+}
+
+func TestSkippedEventIsNotCalledAppliedOnceTheRecordIsLost(t *testing.T) {
+	e := newEnv(t)
+	own := e.withNewDatabase()
+	e.startRelay()
+	e.tailpost("group", "create", "orders", "billing")
+	e.exec(`
+		INSERT INTO tailpost.group_controls (stream, group_name, revision, paused, start_at)
+		VALUES ('orders', 'billing', 1, false, now() + interval '1 hour')
+		ON CONFLICT (stream, group_name) DO UPDATE SET start_at = excluded.start_at, revision = group_controls.revision + 1`)
+	e.tailpost("group", "resume", "orders", "billing")
+	e.write(order("skipped", "a"))
+	own.consume(consumerkit.Config{}, apply)
+	e.untilLength("orders", 1)
+	e.untilAcknowledged("billing", "orders")
+	e.Empty(own.effects())
+
+	e.exec(`UPDATE tailpost.group_controls SET start_at = DEFAULT, revision = revision + 1`)
+	e.tailpost("group", "pause", "orders", "billing")
+	e.tailpost("group", "resume", "orders", "billing")
+	e.do("del", group.RecordKey("orders", "billing"))
+	e.ErrorContains(e.waitFor("skipped"), "may have been skipped")
+}
+
+func TestSearchThatRanOutOfTimeGoesOn(t *testing.T) {
+	e := newEnv(t)
+	e.set("orders", relay.StreamSettings{MaxLen: 1000, OnFull: relay.OnFullTrim})
+	e.startRelay()
+	e.consume(consumerkit.Config{}, apply)
+	e.write(order("o1", "a"))
+	e.NoError(e.waitFor("o1"))
+	e.untilRows("tailpost.beginnings", 1)
+
+	subjects := []*fate.Subject{{EventID: "o1"}}
+	observer := fate.Observer{DB: e.db, Redis: redisrun.New(e.redis), SearchFor: time.Nanosecond}
+	e.NoError(observer.Load(e.ctx, subjects))
+	observer.Look(e.ctx, subjects)
+	e.Equal(fate.Unknown, subjects[0].Verdicts[0].State)
+	e.False(subjects[0].Verdicts[0].IsLasting)
+
+	observer.SearchFor = patience
+	observer.Look(e.ctx, subjects)
+	e.Equal(fate.Applied, subjects[0].Verdicts[0].State)
+}
+
+func TestWaitForAPlainGroupThatHasDeletedItsConsumer(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.write(order("o1", "a"))
+	e.untilLength("orders", 1)
+	e.createGroup("orders", "plain")
+	e.drain("orders", "plain", 1)
+	for _, consumer := range reply(e, e.redis.XInfoConsumers(e.ctx, "orders", "plain")) {
+		e.do("xgroup", "delconsumer", "orders", "plain", consumer.Name)
+	}
+	e.untilStates("plain", states{"o1": status.Acknowledged})
+	e.NoError(e.receipts().WaitForStream(e.patiently(), "orders", "plain"))
+
+	e.consume(consumerkit.Config{}, apply)
+	e.untilEffects(1)
+	e.write(order("o2", "a"))
+	e.NoError(e.waitFor("o2"), "it is not waited for unless it is named")
+}
+
+// traceWith traces an event with a consumer's database, and returns what its only group has made of it.
+func (e *env) traceWith(consumer *env, eventID string) status.GroupTrace {
+	e.Helper()
+	servers := status.Servers{DB: e.db, Redis: redisrun.New(e.redis), Consumers: []*pgxpool.Pool{consumer.db}}
+	trace, err := servers.Trace(e.ctx, eventID)
+	e.NoError(err)
+	e.Len(trace.Groups, 1)
+	return trace.Groups[0]
+}
+
+func TestTraceTellsEventsWithOneIDApart(t *testing.T) {
+	e := newEnv(t)
+	other, billing := e.withNewDatabase(), e.withNewDatabase()
+	e.startRelay()
+	other.startRelay()
+	stop := billing.consume(consumerkit.Config{}, apply)
+	e.write(order("shared", "a"))
+	e.NoError(e.waitFor("shared"))
+	stop()
+
+	other.write(order("shared", "b"))
+	e.untilLength("orders", 2)
+	other.untilSwept()
+	e.NotEqual(status.Applied, other.traceWith(billing, "shared").State)
+
+	billing.consume(consumerkit.Config{}, apply)
+	billing.untilLetters(1)
+	second := other.traceWith(billing, "shared")
+	e.Equal(status.Dead, second.State)
+	e.Contains(second.Reason, "shared~reused-")
+	e.Equal(status.Applied, e.traceWith(billing, "shared").State)
+}
+
+func TestTraceWithoutRedisFailsIfItCannotReadTheLetters(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	stop := e.consume(consumerkit.Config{}, byItsName)
+	e.write(order("dead", "a"))
+	e.untilLetters(1)
+	stop()
+
+	e.exec(`ALTER TABLE tailpost.dead_letters RENAME may_be_overtaken TO unreadable`)
+	servers := status.Servers{DB: e.db, Redis: redisrun.New(e.withRedis("redis://" + e.freeAddress()).redis)}
+	_, err := servers.Trace(e.ctx, "dead")
+	e.ErrorContains(err, "may_be_overtaken")
+}
+
+func TestTraceLooksInEverySourceAndGoesOnWithoutASilentDatabase(t *testing.T) {
+	e := newEnv(t)
+	other, silent := e.withNewDatabase(), e.withNewDatabase()
+	other.write(order("theirs", "ada"))
+	withOther := "--source-database-url=" + other.dbURL
+
+	dashboard := e.spawnRelay("relay", withOther)
+	e.Contains(e.untilServed(dashboard.url+"/dashboard/trace?id=theirs", `"event_id"`), `"ada"`)
+
+	silent.shutOut()
+	traced := e.try("trace", "theirs", withOther, "--consumer-database-url="+silent.dbURL)
+	e.Equal(1, traced.code)
+	e.Contains(traced.out, "ada")
+	e.Contains(traced.errors, "Not reached")
+}
+
+func TestProducerLearnsNoKeyOfAnEventAndStillFindsItsShard(t *testing.T) {
+	e := newEnv(t)
+	as := e.grant("../deploy")
+	e.set("orders", relay.StreamSettings{Shards: 7})
+	e.startRelay()
+	e.consume(consumerkit.Config{}, func(context.Context, pgx.Tx, consumerkit.Message) error { return nil })
+	for _, key := range []string{"secret", "", "é€😀", strings.Repeat("long", 50)} {
+		eventID := "with a key of " + strings.Repeat("i", len(key))
+		e.write(order(eventID, key))
+		e.NoError(as.producer.waitFor(eventID, "billing"))
+		e.NotEmpty(ask[status.Trace](e, "trace", eventID).EntryID, "it is looked for in the wrong shard")
+	}
+
+	shown := value[string](as.producer, `SELECT e::text FROM tailpost.locate_events('{with a key of iiiiii}') e`)
+	e.NotContains(shown, "secret")
+	e.NotContains(shown, "736563726574", "that is the key in hexadecimal")
+}
