@@ -64,6 +64,21 @@ UPDATE tailpost.relay SET revision = gen_random_uuid();
 
 DROP FUNCTION tailpost.promote();
 
+-- Gives each role those of some privileges on the tables that it has on the model. It is dropped at the end.
+CREATE PROCEDURE tailpost.copy_grants(model regclass, privileges text[], tables text) LANGUAGE plpgsql AS $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT acl.privilege_type AS privilege,
+               CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END AS role
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) acl
+        WHERE oid = model AND acl.privilege_type = ANY (privileges)
+    LOOP
+        EXECUTE format('GRANT %s ON %s TO %s', granted.privilege, tables, granted.role);
+    END LOOP;
+END $$;
+
 
 -- --------------------------------------------------------------------------------------------------------------
 -- Subscriptions. All that a consumer stores belongs to one group of one stream of one namespace.
@@ -206,22 +221,8 @@ BEGIN
 END $$;
 
 -- Roles that exist go on working. Whoever may read or add ids may do the same to their subscriptions.
-DO $$
-DECLARE
-    granted record;
-BEGIN
-    FOR granted IN
-        SELECT acl.privilege_type AS privilege,
-               CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END AS role
-        FROM pg_class inbox, aclexplode(coalesce(inbox.relacl, acldefault('r', inbox.relowner))) acl
-        WHERE inbox.oid = 'tailpost.old_inbox'::regclass
-    LOOP
-        EXECUTE format('GRANT %s ON tailpost.inbox TO %s', granted.privilege, granted.role);
-        IF granted.privilege IN ('SELECT', 'INSERT', 'UPDATE') THEN
-            EXECUTE format('GRANT %s ON tailpost.subscriptions TO %s', granted.privilege, granted.role);
-        END IF;
-    END LOOP;
-END $$;
+CALL tailpost.copy_grants('tailpost.old_inbox', '{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,REFERENCES,TRIGGER}', 'tailpost.inbox');
+CALL tailpost.copy_grants('tailpost.old_inbox', '{SELECT,INSERT,UPDATE}', 'tailpost.subscriptions');
 
 DROP TABLE tailpost.old_inbox;
 ALTER TABLE tailpost.inbox ADD PRIMARY KEY (event_id, subscription);
@@ -685,7 +686,7 @@ BEGIN
 END $$;
 
 -- Tells a consumer, whose role may not read tailpost.relay, which namespace its database has.
-CREATE FUNCTION tailpost.namespace() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog
+CREATE FUNCTION tailpost.namespace() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT namespace FROM tailpost.relay);
 
 
@@ -1049,24 +1050,8 @@ ALTER TABLE tailpost.relay ADD places_revision bigint NOT NULL DEFAULT 0;
 
 -- Roles that exist go on working. Whoever may read or change the lanes may do the same to the places, and may take
 -- over a pause that another source has ordered.
-DO $$
-DECLARE
-    granted record;
-BEGIN
-    FOR granted IN
-        SELECT acl.privilege_type AS privilege,
-               CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END AS role
-        FROM pg_class lanes, aclexplode(coalesce(lanes.relacl, acldefault('r', lanes.relowner))) acl
-        WHERE lanes.oid = 'tailpost.lanes'::regclass
-    LOOP
-        IF granted.privilege IN ('SELECT', 'INSERT', 'DELETE') THEN
-            EXECUTE format('GRANT %s ON tailpost.places TO %s', granted.privilege, granted.role);
-        END IF;
-        IF granted.privilege IN ('INSERT', 'UPDATE') THEN
-            EXECUTE format('GRANT %s ON tailpost.group_controls TO %s', granted.privilege, granted.role);
-        END IF;
-    END LOOP;
-END $$;
+CALL tailpost.copy_grants('tailpost.lanes', '{SELECT,INSERT,DELETE}', 'tailpost.places');
+CALL tailpost.copy_grants('tailpost.lanes', '{INSERT,UPDATE}', 'tailpost.group_controls');
 
 
 -- --------------------------------------------------------------------------------------------------------------
@@ -1441,7 +1426,7 @@ END $$;
 
 -- For whoever may change settings, but not read the outbox. In a copy, the sequence may be behind the rows.
 CREATE OR REPLACE FUNCTION tailpost.id_range(OUT oldest bigint, OUT newest bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET row_security = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 BEGIN
     SELECT min(id), greatest(max(id), pg_sequence_last_value('tailpost.outbox_id_seq'), 0)
     INTO oldest, newest FROM tailpost.outbox;
@@ -1490,10 +1475,16 @@ BEGIN
     WHERE s.stream = name;
 END $$;
 
+-- A trigger that has its owner's rights calls this if someone has put it on another table, whose rows they could forge.
+CREATE FUNCTION tailpost.refuse_table(other regclass) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE insufficient_privilege USING MESSAGE = format('tailpost: this trigger is not for table %s: drop it', other);
+END $$;
+
 -- Until a change of mode commits, other sessions write under the old mode, and the relay treats their events so.
 -- This runs at the commit, and extends the old mode over them.
 CREATE FUNCTION tailpost.commit_mode() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     changed_at CONSTANT bigint := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
     committed_at CONSTANT bigint := (tailpost.id_range()).newest;
@@ -1501,6 +1492,9 @@ DECLARE
     wrote_to_stream boolean;
     mode_meanwhile text := coalesce(OLD.mode, 'stream');
 BEGIN
+    IF TG_RELID <> 'tailpost.settings'::regclass THEN
+        PERFORM tailpost.refuse_table(TG_RELID);
+    END IF;
     SELECT count(*), bool_or(stream = NEW.stream) INTO own_events, wrote_to_stream
     FROM (SELECT id, stream FROM tailpost.outbox WHERE txid = NEW.mode_changed_by OFFSET 0) own
     WHERE id > changed_at;
@@ -1523,7 +1517,8 @@ END $$;
 
 -- Says whether the rows that every database starts with are there, to a role that may not read them.
 CREATE FUNCTION tailpost.seeded() RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off SET row_security = off AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET row_security = off AS $$
 BEGIN
     RETURN (SELECT max(batch) FROM tailpost.log) IS NOT NULL
        AND (SELECT max(batch) FROM tailpost.published) IS NOT NULL
@@ -1626,6 +1621,606 @@ GRANT EXECUTE ON FUNCTION tailpost.utf8, tailpost.spellings TO PUBLIC;
 
 CREATE CONSTRAINT TRIGGER mode_changed AFTER UPDATE ON tailpost.settings DEFERRABLE INITIALLY DEFERRED
 FOR EACH ROW WHEN (NEW.mode_changed_by IS DISTINCT FROM OLD.mode_changed_by) EXECUTE FUNCTION tailpost.commit_mode();
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- A consumer's database that goes back in time. The ticket guards what the consumer has in memory, and the checkpoint
+-- guards what it has acknowledged in Redis.
+
+CREATE UNLOGGED TABLE tailpost.ticket (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    id       uuid NOT NULL DEFAULT gen_random_uuid()
+);
+
+-- The ticket changes whenever the database may have gone back:
+--   * A crash, a failover or a restore from a backup empties the table, because it is unlogged.
+--   * A restore from a dump writes the row anew, which changes its xmin.
+--   * A copy of the files runs in a server that has started at another time.
+--   * A copy made with CREATE DATABASE … TEMPLATE has its files in another folder.
+-- A standby cannot read an unlogged table at all, so no work starts on one.
+CREATE VIEW tailpost.current_ticket AS
+SELECT concat_ws(' ', id, xmin, extract(epoch FROM pg_postmaster_start_time()), pg_relation_filepath(tableoid)) AS ticket
+FROM tailpost.ticket WHERE only_row;
+
+-- Fails unless the ticket is the current one.
+CREATE FUNCTION tailpost.check_ticket(presented text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM tailpost.current_ticket WHERE ticket = presented;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'tailpost: the database has been restarted, restored or replaced' USING ERRCODE = 'TP001';
+    END IF;
+    RETURN true;
+END $$;
+
+-- The timeline tells a database that has restarted from one that has been replaced. It outlasts a crash, which loses
+-- no durable commit. A promotion, a point-in-time restore, a restore from a dump or a TEMPLATE changes a part of it.
+CREATE FUNCTION tailpost.current_timeline() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN concat_ws(' ',
+        (SELECT system_identifier FROM pg_control_system()),
+        -- A WAL file's name begins with Postgres's timeline. pg_control_checkpoint() lags after a promotion.
+        left(pg_walfile_name(pg_current_wal_lsn()), 8),
+        (SELECT oid FROM pg_database WHERE datname = current_database()),
+        'tailpost.ticket'::regclass::oid);
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR object_not_in_prerequisite_state
+    OR undefined_function THEN
+    -- A server may withhold these functions. Each of its restarts then has to count as a replacement.
+    RETURN (SELECT ticket FROM tailpost.current_ticket);
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Checkpoints.
+
+-- A subscription's latest history: a stretch in which the database has kept one ticket, and the stream one shard count.
+CREATE TABLE tailpost.histories (
+    subscription int PRIMARY KEY,
+    id           text NOT NULL,
+    ticket       text NOT NULL,
+    timeline     text NOT NULL,
+    -- The histories that it continues, and those from before the database last went back.
+    earlier      text[] NOT NULL,
+    abandoned    text[] NOT NULL
+);
+
+-- The latest checkpoint of each shard. The rows are rewritten often, and the spare room keeps each in its page.
+CREATE TABLE tailpost.progress (
+    subscription int REFERENCES tailpost.histories ON DELETE CASCADE,
+    shard        int,
+    -- Repeated here, so that a checkpoint which has waited for the row sees that the history has changed.
+    history      text NOT NULL,
+    checkpoint   bigint NOT NULL DEFAULT 0,
+    -- An entry from which the group could read again, or ''.
+    entry        text NOT NULL DEFAULT '',
+    -- For each source, the position in its log up to which the group needs nothing.
+    positions    jsonb NOT NULL,
+    -- Totals of what a rerun would do twice: outside calls, the time spent on them, and events whose handlers wrote
+    -- an event under an id that cannot be derived.
+    calls        bigint NOT NULL DEFAULT 0,
+    call_ms      bigint NOT NULL DEFAULT 0,
+    underived    bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (subscription, shard)
+) WITH (fillfactor = 50);
+
+-- A restore fills all tables before it adds their primary keys, and adds the foreign keys last. pg_restore may work on
+-- several tables at once, so that the application's own can still be empty when Tailpost's are whole.
+CREATE FUNCTION tailpost.is_being_restored() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    keyed_tables regclass[] := ARRAY['tailpost.ticket', 'tailpost.subscriptions', 'tailpost.inbox', 'tailpost.parked',
+        'tailpost.waiting_keys', 'tailpost.dead_letters', 'tailpost.histories', 'tailpost.progress'];
+    primary_keys bigint;
+    has_foreign_key boolean;
+    has_been_used boolean;
+BEGIN
+    SELECT count(*) FILTER (WHERE contype = 'p'), bool_or(contype = 'f' AND conrelid = 'tailpost.progress'::regclass)
+    INTO primary_keys, has_foreign_key
+    FROM pg_constraint WHERE conrelid = ANY (keyed_tables::oid[]);
+    IF primary_keys < cardinality(keyed_tables) OR NOT has_foreign_key THEN
+        RETURN true;
+    END IF;
+
+    -- If consumers have worked under this ticket, any pg_restore is loading something else.
+    has_been_used := EXISTS (SELECT FROM tailpost.histories JOIN tailpost.current_ticket USING (ticket));
+    RETURN NOT has_been_used AND EXISTS (
+        SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore');
+END $$;
+
+-- Returns the current ticket. It writes only if there is none.
+CREATE FUNCTION tailpost.draw_ticket() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    IF tailpost.is_being_restored() THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'tailpost: the database is being restored, or a restore has left its tables without their keys: finish the restore';
+    END IF;
+    IF NOT EXISTS (SELECT FROM tailpost.current_ticket) THEN
+        INSERT INTO tailpost.ticket DEFAULT VALUES ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN (SELECT ticket FROM tailpost.current_ticket);
+END $$;
+
+-- Begins a history, unless the subscription's latest is no longer the previous one. Returns whether it did.
+-- If the shard count has changed, each shard starts at the given positions, and the first takes over the totals.
+CREATE FUNCTION tailpost.begin_history(for_subscription int, previous_id text, new_id text, new_ticket text,
+    new_earlier text[], new_abandoned text[], shards int, start_positions jsonb) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+DECLARE
+    old_shards int;
+    totals record;
+BEGIN
+    INSERT INTO tailpost.histories AS stored (subscription, id, ticket, timeline, earlier, abandoned)
+    VALUES (for_subscription, new_id, new_ticket, tailpost.current_timeline(), new_earlier, new_abandoned)
+    ON CONFLICT (subscription) DO UPDATE
+    SET id = new_id, ticket = new_ticket, timeline = excluded.timeline, earlier = new_earlier, abandoned = new_abandoned
+    WHERE stored.id = previous_id;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    -- The rows are locked in the order in which a checkpoint locks them.
+    SELECT count(*) INTO old_shards
+    FROM (SELECT FROM tailpost.progress WHERE subscription = for_subscription ORDER BY shard FOR UPDATE) locked;
+    IF old_shards = shards THEN
+        UPDATE tailpost.progress SET history = new_id WHERE subscription = for_subscription;
+        RETURN true;
+    END IF;
+
+    WITH gone AS (DELETE FROM tailpost.progress WHERE subscription = for_subscription RETURNING *)
+    SELECT coalesce(sum(calls), 0) AS calls, coalesce(sum(call_ms), 0) AS call_ms,
+           coalesce(sum(underived), 0) AS underived
+    INTO totals FROM gone;
+    INSERT INTO tailpost.progress (subscription, shard, history, positions)
+    SELECT for_subscription, shard, new_id, start_positions FROM generate_series(0, shards - 1) shard;
+    UPDATE tailpost.progress SET calls = totals.calls, call_ms = totals.call_ms, underived = totals.underived
+    WHERE subscription = for_subscription AND shard = 0;
+    RETURN true;
+END $$;
+
+-- Takes a checkpoint of each of some shards, and returns a JSON array of those that it took.
+--
+-- It takes none of a shard that is in another history, or lacks the checkpoint `after`. A later one will do, since
+-- consumers that compete share their shards. An entry or a position that is not known leaves the one that is stored.
+CREATE FUNCTION tailpost.take_checkpoints(shards jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    given record;
+    one jsonb;
+    taken jsonb[] := '{}';
+BEGIN
+    FOR given IN
+        SELECT * FROM jsonb_to_recordset(shards) s (subscription int, shard int, history text, after bigint,
+            entry text, positions jsonb, calls bigint, call_ms bigint, underived bigint)
+        ORDER BY subscription, shard -- so that two competitors cannot deadlock
+    LOOP
+        UPDATE tailpost.progress p SET
+            checkpoint = p.checkpoint + 1,
+            entry = coalesce(given.entry, p.entry),
+            positions = coalesce(
+                (SELECT jsonb_object_agg(source, coalesce(nullif(marker, ''), p.positions ->> source, ''))
+                 FROM jsonb_each_text(given.positions) located (source, marker)),
+                p.positions),
+            calls = p.calls + given.calls,
+            call_ms = p.call_ms + given.call_ms,
+            underived = p.underived + given.underived
+        WHERE p.subscription = given.subscription AND p.shard = given.shard
+          AND p.history = given.history AND p.checkpoint >= given.after
+        RETURNING jsonb_build_object('subscription', p.subscription, 'shard', p.shard, 'history', p.history,
+            'checkpoint', p.checkpoint, 'calls', p.calls, 'call_ms', p.call_ms, 'underived', p.underived)
+        INTO one;
+        IF FOUND THEN
+            taken := array_append(taken, one);
+        END IF;
+    END LOOP;
+    RETURN to_jsonb(taken);
+END $$;
+
+-- Fails if the database cannot record an id. A full disk may still have room for a checkpoint, which stays in its page.
+CREATE FUNCTION tailpost.probe_inbox(for_subscription int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    added tid;
+BEGIN
+    INSERT INTO tailpost.inbox (subscription, event_id)
+    VALUES (for_subscription, tailpost.pack_id(gen_random_uuid()::text))
+    RETURNING ctid INTO added;
+    DELETE FROM tailpost.inbox WHERE ctid = added;
+END $$;
+
+-- Roles that exist go on working. Whoever may read or change the inbox may do the same to these.
+CALL tailpost.copy_grants('tailpost.inbox', '{SELECT,INSERT,UPDATE,DELETE}', 'tailpost.histories, tailpost.progress');
+CALL tailpost.copy_grants('tailpost.inbox', '{SELECT,INSERT}', 'tailpost.ticket');
+CALL tailpost.copy_grants('tailpost.inbox', '{SELECT}', 'tailpost.current_ticket');
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- What a source must know to send a group's events again: where the group began, and what has been cleaned up.
+
+-- Where in the log each group began. It is never given the events up to `after`, since it may have had later ones.
+CREATE TABLE tailpost.beginnings (
+    stream      text COLLATE "C",
+    group_name  text COLLATE "C",
+    -- The stream's floor at that time. It is certainly before the group's first event, even if Redis misled the relay.
+    floor_batch bigint NOT NULL,
+    floor_id    bigint NOT NULL,
+    floor_token uuid NOT NULL,
+    after_batch bigint NOT NULL,
+    after_id    bigint NOT NULL,
+    -- The group is older than this table, so it is not known which of the earlier events it got.
+    assumed     boolean NOT NULL DEFAULT false,
+    -- Where Redis could not tell exactly, the group may have missed events beyond `after`, but none beyond this.
+    doubt_batch bigint NOT NULL DEFAULT 0,
+    doubt_id    bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (stream, group_name)
+);
+
+-- Every group has finished with the events up to the floor, and may have forgotten their ids.
+INSERT INTO tailpost.beginnings
+SELECT known.stream, known.name, lowest.floor_batch, lowest.floor_id, lowest.floor_token, floors.batch, floors.id, true
+FROM (SELECT DISTINCT stream, unnest(groups) AS name FROM tailpost.lanes) known
+JOIN (SELECT DISTINCT ON (stream) * FROM tailpost.lanes ORDER BY stream, floor_batch, floor_id) lowest USING (stream)
+JOIN tailpost.floors USING (stream);
+
+-- The position of each stream's last event that clean-up has deleted. The outbox has all the later ones.
+CREATE TABLE tailpost.cleaned (
+    stream text COLLATE "C" PRIMARY KEY,
+    batch  bigint NOT NULL,
+    id     bigint NOT NULL,
+    token  uuid NOT NULL
+) WITH (fillfactor = 50);
+
+-- Roles that exist go on working. Whoever may read or change the lanes may do the same to these tables.
+CALL tailpost.copy_grants('tailpost.lanes', '{SELECT,INSERT,UPDATE,DELETE}', 'tailpost.beginnings, tailpost.cleaned');
+
+-- Takes one bounded step of clean-up, and says whether there may be more to do.
+CREATE OR REPLACE FUNCTION tailpost.clean(retention interval) RETURNS boolean LANGUAGE plpgsql
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    max_events CONSTANT int := 10000;
+    max_bytes CONSTANT int := 33554432;
+    progress tailpost.relay;
+    due record;
+    due_batches bigint[] := '{}';
+    due_ids int8multirange[] := '{}';
+    events bigint := 0;
+    bytes bigint := 0;
+    last_swept bigint;
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(1952541036, 2) THEN
+        RETURN false;
+    END IF;
+    SELECT * INTO progress FROM tailpost.relay;
+
+    -- Leftovers whose floor has risen. Whatever part is still above it is listed again below.
+    IF EXISTS (SELECT FROM tailpost.leftovers) THEN
+        FOR due IN SELECT x.*, (SELECT l.bytes / l.events FROM tailpost.log l WHERE l.batch = x.batch) AS mean
+                   FROM tailpost.floors f, LATERAL (
+                       SELECT * FROM tailpost.leftovers x WHERE x.stream = f.stream AND x.batch <= f.batch
+                         AND (x.batch < f.batch OR lower(x.ids) <= f.id) ORDER BY x.batch) x LOOP
+            DELETE FROM tailpost.leftovers WHERE stream = due.stream AND batch = due.batch;
+            due_batches := due_batches || due.batch;
+            due_ids := due_ids || due.ids;
+            SELECT events + sum(upper(r) - lower(r)), bytes + sum(upper(r) - lower(r)) * due.mean
+            INTO events, bytes FROM unnest(due.ids) r;
+            EXIT WHEN events >= max_events OR bytes >= max_bytes;
+        END LOOP;
+    END IF;
+
+    FOR due IN SELECT l.batch, l.ids, l.events, l.bytes, l.created_at FROM tailpost.log l
+               WHERE l.batch > progress.swept AND (l.batch, 9223372036854775807) <= (progress.checkpoint_batch, progress.checkpoint_id)
+               ORDER BY l.batch LIMIT max_events LOOP
+        EXIT WHEN events >= max_events OR bytes >= max_bytes OR due.created_at > now() - retention;
+        due_batches := due_batches || due.batch;
+        due_ids := due_ids || due.ids;
+        events := events + due.events;
+        bytes := bytes + due.bytes;
+        last_swept := due.batch;
+    END LOOP;
+    IF due_batches = '{}' THEN
+        RETURN false;
+    END IF;
+
+    WITH event AS MATERIALIZED (
+        SELECT o.place, o.id, o.stream, d.batch, coalesce((d.batch, o.id) <= (f.batch, f.id), false) AS spent
+        FROM unnest(due_batches, due_ids) d (batch, ids) CROSS JOIN unnest(d.ids) r
+        CROSS JOIN LATERAL (SELECT ctid AS place, id, stream FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) OFFSET 0) o
+        -- A full join can only be hashed or merged: never a scan of the floors for each event.
+        FULL JOIN tailpost.floors f ON f.stream = o.stream
+    ), gone AS (
+        DELETE FROM tailpost.outbox WHERE ctid = ANY (ARRAY(SELECT place FROM event WHERE spent))
+    ), noted AS (
+        INSERT INTO tailpost.cleaned AS stored
+        SELECT newest.stream, newest.last[1], newest.last[2],
+               (SELECT l.token FROM tailpost.log l WHERE l.batch = newest.last[1])
+        FROM (SELECT stream, max(ARRAY[batch, id]) AS last FROM event WHERE spent AND id IS NOT NULL GROUP BY stream) newest
+        ON CONFLICT (stream) DO UPDATE SET batch = excluded.batch, id = excluded.id, token = excluded.token
+        WHERE (stored.batch, stored.id) < (excluded.batch, excluded.id)
+    )
+    INSERT INTO tailpost.leftovers
+    SELECT stream, batch, range_agg(int8range(id, id + 1)) FROM event WHERE NOT spent AND id IS NOT NULL GROUP BY stream, batch;
+
+    -- The checkpoint's batch anchors the relay's reads, so it goes one step after it was swept.
+    DELETE FROM tailpost.log l
+    WHERE l.batch = ANY (due_batches || progress.swept) AND l.batch < progress.checkpoint_batch
+      AND NOT EXISTS (SELECT FROM tailpost.leftovers x WHERE x.batch = l.batch);
+    UPDATE tailpost.relay SET swept = last_swept WHERE last_swept IS NOT NULL;
+    RETURN true;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Idle databases.
+
+-- Says whether a relay has work that it did not have at a snapshot. It looks only at the transactions that have
+-- ended since, and so costs the same however busy the server's other databases are.
+CREATE FUNCTION tailpost.glance(idle_at text, OUT has_events boolean, OUT snapshot text)
+LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    seen CONSTANT pg_snapshot := idle_at::pg_snapshot;
+    present CONSTANT pg_snapshot := pg_current_snapshot();
+    were_open CONSTANT xid8[] := ARRAY(SELECT pg_snapshot_xip(seen));
+BEGIN
+    snapshot := present::text;
+    -- Transaction ids go back after a restore.
+    has_events := pg_snapshot_xmax(present) < pg_snapshot_xmax(seen)
+        OR EXISTS (SELECT FROM tailpost.outbox WHERE txid >= pg_snapshot_xmax(seen) AND txid < pg_snapshot_xmax(present))
+        OR EXISTS (SELECT FROM tailpost.outbox WHERE txid = ANY (were_open))
+        OR EXISTS (SELECT FROM tailpost.delayed WHERE deliver_at <= statement_timestamp());
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- How far each run of `tailpost backfill` has got.
+
+CREATE TABLE tailpost.backfills (
+    -- A hash of all that the command was given, by which the same command finds its run again.
+    name        text COLLATE "C" PRIMARY KEY,
+    -- Replaced when the backfill starts again from its first row.
+    run         uuid NOT NULL DEFAULT gen_random_uuid(),
+    stream      text COLLATE "C" NOT NULL,
+    -- Empty if the events are for every group.
+    group_name  text COLLATE "C" NOT NULL,
+    table_name  text NOT NULL,
+    -- Primary keys, each as an array of its columns' texts. The run covers the rows up to last_key, which is NULL if
+    -- the table was empty. It has done those up to done_key, which is NULL before the first chunk.
+    last_key    jsonb,
+    done_key    jsonb,
+    events      bigint NOT NULL DEFAULT 0,
+    began_at    timestamptz NOT NULL DEFAULT now(),
+    finished    boolean NOT NULL DEFAULT false
+);
+
+-- Begins a chunk's transaction, and fails it unless the run is where the caller last saw it. So two commands that
+-- share a run never write the same chunk.
+CREATE FUNCTION tailpost.claim_chunk(of_run uuid, after_key jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM tailpost.backfills WHERE run = of_run AND done_key IS NOT DISTINCT FROM after_key FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE serialization_failure USING MESSAGE = 'tailpost: another command has moved this backfill on';
+    END IF;
+END $$;
+
+-- Roles that exist go on working. Whoever may read or change the settings may do the same to the backfills.
+CALL tailpost.copy_grants('tailpost.settings', '{SELECT,INSERT,UPDATE,DELETE}', 'tailpost.backfills');
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- What became of an event. A producer may not read the tables that tell, so these functions do. They show no key
+-- and no payload.
+
+-- When the stream last stopped dropping entries. An earlier event that has been trimmed may never have been read.
+ALTER TABLE tailpost.settings ADD dropped_until timestamptz;
+
+CREATE FUNCTION tailpost.note_end_of_dropping() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    -- The seconds allow for a relay that has yet to see the change.
+    NEW.dropped_until := clock_timestamp() + interval '5 s';
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER end_of_dropping BEFORE UPDATE OF on_full ON tailpost.settings
+FOR EACH ROW WHEN (OLD.on_full = 'trim' AND NEW.on_full IS DISTINCT FROM 'trim')
+EXECUTE FUNCTION tailpost.note_end_of_dropping();
+
+-- The latest start that a group had before its start was moved back. That does not bring back what it had skipped.
+ALTER TABLE tailpost.group_controls ADD former_start timestamptz;
+
+CREATE FUNCTION tailpost.note_former_start() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.former_start := greatest(OLD.former_start, OLD.start_at);
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER former_start BEFORE UPDATE OF start_at ON tailpost.group_controls
+FOR EACH ROW WHEN (NEW.start_at < OLD.start_at)
+EXECUTE FUNCTION tailpost.note_former_start();
+
+-- The number that, modulo any count of shards, is an event's shard. Go's wire.Route makes the same: it is the CRC-32
+-- of the key or, if that is empty, of the id. Postgres has no function for that before version 18.
+CREATE FUNCTION tailpost.route(key bytea, event_id bytea) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    bytes CONSTANT bytea := coalesce(nullif(key, ''), event_id);
+    all_ones CONSTANT bigint := 4294967295;
+    -- What each value of four bits leaves when it is divided by the polynomial.
+    remainders CONSTANT bigint[] := '[0:15]={
+        0, 498536548, 997073096, 651767980, 1994146192, 1802195444, 1303535960, 1342533948,
+        3988292384, 4027552580, 3604390888, 3412177804, 2607071920, 2262029012, 2685067896, 3183342108}';
+    crc bigint := all_ones;
+BEGIN
+    FOR i IN 0 .. length(bytes) - 1 LOOP
+        crc := crc # get_byte(bytes, i);
+        crc := (crc >> 4) # remainders[crc & 15];
+        crc := (crc >> 4) # remainders[crc & 15];
+    END LOOP;
+    RETURN crc # all_ones;
+END $$;
+
+-- Fails unless the session's role may read event ids, as a producer may. It is for functions that run as their owner.
+CREATE FUNCTION tailpost.check_reader() RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    caller CONSTANT name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+BEGIN
+    IF NOT has_column_privilege(caller, 'tailpost.outbox', 'event_id', 'SELECT') THEN
+        RAISE insufficient_privilege USING MESSAGE = format(
+            'tailpost: role %I may not ask about events: GRANT SELECT (event_id) ON tailpost.outbox to it', caller);
+    END IF;
+END $$;
+
+-- Says where each of the events is that the database has. A delayed one has the id 0, and batch is 0 until it has
+-- been sequenced. Times beyond those that JSON can hold show as the last that it can. key_hash is Go's group.KeyHash.
+--
+-- The log has no index on ids, so the search starts at the time when the row was written: a batch is younger than its
+-- rows. The minute before that allows for a clock that was set back. It is searched only for an event that should be
+-- in the log by now, because a busy minute has many batches.
+CREATE FUNCTION tailpost.locate_events(event_ids text[])
+RETURNS TABLE (given_id text, stream text, key_hash bytea, route bigint, only_group bytea, at timestamptz,
+    sequenced_at timestamptz, batch bigint, id bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    run record;
+BEGIN
+    PERFORM tailpost.check_reader();
+    SELECT tailpost.ended(l.ended_below, l.still_open) AS ended, l.copied_to INTO run
+    FROM tailpost.log l ORDER BY l.batch DESC LIMIT 1;
+
+    RETURN QUERY
+    SELECT given, event.stream::text,
+           substr(sha256(tailpost.utf8(event.key)), 1, 12),
+           tailpost.route(tailpost.utf8(event.key), tailpost.utf8(given)),
+           coalesce(tailpost.utf8(event.headers->>'tailpost_only_group'), ''),
+           greatest(least(event.at, '9999-12-31 00:00+00'), '0001-01-02 00:00+00'),
+           event.sequenced_at, coalesce(event.batch, 0), event.id
+    FROM unnest(event_ids) given, tailpost.spellings(given) spelling, LATERAL (
+        SELECT o.stream, o.key, o.headers, o.created_at AS at, logged.created_at AS sequenced_at, logged.batch, o.id
+        FROM tailpost.outbox o
+        LEFT JOIN LATERAL (
+            (SELECT l.batch, l.created_at FROM tailpost.log l
+             WHERE l.created_at >= least(o.created_at, now()) AND l.ids @> o.id
+             ORDER BY l.created_at LIMIT 1)
+            UNION ALL
+            (SELECT l.batch, l.created_at FROM tailpost.log l
+             WHERE (run.ended @> o.txid::text::bigint OR o.id <= run.copied_to)
+               AND l.created_at < least(o.created_at, now())
+               AND l.created_at > least(o.created_at, now()) - interval '1 min' AND l.ids @> o.id
+             ORDER BY l.created_at DESC LIMIT 1)
+            LIMIT 1) logged ON true
+        WHERE o.event_id = spelling
+        UNION ALL
+        SELECT d.stream, d.key, d.headers, d.deliver_at, NULL, NULL, 0 FROM tailpost.delayed d WHERE d.event_id = spelling
+        LIMIT 1) event;
+END $$;
+
+-- Returns the catalog of the named streams or, given NULL, of all that have a lane. See fate/source.go for its form.
+CREATE FUNCTION tailpost.describe_streams(names text[]) RETURNS json
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM tailpost.check_reader();
+    IF names IS NULL THEN
+        names := ARRAY(SELECT DISTINCT stream FROM tailpost.lanes);
+    END IF;
+    RETURN (
+        SELECT json_build_object(
+            'id', source,
+            'namespace', namespace,
+            'relay_works', expires_at BETWEEN clock_timestamp() AND clock_timestamp() + interval '6 s',
+            'checkpoint', json_build_object('batch', checkpoint_batch, 'id', checkpoint_id),
+            'streams', ARRAY(
+                SELECT json_build_object(
+                    'name', wanted,
+                    'settings', (
+                        SELECT row_to_json(s) FROM (
+                            SELECT on_full, dropped_until, mode, earlier_modes, earlier_ids
+                            FROM tailpost.settings WHERE stream = wanted) s),
+                    'cleaned', (
+                        SELECT json_build_object('batch', batch, 'id', id) FROM tailpost.cleaned WHERE stream = wanted),
+                    'lanes', ARRAY(
+                        SELECT json_build_object(
+                            'shard', shard, 'shards', shards, 'replays', replays, 'behind', behind,
+                            'floor', json_build_object('batch', floor_batch, 'id', floor_id),
+                            'head', json_build_object('batch', head_batch, 'id', head_id),
+                            'groups', groups, 'hold', json_build_object('kind', hold, 'cause', cause))
+                        FROM tailpost.lanes WHERE stream = wanted ORDER BY shard),
+                    'declared', ARRAY(SELECT name FROM tailpost.declared_groups WHERE stream = wanted),
+                    'with_database', ARRAY(
+                        SELECT group_name FROM tailpost.places WHERE stream = wanted AND database <> ''),
+                    'controls', (
+                        SELECT json_object_agg(group_name, json_build_object(
+                            'revision', revision, 'paused', paused,
+                            'start_micros', (extract(epoch FROM start_at) * 1e6)::bigint,
+                            'former_start_micros', (extract(epoch FROM former_start) * 1e6)::bigint))
+                        FROM tailpost.group_controls WHERE stream = wanted),
+                    'beginnings', (
+                        SELECT json_object_agg(group_name, json_build_object(
+                            'after', json_build_object('batch', after_batch, 'id', after_id), 'assumed', assumed,
+                            'doubt', json_build_object('batch', doubt_batch, 'id', doubt_id)))
+                        FROM tailpost.beginnings WHERE stream = wanted))
+                FROM unnest(names) wanted))
+        FROM tailpost.relay);
+END $$;
+
+-- Returns a position that none of a stream's events is beyond, of those that had committed in a snapshot. The position
+-- is NULL while any of them has yet to be sequenced. Without a snapshot, it takes one and returns that too.
+-- Without a stream it is about all events, and delayed ones that are due count as not sequenced.
+CREATE FUNCTION tailpost.end_of_stream(name text, INOUT snapshot text, OUT batch bigint, OUT id bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    seen CONSTANT pg_snapshot := coalesce(snapshot::pg_snapshot, pg_current_snapshot());
+    run record;
+    unsequenced int8multirange;
+BEGIN
+    PERFORM tailpost.check_reader();
+    snapshot := seen::text;
+    SELECT l.ended_below, l.still_open, l.copied_to, l.todo IS NOT NULL OR l.xmin <> l.writer::xid AS is_under_way
+    INTO run FROM tailpost.log l ORDER BY l.batch DESC LIMIT 1;
+    unsequenced := int8multirange(int8range(0, pg_snapshot_xmax(seen)::text::bigint))
+        - tailpost.ended(run.ended_below, run.still_open);
+
+    IF run.is_under_way AND EXISTS (SELECT FROM tailpost.outbox) THEN
+        RETURN;
+    END IF;
+    PERFORM FROM unnest(unsequenced) r, LATERAL (
+        SELECT FROM tailpost.outbox o
+        WHERE o.txid >= lower(r)::text::xid8 AND o.txid < upper(r)::text::xid8 AND o.stream = coalesce(name, o.stream)
+          AND pg_visible_in_snapshot(o.txid, seen) AND (o.id > run.copied_to OR o.xmin = o.txid::xid)
+        LIMIT 1) event
+    LIMIT 1;
+    IF FOUND OR (name IS NULL AND EXISTS (SELECT FROM tailpost.delayed WHERE deliver_at <= now())) THEN
+        RETURN;
+    END IF;
+
+    SELECT r.checkpoint_batch, r.checkpoint_id INTO batch, id FROM tailpost.relay r;
+    SELECT newest.batch, newest.id INTO batch, id FROM (
+        (SELECT l.batch, upper(l.ids) - 1 AS id FROM tailpost.log l
+         WHERE l.batch >= end_of_stream.batch AND l.events > 0 AND (name IS NULL OR name = ANY (l.streams))
+         ORDER BY l.batch DESC LIMIT 1)
+        UNION ALL
+        SELECT end_of_stream.batch, end_of_stream.id
+        LIMIT 1) newest;
+END $$;
+
+
+-- --------------------------------------------------------------------------------------------------------------
+-- Roles.
+
+DROP PROCEDURE tailpost.copy_grants;
+
+-- Unless pg_temp is named, it is searched first, and a caller's temporary type could stand in for one of Postgres's.
+ALTER FUNCTION tailpost.identity SET search_path = pg_catalog, pg_temp;
+
+-- Where functions are closed by default, whoever was granted the old ones gets the new ones too.
+DO $$
+DECLARE
+    role text;
+BEGIN
+    FOR role IN
+        SELECT acl.grantee::regrole::text
+        FROM pg_proc, aclexplode(proacl) acl
+        WHERE oid = 'tailpost.schema_version()'::regprocedure AND acl.grantee <> 0 AND acl.grantee <> proowner
+    LOOP
+        EXECUTE format('GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tailpost TO %s', role);
+    END LOOP;
+END $$;
 -- +goose StatementEnd
 
 CREATE OR REPLACE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 7;

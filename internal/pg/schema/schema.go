@@ -13,7 +13,7 @@ import (
 )
 
 // Latest is the number of the last migration.
-const Latest = 13
+const Latest = 8
 
 // ErrOutdated means that the schema is missing or older than this program.
 var ErrOutdated = errors.New("run `tailpost migrate up` or migrations.Up")
