@@ -92,6 +92,9 @@ const missingGrantsSQL = `
 	           ('leftovers',       'SELECT INSERT DELETE'),
 	           ('relay',           'SELECT UPDATE'),
 	           ('lanes',           'SELECT INSERT UPDATE DELETE'),
+	           ('beginnings',      'SELECT INSERT UPDATE DELETE'),
+	           ('cleaned',         'SELECT INSERT UPDATE DELETE'),
+	           ('places',          'SELECT INSERT'),
 	           ('declared_groups', 'SELECT DELETE'),
 	           ('settings',        'SELECT'),
 	           ('floors',          'SELECT'),
@@ -99,7 +102,7 @@ const missingGrantsSQL = `
 	           ('inbox',           'SELECT'),
 	           ('subscriptions',   'SELECT'),
 	           ('outbox_id_seq',   'SELECT UPDATE'),
-	           ('group_controls',  'SELECT'),
+	           ('group_controls',  'SELECT INSERT UPDATE'),
 	           ('waiting',         'SELECT'),
 	           ('waiting_keys',    'SELECT'),
 	           ('parked',          'SELECT')
