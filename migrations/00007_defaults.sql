@@ -2206,7 +2206,9 @@ END $$;
 DROP PROCEDURE tailpost.copy_grants;
 
 -- Unless pg_temp is named, it is searched first, and a caller's temporary type could stand in for one of Postgres's.
-ALTER FUNCTION tailpost.identity SET search_path = pg_catalog, pg_temp;
+CREATE OR REPLACE FUNCTION tailpost.identity() RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN (SELECT source FROM tailpost.relay);
 
 -- Where functions are closed by default, whoever was granted the old ones gets the new ones too.
 DO $$
