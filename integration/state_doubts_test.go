@@ -65,6 +65,41 @@ func TestEventsAreNotCalledAppliedAtAGapNorWhenItIsAccepted(t *testing.T) {
 	e.Equal([]string{"v1", "v3", "v4"}, own.effects())
 }
 
+// follow returns a function that gives an event's state in billing. Like a wait, it remembers the entry that it found.
+func (e *env) follow(eventID string) (state func() fate.State) {
+	subjects := []*fate.Subject{{EventID: eventID, Groups: []string{"billing"}}}
+	observer := fate.Observer{DB: e.db, Redis: redisrun.New(e.redis)}
+	return func() fate.State {
+		e.NoError(observer.Load(e.ctx, subjects))
+		observer.Look(e.ctx, subjects)
+		return subjects[0].Verdicts[0].State
+	}
+}
+
+func TestEntryThatWasSkippedBehindAForeignOneIsNotCalledApplied(t *testing.T) {
+	e := newEnv(t)
+	own := e.withNewDatabase()
+	e.startRelay()
+	stop := own.consume(consumerkit.Config{}, apply)
+	e.writeVersions(1, 1)
+	e.NoError(e.waitFor("v1"))
+	stop()
+	e.do("xadd", "orders", "*", "from", "another program")
+	e.writeVersions(2, 2)
+	stateOfV2 := e.follow("v2")
+	e.until("v2 is unread", func() bool { return stateOfV2() == fate.Unread })
+
+	// The group skips the entry of v2, and keeps the older, foreign one pending.
+	e.NoError(window.Resend(e.ctx, redisrun.New(e.redis), billingOnOrders, window.Place{}))
+	handler, open := gatedHandler()
+	own.consume(consumerkit.Config{HandlerTimeout: time.Hour}, handler)
+	e.untilRecordIsWhole("billing")
+	e.untilStates("billing", states{"v2": status.Running})
+	e.Equal(fate.Running, stateOfV2())
+	open()
+	e.until("v2 is applied", func() bool { return stateOfV2() == fate.Applied })
+}
+
 func TestEventThatWasReplayedForAnotherGroupIsNotCalledApplied(t *testing.T) {
 	e := newEnv(t)
 	own := e.withNewDatabase()

@@ -64,7 +64,8 @@ func RequestsKey(key string) string { return wire.GroupKey(key, "requests", "") 
 
 func wantedKey(key, group string) string { return wire.GroupKey(key, "wanted", group) }
 
-func skippedKey(key, group string) string { return wire.GroupKey(key, "skipped", group) }
+// SkippedKey names the Redis key that has the id through which a group has skipped all but other programs' entries.
+func SkippedKey(key, group string) string { return wire.GroupKey(key, "skipped", group) }
 
 // LastForeignKey names the Redis key in which a group's readers keep the id of the last entry that they have read and
 // that another program wrote. Once that entry is trimmed, nothing else shows that it was not a relay's.
@@ -80,7 +81,7 @@ func SourceKeys(key string) []string { return []string{RequestsKey(key), retired
 func ResendKeys(shardKeys []string, group string) []string {
 	var keys []string
 	for _, key := range shardKeys {
-		keys = append(keys, GapKey(key, group), wantedKey(key, group), skippedKey(key, group), LastForeignKey(key, group))
+		keys = append(keys, GapKey(key, group), wantedKey(key, group), SkippedKey(key, group), LastForeignKey(key, group))
 	}
 	return keys
 }
@@ -93,9 +94,10 @@ func (r Reader) keys() []string {
 		GapKey(r.Key, r.Group),
 		wire.UnfinishedKey(r.Key, r.Group),
 		wantedKey(r.Key, r.Group),
-		skippedKey(r.Key, r.Group),
+		SkippedKey(r.Key, r.Group),
 		LastForeignKey(r.Key, r.Group),
 		retiredKey(r.Key),
+		wire.RecordKey(r.Key, r.Group),
 	}
 }
 

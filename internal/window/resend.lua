@@ -16,6 +16,7 @@ local wanted_key = KEYS[5] -- the positions of the group's latest request, kept 
 local skipped_key = KEYS[6] -- the id through which the group has skipped all but foreign entries
 local last_foreign_key = KEYS[7] -- the id of the last foreign entry that the group has read
 local retired_key = KEYS[8]
+local record_key = KEYS[9]
 local group_name = ARGV[1]
 local mode = ARGV[2] -- 'resend', 'expect' or 'accept_gap', like the Go functions that use this script
 local wanted_json = ARGV[3] -- an object with a marker for each source; unused with 'accept_gap'
@@ -234,8 +235,9 @@ if reached ~= last_entry and #foreign_ids <= most_foreign then
 end
 
 -- 4. Skip the sources' entries, or the group would get later events before the earlier ones, and ask for them again.
+-- The group's record goes, because it would vouch for the skipped entries as read.
 move_group(key, group_name, unfinished_key, '$')
-redis.call('DEL', gap_key)
+redis.call('DEL', gap_key, record_key)
 ask_all_sources()
 
 -- 5. Stop the group if it lacks what nobody can send, and keep for it the foreign entries that are left.

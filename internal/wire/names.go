@@ -114,6 +114,9 @@ func GroupKey(key, kind, group string) string { return beside(key, kind+":"+url.
 // UnfinishedKey names the Redis key that stores what the consumer kit last knew of a group's pending entries.
 func UnfinishedKey(key, group string) string { return GroupKey(key, "unfinished", group) }
 
+// RecordKey names the Redis key that says which of a group's acknowledged events were not applied.
+func RecordKey(key, group string) string { return GroupKey(key, "record", group) }
+
 // beside names a key that shares key's Cluster slot, so that one script can use both.
 // The name is "tailpost:{TAG}:SUFFIX". If the tag is not the whole key, other keys may have the same tag, and
 // the name ends in ":KEY" to tell them apart.

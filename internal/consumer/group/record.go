@@ -27,7 +27,7 @@ import (
 // committed. So a crash can leave a mention too many, but never one too few.
 
 // RecordKey names the Redis key of a group's record of one shard.
-func RecordKey(shardKey, group string) string { return wire.GroupKey(shardKey, "record", group) }
+func RecordKey(shardKey, group string) string { return wire.RecordKey(shardKey, group) }
 
 // EvidenceKeys names what a group's consumers keep beside a shard that says what became of an entry.
 type EvidenceKeys struct{ Record, Tries, Owners string }

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
+	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -70,7 +71,7 @@ func VisitRecords(ctx context.Context, r *redisrun.Runner, visits []RecordVisit)
 	calls := make([]redisrun.Call, len(visits))
 	for i, visit := range visits {
 		s := visit.Session
-		keys := append(slices.Clone(s.keys), RecordKey(s.Key(), s.Group))
+		keys := append(slices.Clone(s.keys), window.SkippedKey(s.Key(), s.Group), RecordKey(s.Key(), s.Group))
 		calls[i] = tendRecordScript.Call(keys, s.Group, s.Consumer, s.token, s.steps.Load(), s.Shards, visit.Cursor)
 	}
 	pages := make([]RecordPage, len(visits))

@@ -3,14 +3,21 @@
 --
 --   {the field `opened`, the field `whole` or '', the next cursor}
 --   {a field, its value, ...}
+local skipped_key = KEYS[#KEYS - 1] -- the id through which the group has skipped all but other programs' entries
 local record_key = KEYS[#KEYS]
 local shards = ARGV[5]
 local cursor = ARGV[6]
 local PAGE_SIZE = 1000
 
+-- Returns the oldest entry that the group needs, of those after which it has skipped none.
 local function oldest_needed()
   local oldest_pending = redis.call('XPENDING', key, group)[2]
-  return oldest_pending or successor(last_delivered(key, group))
+  local oldest = oldest_pending or successor(last_delivered(key, group))
+  local skipped_through = redis.call('GET', skipped_key)
+  if skipped_through and not before(skipped_through, oldest) then
+    return successor(skipped_through)
+  end
+  return oldest
 end
 
 -- Says when and where the record began: the shard count, the oldest entry that the group needed, the time, when that
