@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -98,6 +99,34 @@ func TestEntryThatWasSkippedBehindAForeignOneIsNotCalledApplied(t *testing.T) {
 	e.Equal(fate.Running, stateOfV2())
 	open()
 	e.until("v2 is applied", func() bool { return stateOfV2() == fate.Applied })
+}
+
+func TestEventWhoseConsumerWasDeletedIsNotCalledApplied(t *testing.T) {
+	e := newEnv(t)
+	own := e.withNewDatabase()
+	r := e.startRelay()
+	stop := own.consume(consumerkit.Config{}, func(context.Context, pgx.Tx, consumerkit.Message) error {
+		return consumerkit.RetryAfter(time.Second, errors.New("not yet"))
+	})
+	e.write(order("o1", "a"))
+	e.untilRecordIsWhole("billing")
+	e.untilStates("billing", states{"o1": status.Retrying})
+	e.untilSwept()
+	stop()
+	r.stop()
+
+	// This drops the pending entry, and nothing runs that would set the group back.
+	for _, consumer := range reply(e, e.redis.XInfoConsumers(e.ctx, "orders", "billing")) {
+		e.do("xgroup", "delconsumer", "orders", "billing", consumer.Name)
+	}
+	e.Equal(status.Unread, e.stateOf("o1", "billing"))
+	_ = e.untilTimeoutSays("entries to read", func(ctx context.Context) error {
+		return e.receipts().WaitForStream(ctx, "orders")
+	})
+
+	own.consume(consumerkit.Config{}, apply)
+	e.NoError(e.waitFor("o1"))
+	e.Equal([]string{"o1"}, own.effects())
 }
 
 func TestEventThatWasReplayedForAnotherGroupIsNotCalledApplied(t *testing.T) {

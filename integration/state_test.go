@@ -260,10 +260,13 @@ func TestEntryThatAnotherProgramRemovedIsNotCalledApplied(t *testing.T) {
 	e.do("xdel", "orders", e.entries("orders")[0].ID)
 	billing.consume(consumerkit.Config{}, apply)
 	e.untilStates("billing", states{"kept": status.Applied, "removed": status.Unseen})
+	waitForStream := func(ctx context.Context) error { return e.receipts().WaitForStream(ctx, "orders") }
+	_ = e.untilTimeoutSays("another program has removed entries", waitForStream)
 
 	e.startRelay()
-	e.NoError(e.waitFor("removed"))
+	e.NoError(waitForStream(e.patiently()))
 	e.Contains(billing.effects(), "removed")
+	e.NoError(e.waitFor("removed"))
 }
 
 func TestStateOfEventsFromSeveralSources(t *testing.T) {

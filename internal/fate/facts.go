@@ -147,8 +147,9 @@ type Reader struct {
 	Exists bool
 	// Needed is the oldest entry that it has yet to acknowledge. No entry need have that id.
 	Needed wire.EntryID
-	// IsIdle means that it has acknowledged every entry. It is set only if no event was asked about.
-	IsIdle bool
+	// IsIdle means that it has acknowledged every entry. MayLackEntries means that another program has removed some that
+	// it may not have read, and that no relay has noticed yet. They are set only if no event was asked about.
+	IsIdle, MayLackEntries bool
 	// SeemsPlain means that it has started, and has no trace of the kit.
 	SeemsPlain bool
 	Control    wire.Control

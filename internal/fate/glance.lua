@@ -3,7 +3,8 @@
 --
 --   {marker, floor, checked, whether another source may drop, the entry and the marker of each mark...}
 --   {the name of each group...}
---   {exists, oldest needed entry, is idle, seems plain, control, gap, and the record's opened, whole and start}
+--   {exists, oldest needed entry, is idle, may lack entries, seems plain, control, gap,
+--    and the record's opened, whole and start}
 --   {standing, consumer, tries, not_for, mention, mention under a reused id, the letter that holds its key} for each event
 local key = KEYS[1]
 local record_key = KEYS[2] -- see group/record.go
@@ -11,6 +12,7 @@ local tries_key = KEYS[3]
 local owners_key = KEYS[4]
 local control_key = KEYS[5]
 local gap_key = KEYS[6]
+local unfinished_key = KEYS[7]
 local source_group = ARGV[1]
 local group_name = ARGV[2] -- '' for none, and then the reply has only its first two rows
 local FIRST_EVENT = 3 -- each event is three arguments: its id, the hash of its key, and its entry's id or ''
@@ -39,12 +41,16 @@ local names = {}
 local reader = nil
 local notes = {marker = '', floor = '', check = '', marks = {}}
 local another_may_drop = false
+local removed_by_sources = 0
 for _, flat in ipairs(read_groups()) do
   local group = record(flat)
   if group.name == source_group then
     notes = read_notes(key, source_group)
+    removed_by_sources = removed_by_sources + tonumber(notes.removed)
   elseif reserved(group.name) then
-    another_may_drop = another_may_drop or read_notes(key, group.name).check == ''
+    local other_notes = read_notes(key, group.name)
+    another_may_drop = another_may_drop or other_notes.check == ''
+    removed_by_sources = removed_by_sources + tonumber(other_notes.removed)
   else
     table.insert(names, group.name)
     if group.name == group_name then
@@ -66,13 +72,33 @@ end
 if group_name == '' then
   return {source_row(), names}
 end
+
+-- A group whose pending entries were dropped is about to be set back. It is described as if it had been.
+local _, oldest_dropped = find_dropped(key, group_name, unfinished_key)
+if oldest_dropped then
+  reader['last-delivered-id'] = predecessor(oldest_dropped)
+end
 local needed = reader and oldest_needed(key, reader) or ''
+local asks_about_events = #ARGV >= FIRST_EVENT
 
 local function is_idle()
-  if not reader or reader.pending > 0 or #ARGV >= FIRST_EVENT then
+  if not reader or reader.pending > 0 or asks_about_events then
     return false
   end
   return #redis.call('XRANGE', key, needed, '+', 'COUNT', 1) == 0
+end
+
+-- Reports whether the relay's next check will find that another program has removed entries which may be needed.
+local function may_lack_entries()
+  local previous = parse_snapshot(notes.check)
+  if not previous or another_may_drop or asks_about_events then
+    return false
+  end
+  local current = take_snapshot(key, nil, 0, removed_by_sources)
+  if not current.last_deleted then
+    current.added = previous.added -- Redis 6.2 does not count what was added, so that can hide removals
+  end
+  return needed_entry_was_removed(previous, current)
 end
 
 -- A client may delete its consumer when it stops. From version 7 on, Redis still tells that the group has been read.
@@ -85,7 +111,7 @@ local function reader_row()
   local control = redis.call('GET', control_key) or ''
   local gap = redis.call('GET', gap_key) or ''
   return {
-    flag(reader), needed, flag(is_idle()), flag(seems_plain), control, gap,
+    flag(reader), needed, flag(is_idle()), flag(may_lack_entries()), flag(seems_plain), control, gap,
     from_record('opened'), from_record('whole'), from_record('start'),
   }
 end

@@ -80,6 +80,7 @@ func Ask(ctx context.Context, r *redisrun.Runner, questions []Question) []Answer
 			evidence.Owners,
 			wire.ControlKey(q.Key, q.Group),
 			window.GapKey(q.Key, q.Group),
+			wire.UnfinishedKey(q.Key, q.Group),
 		}
 		calls[i] = glanceScript.Call(keys, wire.Reserved+q.Source, q.Group)
 		for _, subject := range q.subjects {
@@ -152,6 +153,7 @@ func parseReader(row []string, shards int) Reader {
 		colExists = iota
 		colNeeded
 		colIsIdle
+		colMayLackEntries
 		colSeemsPlain
 		colControl
 		colGap
@@ -161,12 +163,13 @@ func parseReader(row []string, shards int) Reader {
 	)
 	opening := group.ParseOpening(row[colOpened])
 	return Reader{
-		Exists:     row[colExists] != "",
-		Needed:     wire.ParseEntryID(row[colNeeded]),
-		IsIdle:     row[colIsIdle] != "",
-		SeemsPlain: row[colSeemsPlain] != "",
-		Control:    wire.ParseControl(row[colControl]),
-		Gap:        row[colGap],
+		Exists:         row[colExists] != "",
+		Needed:         wire.ParseEntryID(row[colNeeded]),
+		IsIdle:         row[colIsIdle] != "",
+		MayLackEntries: row[colMayLackEntries] != "",
+		SeemsPlain:     row[colSeemsPlain] != "",
+		Control:        wire.ParseControl(row[colControl]),
+		Gap:            row[colGap],
 		Record: Record{
 			IsWhole:     row[colWhole] != "" && opening.Shards == shards,
 			From:        opening.From,

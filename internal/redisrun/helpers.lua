@@ -111,12 +111,12 @@ local function last_delivered(key, group)
   end
 end
 
--- Makes a group read its pending entries again if they were dropped, and reports whether it did.
+-- Reports whether fewer of a group's entries are pending than should be. If so, it also returns the entry from which
+-- the group must read again, unless the count is merely out of date. It changes nothing.
 --
 -- Deleting a consumer drops its pending entries, which afterwards looks as if they had been acknowledged. So the
--- consumer kit keeps "COUNT OLDEST LAST-DELIVERED" in unfinished_key, to say what should be pending. If less is
--- pending, the group goes back to the oldest of those entries, and its consumers start afresh.
-local function recover_dropped(key, group, unfinished_key)
+-- consumer kit keeps "COUNT OLDEST LAST-DELIVERED" in unfinished_key, to say what should be pending.
+local function find_dropped(key, group, unfinished_key)
   local unfinished = redis.call('GET', unfinished_key) or ''
   local expected_count, oldest, delivered = unfinished:match('(%d+) (%S+) (%S+)')
   if not expected_count then
@@ -126,10 +126,21 @@ local function recover_dropped(key, group, unfinished_key)
   if not pending_count or pending_count >= tonumber(expected_count) then
     return false
   end
-
-  redis.call('DEL', unfinished_key)
   if last_delivered(key, group) ~= delivered then
-    return false -- something other than the kit has read or moved the group since, so the count is out of date
+    return true, nil -- something other than the kit has read or moved the group since
+  end
+  return true, oldest
+end
+
+-- Makes a group read its pending entries again if they were dropped, and reports whether it did. Its consumers then
+-- start afresh.
+local function recover_dropped(key, group, unfinished_key)
+  local are_too_few, oldest = find_dropped(key, group, unfinished_key)
+  if are_too_few then
+    redis.call('DEL', unfinished_key)
+  end
+  if not oldest then
+    return false
   end
   for _, name in ipairs(consumer_names(key, group)) do
     redis.call('XGROUP', 'DELCONSUMER', key, group, name)

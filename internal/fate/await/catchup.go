@@ -211,10 +211,12 @@ func (l streamLook) lookAtEntries(name string, lane wire.Lane, answer fate.Answe
 	}
 	hasReadAll := answer.Reader.IsIdle || (lane.Shards == 0 && !answer.Reader.Exists)
 
-	const mayBeGone = false // Whatever another program removes is sent again, but is not waited for.
+	const mayBeGone = false // MayLackEntries rules that out sooner than the relay's next check does.
 	switch {
 	case !isAppended:
 		return l.awaitLane(name, lane)
+	case answer.Reader.MayLackEntries:
+		return l.notYet(name, "another program has removed entries, and a relay has yet to send them again")
 	case hasReadAll || answer.Shard.HasPassed(answer.Reader, last, mayBeGone):
 		return done
 	default:
