@@ -16,6 +16,8 @@ import (
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/window"
+	"github.com/tailpost/tailpost/internal/wire"
+	"github.com/tailpost/tailpost/receipt"
 	"github.com/tailpost/tailpost/relay"
 )
 
@@ -64,6 +66,30 @@ func TestEventsAreNotCalledAppliedAtAGapNorWhenItIsAccepted(t *testing.T) {
 	open()
 	e.NoError(e.waitFor("v4"))
 	e.Equal([]string{"v1", "v3", "v4"}, own.effects())
+}
+
+func TestWaitEndsAtAnyStop(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	original := e.withNewDatabase()
+	e.emit("orders", 16)
+	original.consumeAllAndStop(1)
+	clone := original.withClone()
+	for _, database := range []*env{clone, original} {
+		e.emit("orders", 16)
+		database.consumeAllAndStop(1)
+	}
+	stopClone := clone.consume(consumerkit.Config{}, apply)
+	stop := e.untilStopped(wire.StopClone)
+	stopClone()
+
+	e.write(order("later", "a"))
+	e.wantWaitEnded(e.waitFor("later"), receipt.ErrStopped, "billing")
+	e.wantWaitEnded(e.receipts().WaitForStream(e.patiently(), "orders"), receipt.ErrStopped, "billing")
+
+	e.liftStop(stop)
+	original.consume(consumerkit.Config{}, apply)
+	e.NoError(e.waitFor("later"))
 }
 
 // follow returns a function that gives an event's state in billing. Like a wait, it remembers the entry that it found.

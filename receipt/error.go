@@ -14,8 +14,7 @@ var (
 	ErrHeld = await.ErrHeld
 	// ErrPaused means that an operator has paused the group.
 	ErrPaused = await.ErrPaused
-	// ErrStopped means that the group's database has gone back and cannot get all that it has lost, so that the group
-	// waits for an operator.
+	// ErrStopped means that the group's database has gone back, and that the group waits for an operator.
 	ErrStopped = await.ErrStopped
 	// ErrDiscarded means that an operator has given the event up.
 	ErrDiscarded = await.ErrDiscarded

@@ -131,7 +131,7 @@ func (s Shard) stretchAround(position wire.Position) wire.Stretch {
 // A group also reads past entries that another program has removed. So if any of them may be gone, the relay must
 // have checked since, because it would then have sent them again.
 func (s Shard) HasPassed(reader Reader, position wire.Position, mayBeGone bool) bool {
-	if !reader.Exists || reader.IsStopped() || !s.HasMarker || s.Marker.Before(position) {
+	if !reader.Exists || reader.IsStopped || !s.HasMarker || s.Marker.Before(position) {
 		return false
 	}
 	if !s.Floor.Before(position) {
@@ -153,14 +153,11 @@ type Reader struct {
 	// SeemsPlain means that it has started, and has no trace of the kit.
 	SeemsPlain bool
 	Control    wire.Control
-	// Gap, unless empty, says why the group cannot get again all that its database has lost.
-	Gap    string
-	Record Record
+	// IsStopped means that its database has gone back, and that it waits for an operator. It is then past entries that
+	// the database lacks, so its place in the stream proves nothing.
+	IsStopped bool
+	Record    Record
 }
-
-// IsStopped reports whether the group waits at a gap for an operator. It has then been moved past entries that its
-// database lacks, so its place in the stream proves nothing.
-func (r Reader) IsStopped() bool { return r.Gap != "" }
 
 // A Record says how far a group's record can be trusted: see group/record.go.
 type Record struct {

@@ -277,6 +277,7 @@ func (o Observer) judge(ctx context.Context, spots []spot) (isSettled bool) {
 				subject.forgetEntry()
 				subject.Shard = facts.Shard
 				subject.searchedFrom = laterEntry(subject.searchedFrom, facts.Reader.Record.From)
+				facts.Entry.IsSought = true
 				isSettled = false
 			}
 			subject.Verdicts = append(subject.Verdicts, Of(facts))

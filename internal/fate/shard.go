@@ -1,6 +1,7 @@
 package fate
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"slices"
@@ -71,28 +72,54 @@ type Answer struct {
 // Ask answers the questions in one round trip, or in two if a group seems plain.
 func Ask(ctx context.Context, r *redisrun.Runner, questions []Question) []Answer {
 	calls := make([]redisrun.Call, len(questions))
+	// A group's stop takes a call of its own, since a cluster may have it on another node than the shard.
+	stopCallOf := map[group.Name]int{}
 	for i, q := range questions {
-		evidence := group.EvidenceOf(q.Key, q.Group)
-		keys := []string{
-			q.Key,
-			evidence.Record,
-			evidence.Tries,
-			evidence.Owners,
-			wire.ControlKey(q.Key, q.Group),
-			window.GapKey(q.Key, q.Group),
-			wire.UnfinishedKey(q.Key, q.Group),
-		}
-		calls[i] = glanceScript.Call(keys, wire.Reserved+q.Source, q.Group)
-		for _, subject := range q.subjects {
-			calls[i] = calls[i].With(subject.EventID, subject.Event.KeyHash, subject.EntryID)
+		calls[i] = q.glance()
+		if _, isAsked := stopCallOf[q.groupName()]; !isAsked && q.Group != "" {
+			stopCallOf[q.groupName()] = len(calls)
+			calls = append(calls, group.CountStops(q.groupName()))
 		}
 	}
+
+	replies := r.Run(ctx, calls)
 	answers := make([]Answer, len(questions))
-	for i, reply := range r.Run(ctx, calls) {
-		answers[i] = questions[i].parse(reply)
+	for i, q := range questions {
+		answers[i] = q.parse(replies[i])
+		if q.Group != "" {
+			answers[i].addStop(replies[stopCallOf[q.groupName()]])
+		}
 	}
 	confirmPlain(ctx, r, questions, answers)
 	return answers
+}
+
+func (q Question) groupName() group.Name { return group.Name{Stream: q.Stream, Group: q.Group} }
+
+// glance returns the call of glance.lua.
+func (q Question) glance() redisrun.Call {
+	evidence := group.EvidenceOf(q.Key, q.Group)
+	keys := []string{
+		q.Key,
+		evidence.Record,
+		evidence.Tries,
+		evidence.Owners,
+		wire.ControlKey(q.Key, q.Group),
+		window.GapKey(q.Key, q.Group),
+		wire.UnfinishedKey(q.Key, q.Group),
+	}
+	call := glanceScript.Call(keys, wire.Reserved+q.Source, q.Group)
+	for _, subject := range q.subjects {
+		call = call.With(subject.EventID, subject.Event.KeyHash, subject.EntryID)
+	}
+	return call
+}
+
+// addStop takes in the reply to group.CountStops.
+func (a *Answer) addStop(reply redisrun.Reply) {
+	stops, err := reply.Int()
+	a.Reader.IsStopped = a.Reader.IsStopped || stops > 0
+	a.Err = cmp.Or(a.Err, err)
 }
 
 // confirmPlain looks for the kit's traces beside the stream. A shard's script cannot, since a cluster may have them on
@@ -101,7 +128,7 @@ func confirmPlain(ctx context.Context, r *redisrun.Runner, questions []Question,
 	var calls []redisrun.Call
 	var doubtful []*Answer
 	for i, q := range questions {
-		if answers[i].Reader.SeemsPlain {
+		if answers[i].Err == nil && answers[i].Reader.SeemsPlain {
 			calls = append(calls, group.CountTraces(q.Stream, q.Group))
 			doubtful = append(doubtful, &answers[i])
 		}
@@ -169,7 +196,7 @@ func parseReader(row []string, shards int) Reader {
 		MayLackEntries: row[colMayLackEntries] != "",
 		SeemsPlain:     row[colSeemsPlain] != "",
 		Control:        wire.ParseControl(row[colControl]),
-		Gap:            row[colGap],
+		IsStopped:      row[colGap] != "",
 		Record: Record{
 			IsWhole:     row[colWhole] != "" && opening.Shards == shards,
 			From:        opening.From,

@@ -52,7 +52,7 @@ type Verdict struct {
 	HeldBy string
 	// IsPaused is set only while the event is on its way.
 	IsPaused bool
-	// IsStopped means that the state will not change until an operator lets the group go on from a gap.
+	// IsStopped means that the state will not change until an operator lets the stopped group go on.
 	IsStopped bool
 	// IsForAnother means that it is skipped because it was written for one other group.
 	IsForAnother bool
@@ -74,7 +74,7 @@ func Of(f Facts) Verdict {
 	verdict.Group = f.Group
 	verdict.IsPlain = f.isPlain()
 	verdict.IsPaused = verdict.State.IsOnItsWay() && f.control().Paused && !verdict.IsPlain
-	verdict.IsStopped = f.Reader.IsStopped() && (verdict.State.IsOnItsWay() || verdict.State == Unknown)
+	verdict.IsStopped = f.Reader.IsStopped && (verdict.State.IsOnItsWay() || verdict.State == Unknown)
 	return verdict
 }
 
@@ -179,16 +179,16 @@ func judgePending(entry Entry) Verdict {
 // NoRecordReason is that of a state which is Unknown because the group's record is missing.
 const NoRecordReason = "Redis has no record of what the group set aside, until one of its consumers restores that"
 
-// GapReason is that of a state which is Unknown because the group is stopped at a gap.
-const GapReason = "the group's database has gone back, and cannot get all that it has lost"
+// StoppedReason is that of a state which is Unknown because the group is stopped.
+const StoppedReason = "the group's database has gone back, and the group waits for an operator"
 
 // judgePassed is for an event that no record mentions, and whose entry is behind the group or gone. It was applied if
 // the group did read it, and if the record would otherwise have mentioned it.
 func judgePassed(f Facts) Verdict {
 	record := f.Reader.Record
 	isPlain := f.isPlain()
-	if f.Reader.IsStopped() {
-		return unknownForNow(GapReason)
+	if f.Reader.IsStopped {
+		return unknownForNow(StoppedReason)
 	}
 	if !isPlain && !record.IsWhole {
 		return unknownForNow(NoRecordReason)

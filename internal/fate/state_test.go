@@ -52,7 +52,7 @@ func TestOf(t *testing.T) {
 	shortRecord := func(f *Facts) { f.Reader.Record.Since = later }
 	openedAfter := func(f *Facts) { f.Reader.Record.From = entry(60) }
 	notPassedMark := func(f *Facts) { f.Reader.Needed = entry(60) }
-	stopped := func(f *Facts) { f.Reader.Gap = "Its database has gone back." }
+	stopped := func(f *Facts) { f.Reader.IsStopped = true }
 	startedLater := func(f *Facts) { f.Stream.FormerStarts = map[string]time.Time{"billing": later} }
 	forever := Verdict{State: Unknown, IsLasting: true}
 

@@ -44,6 +44,14 @@ func ReadRecoveries(ctx context.Context, r *redisrun.Runner, names []Name) []Rec
 	return recoveries
 }
 
+// CountStops returns the call that answers 1 if the group has a Stop, and otherwise 0.
+func CountStops(name Name) redisrun.Call {
+	return countStopsScript.Call([]string{recoveryKey(name.Stream, name.Group)})
+}
+
+// This has HGET, because a producer's ACL has no HEXISTS.
+var countStopsScript = redisrun.NewScript(`return redis.call('HGET', KEYS[1], 'stop') and 1 or 0`)
+
 func parseRecovery(reply redisrun.Reply) Recovery {
 	values, err := reply.StringSlice()
 	if err != nil {

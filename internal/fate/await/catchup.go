@@ -172,7 +172,7 @@ func (l streamLook) lookAtGroup(ctx context.Context, name string) (_ standing, i
 
 	overall := done
 	for shard, answer := range answers {
-		if answer.Reader.IsStopped() {
+		if answer.Reader.IsStopped {
 			stopped := l.about(name)
 			stopped.Reason = ErrStopped
 			stopped.Detail = howToRecover(stopped)
@@ -257,7 +257,7 @@ func (l streamLook) lookAtSetAside(ctx context.Context, name string, shard shard
 	}
 	record := shard.answer.Reader.Record
 	readerAfter := answersAfter[0].Reader
-	isTrusted := record.IsWhole && record == readerAfter.Record && !readerAfter.IsStopped()
+	isTrusted := record.IsWhole && record == readerAfter.Record && !readerAfter.IsStopped
 	if !isTrusted && l.mayHaveSetAside(name, shard) {
 		return l.notYet(name, fate.NoRecordReason), nil
 	}

@@ -95,7 +95,7 @@ func seeLetter(eventID string) string {
 }
 
 func howToRecover(about Failure) string {
-	return fmt.Sprintf("%s: see `%s`", fate.GapReason, shell.Line("tailpost group recover", about.Stream, about.Group))
+	return fmt.Sprintf("%s: see `%s`", fate.StoppedReason, shell.Line("tailpost group recover", about.Stream, about.Group))
 }
 
 func howToResume(about Failure) string {
