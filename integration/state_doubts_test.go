@@ -301,6 +301,37 @@ func TestTraceLooksInEverySourceAndGoesOnWithoutASilentDatabase(t *testing.T) {
 	e.Equal(1, traced.code)
 	e.Contains(traced.out, "ada")
 	e.Contains(traced.errors, "Not reached")
+
+	// Neither may say that there is no such event while its source is silent.
+	other.shutOut()
+	e.Contains(e.try("trace", "theirs", withOther).out, "could not be asked")
+	e.untilServed(dashboard.url+"/dashboard/trace?id=theirs", `"unknown":["stage"]`)
+}
+
+func TestWaitCommandFindsAnEventOfAnotherSource(t *testing.T) {
+	e := newEnv(t)
+	other := e.withNewDatabase()
+	other.startRelay()
+	e.consume(consumerkit.Config{}, apply)
+	other.write(order("theirs", "ada"))
+	e.tailpost("wait", "theirs", "--source-database-url", other.dbURL)
+	e.Equal([]string{"theirs"}, e.effects())
+}
+
+func TestTraceIgnoresWhatAnotherNamespaceHasApplied(t *testing.T) {
+	e := newEnv(t)
+	staging, billing := e.withNewDatabase(), e.withNewDatabase()
+	staging.exec(`UPDATE tailpost.relay SET namespace = 'staging'`)
+	staging.startRelay()
+	billing.consume(consumerkit.Config{Namespace: "staging"}, apply)
+	staging.write(order("o1", "a"))
+	e.NoError(staging.waitFor("o1"))
+
+	e.startRelay()
+	e.declareGroup("orders", "billing")
+	e.write(order("o1", "a"))
+	e.untilStates("billing", states{"o1": status.Unread})
+	e.Equal(status.Unread, e.traceWith(billing, "o1").State)
 }
 
 func TestProducerLearnsNoKeyOfAnEventAndStillFindsItsShard(t *testing.T) {

@@ -94,7 +94,12 @@ func waitAsAsked(ctx context.Context, c *call, a action.Admin) (waitResult, erro
 		return waitResult{Stream: stream}, waitForStream(ctx, a, stream, request)
 	}
 	eventID := c.Args().First()
-	err := await.NewWatcher(a.DB, a.Redis).Event(ctx, eventID, request)
+	source, err := a.AtSourceOf(ctx, eventID)
+	if err != nil {
+		return waitResult{}, err
+	}
+	a.Servers = source
+	err = await.NewWatcher(a.DB, a.Redis).Event(ctx, eventID, request)
 	if err != nil || !c.Bool("caused") {
 		return waitResult{EventID: eventID}, err
 	}

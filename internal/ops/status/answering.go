@@ -34,6 +34,7 @@ func (s Servers) Answering(ctx context.Context) (Servers, []Gap) {
 		case answer.err != nil:
 			name := Database{DB: db}.Name()
 			gaps = append(gaps, Gap{Kind: SilentDatabase, Database: name, Err: answer.err, isSource: isSource})
+			answering.sourceIsSilent = answering.sourceIsSilent || isSource
 		case isKept[answer.instance]:
 			continue
 		case isSource:

@@ -129,7 +129,7 @@ func (t *Trace) setGroup(g GroupTrace) {
 	t.Groups[index] = g
 }
 
-// Troubled reports whether the event is missing, stuck, dead or discarded, or whether Redis could not be asked.
+// Troubled reports whether the event is missing, stuck, dead or discarded, or whether its stage is unknown.
 func (t Trace) Troubled() bool {
 	if t.Stage == Unknown || t.Stuck != "" || t.Unknown.Has(StageName) {
 		return true
@@ -151,10 +151,14 @@ var stageSummaries = map[Stage]string{
 
 // Summary is the stage in words.
 func (t Trace) Summary() string {
-	if t.Unknown.Has(StageName) {
+	switch {
+	case !t.Unknown.Has(StageName):
+		return stageSummaries[t.Stage]
+	case t.isInSource():
 		return "sequenced; whether it is in the stream is unknown, because Redis could not be asked"
+	default:
+		return "unknown, because a source that may have it could not be asked"
 	}
-	return stageSummaries[t.Stage]
 }
 
 // AppendedAt is the time in the entry's id.

@@ -2,9 +2,12 @@ package status
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailpost/tailpost/internal/fate"
 )
 
 // otherSourceViews returns, for each of the other sources, the Servers in which that is this database.
@@ -31,7 +34,27 @@ func (s Servers) TraceInAnySource(ctx context.Context, eventID string) (Trace, e
 			return theirs, err
 		}
 	}
+	if s.sourceIsSilent {
+		own.Unknown = own.Unknown.with(StageName)
+	}
 	return own, nil
+}
+
+// AtSourceOf returns the Servers whose DB is the source that has the event. That is s, unless only another has it.
+func (s Servers) AtSourceOf(ctx context.Context, eventID string) (Servers, error) {
+	if len(s.Sources) == 0 {
+		return s, nil
+	}
+	for _, view := range append([]Servers{s}, s.otherSourceViews()...) {
+		subject := &fate.Subject{EventID: eventID}
+		if err := (fate.Observer{DB: view.DB}).Load(ctx, []*fate.Subject{subject}); err != nil {
+			return Servers{}, fmt.Errorf("database %q: %w", Database{DB: view.DB}.Name(), err)
+		}
+		if subject.Event.Place != fate.Missing {
+			return view, nil
+		}
+	}
+	return s, nil
 }
 
 func (t Trace) isInSource() bool { return t.Stage != Unknown && t.Stage != Expired }

@@ -32,6 +32,8 @@ type Servers struct {
 
 	// redisIsSilent leaves Redis out of the places that can hold dead letters.
 	redisIsSilent bool
+	// sourceIsSilent means that Answering has left a source out.
+	sourceIsSilent bool
 }
 
 // InNamespace returns Servers whose Redis is in the database's namespace. Every method needs that, except for Status
