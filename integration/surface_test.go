@@ -19,6 +19,7 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/store"
 	"github.com/tailpost/tailpost/internal/consumer/store/deadletter"
+	"github.com/tailpost/tailpost/internal/fate/await"
 	"github.com/tailpost/tailpost/internal/ops/action"
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/migrations"
@@ -161,7 +162,8 @@ func TestSurfaceOfTheCommand(t *testing.T) {
 	e.wantGolden("command", slices.Concat(lines, jsonFields("status", reflect.TypeFor[status.Status]()), jsonFields("trace", reflect.TypeFor[status.Trace]()),
 		jsonFields("replay", reflect.TypeFor[action.Replay]()), jsonFields("dlq", reflect.TypeFor[deadletter.Letter]()),
 		jsonFields("parked", reflect.TypeFor[store.Waiter]()), jsonFields("dlq summary", reflect.TypeFor[deadletter.Cause]()),
-		jsonFields("events", reflect.TypeFor[status.Events]()), jsonFields("erase", reflect.TypeFor[action.Erasure]()), jsonFields("drop", reflect.TypeFor[action.Drop]())))
+		jsonFields("events", reflect.TypeFor[status.Events]()), jsonFields("erase", reflect.TypeFor[action.Erasure]()), jsonFields("drop", reflect.TypeFor[action.Drop]()),
+		jsonFields("wait", reflect.TypeFor[await.Result]())))
 }
 
 func jsonFields(path string, t reflect.Type) (lines []string) {

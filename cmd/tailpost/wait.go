@@ -30,20 +30,6 @@ func waitCommand() *cli.Command {
 	}
 }
 
-// A waitResult is the JSON of `tailpost wait`.
-type waitResult struct {
-	Done bool `json:"done"`
-	// Reason says why it is not done. The next four fields say more.
-	Reason  string `json:"reason,omitzero"`
-	EventID string `json:"event_id,omitzero"`
-	Stream  string `json:"stream,omitzero"`
-	Group   string `json:"group,omitzero"`
-	Detail  string `json:"detail,omitzero"`
-	// Caused counts the further events that were waited for, and Delayed those that were not because they are not due.
-	Caused  int `json:"caused,omitzero"`
-	Delayed int `json:"delayed,omitzero"`
-}
-
 // waitReasons are the words for the failures that are findings. Any other means that the command could not work.
 var waitReasons = []struct {
 	err  error
@@ -88,20 +74,20 @@ func runWait(ctx context.Context, c *call, a action.Admin) error {
 	return show(c, result, func() { sayDone(c, result) })
 }
 
-func waitAsAsked(ctx context.Context, c *call, a action.Admin) (waitResult, error) {
+func waitAsAsked(ctx context.Context, c *call, a action.Admin) (await.Result, error) {
 	request := await.Request{Groups: c.StringSlice("group")}
 	if stream := c.String("stream"); stream != "" {
-		return waitResult{Stream: stream}, waitForStream(ctx, a, stream, request)
+		return await.Result{Stream: stream}, waitForStream(ctx, a, stream, request)
 	}
 	eventID := c.Args().First()
 	source, err := a.AtSourceOf(ctx, eventID)
 	if err != nil {
-		return waitResult{}, err
+		return await.Result{}, err
 	}
 	a.Servers = source
 	err = await.NewWatcher(a.DB, a.Redis).Event(ctx, eventID, request)
 	if err != nil || !c.Bool("caused") {
-		return waitResult{EventID: eventID}, err
+		return await.Result{EventID: eventID}, err
 	}
 	return waitForCaused(ctx, a, eventID, request.Groups)
 }
@@ -130,7 +116,7 @@ func waitForStream(ctx context.Context, a action.Admin, stream string, request a
 	return waits.Wait()
 }
 
-func sayDone(c *call, result waitResult) {
+func sayDone(c *call, result await.Result) {
 	switch {
 	case result.Stream != "":
 		c.say("The groups have caught up with stream %q.", result.Stream)
@@ -153,7 +139,7 @@ func showWaitFailure(c *call, err error) error {
 		if !errors.Is(failure, reason.err) {
 			continue
 		}
-		result := waitResult{
+		result := await.Result{
 			Reason:  reason.word,
 			EventID: failure.EventID,
 			Stream:  failure.Stream,

@@ -33,7 +33,7 @@ type chain struct {
 	since time.Time
 	// isSeen guards against a cycle, which headers that were set by hand can make.
 	isSeen map[chainLink]bool
-	result waitResult
+	result await.Result
 }
 
 type chainLink struct {
@@ -42,36 +42,36 @@ type chainLink struct {
 }
 
 // waitForCaused waits for all that an event has caused. The groups, or all if there are none, have applied it.
-func waitForCaused(ctx context.Context, a action.Admin, eventID string, groups []string) (waitResult, error) {
+func waitForCaused(ctx context.Context, a action.Admin, eventID string, groups []string) (await.Result, error) {
 	first, err := a.Trace(ctx, eventID)
 	if err != nil {
-		return waitResult{}, err
+		return await.Result{}, err
 	}
 	reach, err := a.Reach(ctx, status.Scope{Streams: []string{first.Stream}})
 	if err != nil {
-		return waitResult{}, err
+		return await.Result{}, err
 	}
 	c := &chain{
 		admin:     a,
 		databases: reach.Databases,
 		since:     first.WrittenAt,
 		isSeen:    map[chainLink]bool{{db: a.DB, eventID: eventID}: true},
-		result:    waitResult{EventID: eventID},
+		result:    await.Result{EventID: eventID},
 	}
 
 	finished := generation{a.DB: {eventID}}
 	for len(finished) > 0 {
 		for db, eventIDs := range finished {
 			if err := c.checkReach(ctx, db, eventIDs, groups); err != nil {
-				return waitResult{}, err
+				return await.Result{}, err
 			}
 		}
 		next, err := c.findNext(ctx, finished)
 		if err != nil {
-			return waitResult{}, err
+			return await.Result{}, err
 		}
 		if err := c.waitFor(ctx, next); err != nil {
-			return waitResult{}, err
+			return await.Result{}, err
 		}
 		finished = next
 		groups = nil // They were named for the first event only.
