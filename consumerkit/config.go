@@ -21,86 +21,111 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Config configures a Consumer. DB, Redis, Stream and Group are required; elsewhere zero means
-// the default.
+// Config configures a [Consumer]. It needs DB, Redis, Group, and either Stream or Streams. For [NewRedisOnly],
+// leave DB nil. In every other field, the zero value means the default.
 type Config struct {
-	// DB is the consumer's own database, migrated. It need not be the producer's.
+	// DB is the database that the handler writes to. It must have Tailpost's schema. It does not have to be the
+	// producer's database.
 	DB *pgxpool.Pool
-	// Redis lends the consumer up to four connections for waiting, and one for each call. All the consumers
-	// on one client wait on at most half of its pool. Beyond that they poll, and see new events a little later.
+	// Redis is the server that has the stream.
+	//
+	// The consumer uses up to four of the client's connections to wait for events, and one more for each command
+	// in progress. All the consumers that share a client use at most half of its pool for waiting. If they need
+	// more, they poll instead, and see new events a little later.
 	Redis redis.UniversalClient
-	// Stream is the name that producers use, sharded or not. A new Group starts at its oldest entry.
+	// Stream is the stream to read. Use the name that producers use, even if the stream is sharded.
+	//
+	// Group is the name of the consumer group, usually that of your service. Every group gets every event. A new
+	// group starts at the oldest entry in the stream.
 	Stream, Group string
-	// Streams takes the place of Stream, for up to 100 that share the workers in turn. Each key's
-	// order holds within a stream.
+	// Streams lists up to 100 streams to read, and is used instead of Stream. The streams take turns to use the
+	// workers. The events of a key are in order within each stream, but not across streams.
 	Streams []string
-	// Namespace is that of the producer's database, if `tailpost source namespace` has given it one.
-	// NoNamespace says that it has none. Default: the namespace of DB, if that has one.
+	// Namespace is the namespace of the producer's database, if `tailpost source namespace` has given it one.
+	// Default: the namespace of DB, if DB has one. Use [NoNamespace] if DB has a namespace and the producer's
+	// database does not.
 	Namespace string
 
-	// MaxAttempts is how many failures make an event a dead letter. A failure does not count while
-	// Postgres or Redis is out, or while the events of its type all fail, on three keys or more. Default: 5.
+	// MaxAttempts is how many times the handler may fail on an event before the event becomes a dead letter.
+	// Default: 5.
+	//
+	// Failures during an outage do not count. It is an outage if Postgres or Redis is down. It is also an outage
+	// if all the events of one type are failing, on at least three keys.
 	MaxAttempts int
-	// Backoff is the wait after the given failed attempt, counting from 1. Default: 1 s, 5 s,
-	// 30 s, then 300 s, with jitter.
+	// Backoff returns how long to wait after a failed attempt. The first attempt is number 1. Default: 1 s, 5 s,
+	// 30 s, and then 300 s, each with jitter.
 	Backoff func(attempt int) time.Duration
-	// SkipDeadLetters lets a key's later events go ahead of its dead letter, so a retry of the letter
-	// applies it out of order. By default they wait until it is retried with success or discarded.
+	// SkipDeadLetters lets the later events of a key go ahead when one of its events becomes a dead letter. If you
+	// then retry the dead letter, it is applied out of order. By default, the later events wait until the dead
+	// letter is retried successfully or discarded.
 	SkipDeadLetters bool
-	// HandlerTimeout ends the handler's context. A second later, a handler that has not returned is
-	// abandoned. It also bounds how long a frozen process can hold up its successor. Default: 30 s.
+	// HandlerTimeout is how long one call of the handler may take before its context is cancelled. If the handler
+	// has not returned a second after that, the consumer abandons it. The timeout also limits how long a frozen
+	// process can block the replica that takes over from it. Default: 30 s.
 	HandlerTimeout time.Duration
-	// ShutdownTimeout is how long running handlers get to finish when Run's context ends, or
+	// ShutdownTimeout is how long running handlers get to finish when Run's context ends. It also applies when
 	// their shard moves to another replica. Default: 5 s.
 	ShutdownTimeout time.Duration
 
-	// Concurrency is how many handlers run at once. All the consumers on one pool have at most its
-	// MaxConns - 1 transactions open. Default: that number, up to 16; without a DB, 8; for NewTwoStep, 16.
-	Concurrency int
-	// RateLimit is the most events that the whole group starts in a second, retries included. All of
-	// its consumers should agree on it. Default: no limit.
-	RateLimit float64
-	// EventsPerTx lets New and NewSQL call the handler for up to this many events, at most 1,000, in
-	// one transaction, which is several times as fast. It never waits to fill one, and takes no more
-	// calls after 100 ms. In return locks are held longer, calls share now(), and
-	// outside effects repeat more often, since one call's failure has the others run again.
+	// Concurrency is how many handlers run at once. Whatever its value, all the consumers that share a pool keep
+	// at most MaxConns - 1 transactions open.
 	//
-	// No call inherits another's role or settings. One that changes them is run again in a transaction
-	// of its own, as are the next 1,000 events, so a handler that often does gains nothing. Default: 1.
+	// Default: the pool's MaxConns - 1, but no more than 16. For [NewTwoStep] and [NewTwoStepSQL] the default is
+	// 16, and for [NewRedisOnly] it is 8.
+	Concurrency int
+	// RateLimit is the most events per second that the whole group starts to handle, including retries. Give all
+	// of the group's consumers the same value. Default: no limit.
+	RateLimit float64
+	// EventsPerTx lets up to this many calls of the handler share one transaction, which is several times faster.
+	// It is only for [New] and [NewSQL], and may be up to 1,000. Default: 1.
+	//
+	// The consumer never waits for more events to fill a transaction, and adds no more calls to it after 100 ms.
+	// Sharing has three costs. Locks are held longer. All the calls see the same now(). If one call fails, the
+	// others run again, so their effects outside the database are repeated more often.
+	//
+	// A call never inherits the role or settings of another call. If a call changes them, it is run again in a
+	// transaction of its own, and each of the next 1,000 events also gets its own transaction. A handler that
+	// often changes them therefore gains nothing from this option.
 	EventsPerTx int
-	// BatchSize is the most events that a BatchHandler gets at once, up to 10,000. Default: 500.
+	// BatchSize is the most events that a [BatchHandler] gets in one call. It may be up to 10,000. Default: 500.
 	BatchSize int
-	// Unordered gives up the order of keys, so that any number of replicas can share one shard.
-	// All of a group's consumers must agree on it.
+	// Unordered lets any number of replicas share the work of one shard. In return, the events of a key may be
+	// handled out of order. Give all of the group's consumers the same value.
 	Unordered bool
-	// ClaimTimeout is how long the entries of a silent Unordered consumer wait before another
-	// takes them. A slow handler keeps its entry. At least 1 s. Default: 10 s.
+	// ClaimTimeout is how long an Unordered consumer may be silent before another consumer takes over its events.
+	// A consumer whose handler is only slow keeps its event. The minimum is 1 s. Default: 10 s.
 	ClaimTimeout time.Duration
 
-	// Propagate names headers, such as "tenant", that the handler's events inherit from the event that it handles,
-	// whether it writes them from Go or from SQL. An event's own header of that name wins. NewBatch cannot have it.
+	// Propagate names headers, such as "tenant", to copy from the event being handled to the events that the
+	// handler writes. It covers events written from Go and from SQL. If a new event sets the header itself, it
+	// keeps its own value. Propagate cannot be used with [NewBatch].
 	Propagate []string
-	// Decode reads the entries that Tailpost did not write. It may see an entry more than once.
-	// If it leaves ID empty, the entry id serves. If it fails, or is nil, the entry is a dead letter.
+	// Decode turns a stream entry that another program wrote into a [Message]. It may be called more than once for
+	// the same entry. If it leaves the ID empty, the entry's Redis id is used. If Decode is nil or returns an
+	// error, the entry becomes a dead letter.
 	Decode func(fields map[string]string) (Message, error)
-	// Remember is how long a processed id is kept. In Postgres it is kept longer if a refill could
-	// still bring its event back. Default: 7 days.
+	// Remember is how long the consumer keeps the id of an applied event, in order to recognize a duplicate. An id
+	// in Postgres is kept longer if the relay could still send the event again to refill the stream. Default: 7
+	// days.
 	Remember time.Duration
 
-	// Name is this consumer's name in Redis. Default: $POD_NAME, or host and process id.
+	// Name identifies this consumer in Redis. Default: $POD_NAME if it is set, and otherwise the host name and
+	// process id.
 	Name string
-	// Logger defaults to slog.Default().
+	// Logger receives the consumer's log. Default: slog.Default().
 	Logger *slog.Logger
-	// Metrics receives the tailpost_consumer_* metrics. Consumers may share it. Default: none.
+	// Metrics is where the consumer registers its tailpost_consumer_* metrics. Several consumers may share one
+	// registry. Default: no metrics are registered.
 	Metrics prometheus.Registerer
-	// TracerProvider makes the handlers' spans. Default: OpenTelemetry's global one.
+	// TracerProvider creates the spans for calls of the handler. Default: OpenTelemetry's global provider.
 	TracerProvider trace.TracerProvider
 
 	// Timings shortens the timers in Tailpost's own tests. Leave it nil.
 	Timings *wire.Timings
 }
 
-// NoNamespace is the Namespace for a consumer whose own database has a namespace, while its producer's has none.
+// NoNamespace is a value for Config.Namespace. It says that the producer's database has no namespace, although the
+// consumer's database has one.
 const NoNamespace = "(none)"
 
 func namespaceOf(given string) wire.Namespace {

@@ -1,9 +1,21 @@
-// Package consumerkit consumes a Redis stream so that each event is applied once, and each key's
-// events in order, through retries, crashes and changes in the number of replicas.
+// Package consumerkit is Tailpost's consumer library. It reads events from a Redis stream and calls your handler
+// for each one. Each event is applied once, and the events of each key are applied in order. This stays true
+// through retries, crashes and changes in the number of replicas.
 //
-// The event's id is recorded in the handler's own Postgres transaction, so a second delivery
-// finds it and is skipped. An event that keeps failing holds up only its own key. In the end it
-// becomes a dead letter, and the key waits until an operator retries or discards it.
+// Create a consumer with [New], and then call [Consumer.Run]. The consumer records each event's id in the same
+// Postgres transaction as the handler's writes. If the event is delivered again, the consumer finds the id and
+// skips the event.
+//
+// If the handler fails, the event is retried. Only the later events with the same key wait for it. An event that
+// keeps failing becomes a dead letter: it is set aside, and its key waits until an operator retries or discards
+// it.
+//
+// # Choosing a constructor
+//
+//   - [New] and [NewSQL] are for a handler that writes to Postgres.
+//   - [NewBatch] is for a handler that writes many events at once.
+//   - [NewTwoStep] and [NewTwoStepSQL] are for a handler that calls an outside service.
+//   - [NewRedisOnly] is for a service that has no Postgres database.
 package consumerkit
 
 import (
@@ -19,7 +31,8 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Consumer is one replica of a group.
+// A Consumer reads events for one consumer group, and calls a handler for each. You can run several consumers of
+// the same group, which are called its replicas.
 type Consumer replica.Handle
 
 func (c *Consumer) inner() *replica.Replica { return (*replica.Handle)(c).Replica() }
@@ -109,9 +122,13 @@ func newConsumer(cfg Config, s shape) (*Consumer, error) {
 	return (*Consumer)(replica.NewHandle(r)), nil
 }
 
-// Run consumes until ctx ends. Then it gives running handlers ShutdownTimeout to finish, acknowledges
-// their events, hands its shards over and returns nil. It rides out outages of either server. It
-// returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
+// Run consumes events until ctx ends. If Postgres or Redis goes down, Run waits for it to come back.
+//
+// When ctx ends, Run gives the running handlers Config.ShutdownTimeout to finish. It then acknowledges their
+// events, hands its shards over to the other replicas, and returns nil.
+//
+// Run returns an error only at the start, if Tailpost's schema is missing, is too old, or requires a newer version
+// of this package.
 func (c *Consumer) Run(ctx context.Context) error {
 	if err := c.inner().Run(ctx); err != nil {
 		return fmt.Errorf("consumerkit: %w", err)
@@ -119,8 +136,9 @@ func (c *Consumer) Run(ctx context.Context) error {
 	return nil
 }
 
-// Ready is for a readiness probe: it says why the consumer cannot work, if it cannot. One that is
-// a standby, is paused or waits out an outage is ready. It contacts no server.
+// Ready is for a readiness probe. It returns nil if the consumer is able to work, and otherwise says why it is
+// not. A consumer is still ready while it stands by, is paused, or waits for a service that its handler needs.
+// Ready does not contact any server.
 func (c *Consumer) Ready() error {
 	if err := c.inner().Ready(); err != nil {
 		return fmt.Errorf("consumerkit: the consumer is not ready: %w", err)

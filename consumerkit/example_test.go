@@ -15,7 +15,7 @@ import (
 	"github.com/tailpost/tailpost/consumerkit"
 )
 
-// What a service has already.
+// The examples assume that your service already has these.
 var (
 	ctx      = context.Background()
 	db       *pgxpool.Pool
@@ -87,14 +87,14 @@ func ExampleJSON() {
 	// <nil>
 }
 
-// Entries with flat fields and no event id. The entry id then serves.
+// This reads entries that have flat fields and no event id. Each entry's Redis id becomes its event id.
 func ExampleConfig_flatFields() {
 	cfg.Decode = func(fields map[string]string) (consumerkit.Message, error) {
 		return consumerkit.Message{Key: fields["order"], Type: fields["status"]}, nil
 	}
 }
 
-// Entries with one JSON document, in the field v.
+// This reads entries that hold one JSON document, in the field v.
 func ExampleConfig_oneDocument() {
 	cfg.Decode = func(fields map[string]string) (consumerkit.Message, error) {
 		var v struct {

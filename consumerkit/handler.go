@@ -10,43 +10,58 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/handler"
 )
 
-// A Handler applies one event. What it writes to tx happens once for each event and group; what
-// it does elsewhere happens at least once. The kit commits if it returns nil, and rolls back if
-// it returns an error or panics. It must return when ctx ends.
+// A Handler applies one event, inside a transaction that the consumer has opened. Its writes to tx happen exactly
+// once for each event and group. Anything else that it does, such as an HTTP call, happens at least once.
 //
-// It must not end tx itself. If it calls Commit, sends COMMIT or ROLLBACK, or sends any statement after
-// calling Rollback, its attempt fails and nothing is written. `defer tx.Rollback(ctx)` is harmless.
-// The role and settings that it sets end with the transaction, and tx is closed once it has returned.
+// If the handler returns nil, the consumer commits the transaction. If it returns an error or panics, the consumer
+// rolls the transaction back. The handler must return when ctx ends.
+//
+// The handler must not end tx itself. The attempt fails, and nothing is written, if the handler does any of these:
+//   - calls Commit;
+//   - sends COMMIT or ROLLBACK as SQL;
+//   - calls Rollback and then sends another statement.
+//
+// The usual `defer tx.Rollback(ctx)` is harmless. Any role or setting that the handler sets lasts only until the
+// transaction ends. The handler cannot use tx after it has returned.
 type Handler func(ctx context.Context, tx pgx.Tx, m Message) error
 
-// A BatchHandler applies several events in one transaction. Those of one key are in order. If it
-// fails, the kit tries smaller batches until it has the event at fault alone.
+// A BatchHandler applies several events in one transaction. Within the batch, the events of each key are in order.
+// If the handler fails, the consumer tries smaller and smaller batches until it finds the event that causes the
+// failure.
 type BatchHandler func(ctx context.Context, tx pgx.Tx, batch []Message) error
 
-// An SQLHandler is a Handler for database/sql, and so for sqlx and GORM. `defer tx.Rollback()` is
-// harmless here too. A statement after Rollback fails with sql.ErrTxDone, which the handler must return.
+// An SQLHandler is like a [Handler], but takes a database/sql transaction. Use it with sqlx or GORM.
+//
+// The usual `defer tx.Rollback()` is harmless. If the handler sends a statement after calling Rollback, the
+// statement fails with [sql.ErrTxDone], and the handler must return that error.
 type SQLHandler func(ctx context.Context, tx *sql.Tx, m Message) error
 
-// A RedisOnlyHandler applies one event without Postgres. See NewRedisOnly.
+// A RedisOnlyHandler handles one event without Postgres. See [NewRedisOnly].
 type RedisOnlyHandler func(ctx context.Context, m Message) error
 
-// A TwoStepHandler calls an outside service with no transaction open, at least once. If it returns
-// a function, that runs in the transaction which records the event's id, so its writes happen once.
-// Each step has the HandlerTimeout. If the second fails, the next attempt begins with the first.
+// A TwoStepHandler handles an event that needs a call to an outside service, such as a bank.
+//
+// The handler itself is the first step. It makes the call while no transaction is open, and it runs at least once.
+// It may return a function, record, which is the second step. That function runs in the transaction that records
+// the event's id, so its writes happen exactly once.
+//
+// Each step gets the full Config.HandlerTimeout. If the second step fails, the next attempt starts again with the
+// first step.
 type TwoStepHandler[Tx any] func(ctx context.Context, m Message) (record func(context.Context, Tx) error, err error)
 
-// New returns a consumer that applies each event in a transaction of its own. It contacts no server.
+// New returns a consumer that calls handle for each event. Each event gets its own transaction, unless
+// Config.EventsPerTx is set. New does not contact any server. Call [Consumer.Run] to start the consumer.
 func New(cfg Config, handle Handler) (*Consumer, error) {
 	return newConsumer(cfg, shape{Handler: oneStep(handle, pgxTx), given: handle != nil})
 }
 
-// NewSQL is New for a handler that uses database/sql. Its transactions come from cfg.DB.
+// NewSQL is like [New], for a handler that uses database/sql. The transactions still come from the pool in cfg.DB.
 func NewSQL(cfg Config, handle SQLHandler) (*Consumer, error) {
 	return newConsumer(cfg, shape{Handler: oneStep(handle, sqlTx), given: handle != nil, sql: true})
 }
 
-// NewBatch returns a consumer that applies up to BatchSize events in a transaction. It never
-// waits for a batch to fill.
+// NewBatch returns a consumer that passes up to Config.BatchSize events to each call of handle, in one
+// transaction. It never waits for more events to fill a batch.
 func NewBatch(cfg Config, handle BatchHandler) (*Consumer, error) {
 	all := func(ctx context.Context, tx handler.Tx, deliveries []execute.Delivery) error {
 		batch := make([]Message, len(deliveries))
@@ -58,23 +73,26 @@ func NewBatch(cfg Config, handle BatchHandler) (*Consumer, error) {
 	return newConsumer(cfg, shape{Handler: execute.Handler{Batch: all}, given: handle != nil})
 }
 
-// NewTwoStep returns a consumer whose slow calls hold no connection, so Concurrency may be far
-// above the size of the pool. An event that is known is skipped before the call.
+// NewTwoStep returns a consumer for a handler that calls an outside service. The first step holds no database
+// connection, so Config.Concurrency may be much larger than the pool. If an event has already been applied, the
+// consumer skips it without calling the handler.
 func NewTwoStep(cfg Config, handle TwoStepHandler[pgx.Tx]) (*Consumer, error) {
 	return newConsumer(cfg, shape{Handler: twoSteps(handle, pgxTx), given: handle != nil})
 }
 
-// NewTwoStepSQL is NewTwoStep for a handler that uses database/sql.
+// NewTwoStepSQL is like [NewTwoStep], for a handler that uses database/sql.
 func NewTwoStepSQL(cfg Config, handle TwoStepHandler[*sql.Tx]) (*Consumer, error) {
 	return newConsumer(cfg, shape{Handler: twoSteps(handle, sqlTx), given: handle != nil, sql: true})
 }
 
-// NewRedisOnly returns a consumer for a service that has no Postgres, such as one that sends mail.
+// NewRedisOnly returns a consumer for a service that has no Postgres database, such as one that sends mail.
 //
-// Its promise is weaker: at least once. An id is recorded in Redis, for the time of Remember,
-// after its handler has succeeded. So a crash between the two, or a loss in Redis, runs the
-// handler again. Dead letters are kept in Redis too, and an event that waits does so in its stream.
-// A key cannot wait for its dead letter there, so cfg must have SkipDeadLetters or Unordered.
+// This consumer handles each event at least once, not exactly once. After the handler succeeds, the consumer
+// records the event's id in Redis, and keeps it for Config.Remember. The handler runs again if the process crashes
+// before the id is recorded, or if Redis loses the id.
+//
+// Dead letters are also kept in Redis, and an event that is waiting for a retry stays in its stream. There is
+// nowhere for a key's later events to wait behind a dead letter, so cfg must set SkipDeadLetters or Unordered.
 func NewRedisOnly(cfg Config, handle RedisOnlyHandler) (*Consumer, error) {
 	first := func(ctx context.Context, d execute.Delivery) (execute.Record, error) {
 		return nil, handle(ctx, messageOf(d))

@@ -16,25 +16,29 @@ import (
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
-// A Subscription says what Subscribe listens to. It needs Redis, and a channel or a pattern.
+// A Subscription says what [Subscribe] listens to. It needs Redis, and at least one channel or pattern.
 type Subscription struct {
 	Redis redis.UniversalClient
-	// Channels are the names of streams whose mode is pubsub or both.
+	// Channels are the names of the streams to listen to. Their mode must be "pubsub" or "both".
 	Channels []string
-	// Patterns are as for PSUBSCRIBE, such as "cache.*".
+	// Patterns match the names of channels in the same way as PSUBSCRIBE, for example "cache.*".
 	Patterns []string
-	// Namespace is that of the producer's database, if `tailpost source namespace` has given it one.
-	// Channels, Patterns and the channel that the handler is told leave it out.
+	// Namespace is the namespace of the producer's database, if `tailpost source namespace` has given it one. Do
+	// not include it in Channels or Patterns. It is also left out of the channel name that the handler gets.
 	Namespace string
-	// OnGap is called each time the subscription has begun, the first time too: whatever was
-	// published while it was down is lost. A cache should empty itself here.
+	// OnGap tells you that messages may have been missed, because Pub/Sub loses whatever is published while a
+	// subscriber is disconnected. It is called each time the subscription starts, including the first time. If you
+	// keep a cache, empty it here.
 	OnGap func(ctx context.Context)
-	// Logger defaults to slog.Default().
+	// Logger receives the subscription's log. Default: slog.Default().
 	Logger *slog.Logger
 }
 
-// Subscribe passes each Pub/Sub message to handle, one at a time, until ctx ends, and then returns
-// nil. It reconnects by itself, also when a connection goes silent.
+// Subscribe listens to Redis Pub/Sub, and calls handle for each message, one at a time. Messages are delivered at
+// most once, so use it for things that you can afford to miss, such as cache invalidations.
+//
+// It runs until ctx ends, and then returns nil. If the connection breaks or goes silent, it reconnects
+// automatically.
 func Subscribe(ctx context.Context, s Subscription, handle func(ctx context.Context, channel string, payload []byte)) error {
 	switch {
 	case s.Redis == nil:

@@ -1,7 +1,8 @@
-// Package migrations creates and upgrades the tailpost schema.
+// Package migrations creates and upgrades Tailpost's tables and functions, which live in the Postgres schema
+// "tailpost". The database of every producer and consumer needs them.
 //
-// The migrations have a version table and a lock of their own, so they neither see nor disturb an
-// application's goose migrations.
+// Call [Up] when your service starts, or give the files of [FS] to your own migration tool. These migrations have
+// their own version table and their own lock, so they do not interfere with your application's goose migrations.
 package migrations
 
 import (
@@ -18,18 +19,19 @@ import (
 //go:embed *.sql
 var files embed.FS
 
-// FS returns the migrations as goose SQL files, for teams that run a tool of their own. They
-// have no down sections, so each is also a plain SQL script.
+// FS returns the migrations as SQL files in the format of goose, for use with your own migration tool. The files
+// have no down sections, so each can also be run as a plain SQL script.
 func FS() fs.FS { return files }
 
-// Up applies the migrations that the database lacks. Any number of processes may call it at
-// once, and on an up-to-date database it writes nothing. It also completes a schema that was loaded
-// without its rows, as from pg_dump --schema-only.
+// Up applies the migrations that the database does not have yet. Any number of processes may call it at the same
+// time. If the database is up to date, Up writes nothing. If the schema was loaded without its rows, for example
+// from pg_dump --schema-only, Up adds the rows that Tailpost needs.
 //
-// If another session, such as that of pg_dump, has locked a table, Up does not queue behind it, because
-// the relay would then queue behind Up. It names that session in slog's default logger, and tries
-// again when the session's transaction has ended. After an hour of that it returns an error.
-// A migration that rewrites a large table tells the same logger how far it has got.
+// Another session, such as pg_dump, may have locked a table that a migration must change. Up does not queue for
+// that lock, because the relay would then have to queue behind Up. Instead it logs which session is in the way,
+// and tries again when that session's transaction ends. It gives up with an error after an hour.
+//
+// Up logs to slog's default logger. A migration that rewrites a large table also reports its progress there.
 func Up(ctx context.Context, db *pgxpool.Pool) error {
 	if err := up(ctx, db); err != nil {
 		return fmt.Errorf("migrations: %w", err)

@@ -10,29 +10,36 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// An Event is a fact to publish. Only Stream is required.
+// An Event is a message that tells other services what has happened. Only Stream is required.
 type Event struct {
-	// ID is the event's identity: consumers apply each id once. Empty means a new UUIDv7 or, in a
-	// handler's transaction, a UUID that is derived from the event being handled, and so is the same on a rerun.
+	// ID identifies the event. Each consumer group applies an id only once.
+	//
+	// If ID is empty, the event gets a new UUIDv7. In a handler's transaction it instead gets a UUID that is
+	// derived from the event being handled, so a handler that runs again writes the same id.
 	ID string
-	// Stream names the Redis stream. It needs no declaration.
+	// Stream is the name of the Redis stream that gets the event. You do not have to create the stream first.
 	Stream string
-	// Key is the unit of order, such as an order number. Empty means none.
+	// Key says what the event is about, such as an order number. A consumer handles the events of one key in
+	// order. Key may be empty.
 	Key string
 	// Type says what happened, such as "order.created".
 	Type string
-	// Payload is delivered byte for byte, and may be up to 8 MiB.
+	// Payload is the event's body, of up to 8 MiB. It is delivered byte for byte.
 	Payload []byte
-	// Headers may be up to 64 KiB as JSON.
+	// Headers carry metadata, such as a tenant. Together they may take up to 64 KiB when encoded as JSON.
 	Headers map[string]string
-	// DeliverAt delays the event until then, by the database's clock. Zero or past means now.
+	// DeliverAt delays the event until that time, as measured by the database's clock. If it is zero or in the
+	// past, the event is not delayed.
 	DeliverAt time.Time
-	// Timer names a delayed event, and needs DeliverAt. The event replaces its stream's pending event of that name.
+	// Timer gives a delayed event a name, so that you can replace it or cancel it with [CancelTimer]. If the
+	// stream already has a pending event with this name, the new event replaces it. Timer requires DeliverAt.
 	Timer string
 }
 
-// NewID returns a UUIDv7, for a producer that needs to know its event's id.
-// A handler should leave its events' ids empty, so that a rerun writes the same ones.
+// NewID returns a new UUIDv7. Use it when you need to know an event's id, for example to wait for the event.
+//
+// Do not use it in a consumer's handler. Leave the id empty there, so that the handler writes the same id if it
+// runs again.
 func NewID() string { return uuid.Must(uuid.NewV7()).String() }
 
 // JSON returns an event whose payload is the JSON encoding of payload.
@@ -44,7 +51,7 @@ func JSON[T any](stream, key, eventType string, payload T) (Event, error) {
 	return Event{Stream: stream, Key: key, Type: eventType, Payload: encoded}, nil
 }
 
-// Validate returns the reason, if any, for which Write would refuse e.
+// Validate checks the event without writing it. It returns an error if [Write] would reject the event as invalid.
 func (e Event) Validate() error {
 	for _, err := range []error{
 		wire.CheckStream(e.Stream),

@@ -13,8 +13,11 @@ import (
 var cancelTimerSQL = `SELECT tailpost.cancel_timer(` +
 	textFromUTF8 + `, ` + strings.Replace(textFromUTF8, "$1", "$2", 1) + `)`
 
-// CancelTimer withdraws the stream's pending event whose Timer has this name, if the transaction commits.
-// It reports whether it was in time: false means that the timer has fired, was cancelled before, or was never set.
+// CancelTimer withdraws a delayed event by the name that it was given in [Event.Timer]. Like a write, it takes
+// effect only if the transaction commits.
+//
+// It returns false if there was nothing to cancel: the timer has already fired, was cancelled before, or was never
+// set.
 func CancelTimer(ctx context.Context, tx pgx.Tx, stream, name string) (inTime bool, err error) {
 	if err := checkTimer(stream, name); err != nil {
 		return false, explain(err)
@@ -23,7 +26,7 @@ func CancelTimer(ctx context.Context, tx pgx.Tx, stream, name string) (inTime bo
 	return inTime, explain(err)
 }
 
-// CancelTimerSQL is CancelTimer for database/sql.
+// CancelTimerSQL is like [CancelTimer], for a database/sql transaction.
 func CancelTimerSQL(ctx context.Context, tx *sql.Tx, stream, name string) (inTime bool, err error) {
 	if err := checkTimer(stream, name); err != nil {
 		return false, explain(err)

@@ -1,9 +1,16 @@
-// Package outbox writes events in the caller's transaction. They are published if, and only if,
-// it commits.
+// Package outbox writes events as part of your own Postgres transaction.
 //
-// Events keep the order in which they were written, provided that the earlier one had committed
-// or is in the same transaction. If two transactions change or lock the same row, their events of one
-// stream and key are published in the order of the commits, whichever statement came first.
+// A service cannot change its data and publish to Redis in one step, because a crash between the two would lose
+// the event. [Write] therefore saves the event in a Postgres table, the outbox, and a relay later copies it to
+// Redis. The event is published if the transaction commits, and never otherwise.
+//
+// # Order
+//
+//   - The events of one transaction are published in the order in which they were written.
+//   - If one event was committed before another was written, it is published first.
+//   - If two transactions change or lock the same row, their events with the same stream and key are published
+//     in the order of the commits. It does not matter whether a transaction writes its event before or after it
+//     touches the row.
 package outbox
 
 import (
@@ -21,14 +28,19 @@ import (
 	"github.com/tailpost/tailpost/internal/support/lineage"
 )
 
-// ErrDuplicate means that an event's id is already in use. If Postgres found that out, it has
-// aborted the transaction, as it does for any unique violation.
+// ErrDuplicate means that another event already has the same id. If the other event was already in the database,
+// Postgres has also aborted the transaction, as it does for any unique violation.
 var ErrDuplicate = errors.New("repeated event id")
 
-// Write adds events to the transaction, in one round trip. It refuses an invalid event before
-// any SQL, which leaves the transaction usable. If ctx carries an OpenTelemetry span, its W3C
-// trace context joins the headers. If tx or ctx is a handler's, so do causation_id, correlation_id
-// and the headers of its consumer's Propagate.
+// Write adds events to the transaction, in one round trip to Postgres. They are published when the transaction
+// commits.
+//
+// Write validates the events before it sends any SQL, so an invalid event leaves the transaction usable.
+//
+// Write also adds these headers to each event:
+//   - If ctx carries an OpenTelemetry span, it adds the span's W3C trace context.
+//   - If tx or ctx belongs to a consumer's handler, it adds causation_id and correlation_id. It also copies the
+//     headers that the consumer's Config.Propagate names.
 func Write(ctx context.Context, tx pgx.Tx, events ...Event) error {
 	return write(ctx, events, func(ctx context.Context, s statement) error {
 		_, err := tx.Exec(ctx, s.sql, s.args...)
@@ -36,16 +48,18 @@ func Write(ctx context.Context, tx pgx.Tx, events ...Event) error {
 	})
 }
 
-// WriteSQL is Write for database/sql, and so for sqlx and bun, with any Postgres driver.
+// WriteSQL is like [Write], for a database/sql transaction. It works with any Postgres driver, and with libraries
+// that build on database/sql, such as sqlx and bun.
 func WriteSQL(ctx context.Context, tx *sql.Tx, events ...Event) error {
 	return WriteGORM(ctx, tx, events...)
 }
 
-// WriteGORM is Write inside GORM's db.Transaction: pass tx.Statement.ConnPool. It refuses a pool that
-// is no transaction.
+// WriteGORM is like [Write], for a GORM transaction. Call it inside db.Transaction, and pass
+// tx.Statement.ConnPool. It returns an error if that value is not a transaction.
 func WriteGORM(ctx context.Context, tx gormConn, events ...Event) error {
 	if _, ok := tx.(driver.Tx); !ok {
-		return fmt.Errorf("outbox: a %T is no transaction: call WriteGORM inside db.Transaction, with the Statement.ConnPool of its tx", tx)
+		return fmt.Errorf("outbox: a %T is not a transaction: "+
+			"call WriteGORM inside db.Transaction, and pass tx.Statement.ConnPool", tx)
 	}
 	return write(ctx, events, func(ctx context.Context, s statement) error {
 		_, err := tx.ExecContext(ctx, s.sql, s.args...)
@@ -71,14 +85,17 @@ func write(ctx context.Context, events []Event, exec func(context.Context, state
 
 const cancelSQL = `SELECT tailpost.cancel(` + textFromUTF8 + `)`
 
-// Cancel withdraws a delayed event, if the transaction commits. It reports whether it was in time:
-// false means that the event has fallen due, was cancelled before, or never existed.
+// Cancel withdraws a delayed event, so that it is never published. Like a write, it takes effect only if the
+// transaction commits.
+//
+// It returns false if there was nothing to cancel: the event has already fallen due, was cancelled before, or
+// never existed.
 func Cancel(ctx context.Context, tx pgx.Tx, eventID string) (inTime bool, err error) {
 	err = tx.QueryRow(ctx, cancelSQL, []byte(eventID)).Scan(&inTime)
 	return inTime, explain(err)
 }
 
-// CancelSQL is Cancel for database/sql.
+// CancelSQL is like [Cancel], for a database/sql transaction.
 func CancelSQL(ctx context.Context, tx *sql.Tx, eventID string) (inTime bool, err error) {
 	err = tx.QueryRowContext(ctx, cancelSQL, []byte(eventID)).Scan(&inTime)
 	return inTime, explain(err)

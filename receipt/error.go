@@ -6,39 +6,44 @@ import (
 	"github.com/tailpost/tailpost/internal/fate/await"
 )
 
-// The reasons for which waiting cannot help. Test for them with [errors.Is].
+// These errors say why a wait ended early, because waiting longer could not help. Test for them with [errors.Is].
 var (
-	// ErrDead means that the group has stopped trying the event, until an operator retries it.
+	// ErrDead means that the event is a dead letter. The group will not try it again until an operator retries it.
 	ErrDead = await.ErrDead
-	// ErrHeld means that the event waits behind a dead letter of its key.
+	// ErrHeld means that the event is waiting behind a dead letter with the same key.
 	ErrHeld = await.ErrHeld
 	// ErrPaused means that an operator has paused the group.
 	ErrPaused = await.ErrPaused
-	// ErrStopped means that the group's database has gone back, and that the group waits for an operator.
+	// ErrStopped means that the group's database went back in time, and the group cannot recover safely. It has
+	// stopped until an operator runs `tailpost group recover`.
 	ErrStopped = await.ErrStopped
-	// ErrDiscarded means that an operator has given the event up.
+	// ErrDiscarded means that an operator has discarded the event.
 	ErrDiscarded = await.ErrDiscarded
-	// ErrSkipped means that the group is not given the event: it began later, or the event is for another group or for
-	// Pub/Sub only.
+	// ErrSkipped means that the group will not be given the event. Either the group started after the event, or
+	// the event is meant for another group or only for Pub/Sub.
 	ErrSkipped = await.ErrSkipped
-	// ErrNoEvent means that the database has no event with the id. Its transaction has rolled back or is still open, or
-	// the event was cancelled or erased, or it is past the retention.
+	// ErrNoEvent means that the database has no event with this id. The event's transaction may have rolled back,
+	// or may still be open. The event may also have been cancelled, erased, or deleted after the relay's
+	// retention.
 	ErrNoEvent = await.ErrNoEvent
-	// ErrUnknowable means that the evidence has gone, as when a stream with on-full=trim has trimmed the event.
+	// ErrUnknowable means that Tailpost can no longer tell what happened to the event. For example, a stream with
+	// on-full=trim may have trimmed it.
 	ErrUnknowable = await.ErrUnknowable
 )
 
-// ErrNoGroup comes together with the context's error, if the stream had no such group by then. The wait does not end
-// sooner, because a group that is misspelt looks just like one that is about to start.
+// ErrNoGroup means that the stream still had no such group when the context ended. The error also wraps the
+// context's error. The wait does not end sooner, because a misspelt group looks the same as one that is about to
+// start.
 var ErrNoGroup = await.ErrNoGroup
 
 // An Error says why a wait has ended without success.
 type Error struct {
-	// Each of these is empty if the reason is not about one.
+	// EventID, Stream and Group say what the error is about. A field is empty if it does not apply.
 	EventID, Stream, Group string
-	// Reason is or wraps one of this package's errors, the context's, or a server's refusal.
+	// Reason is the cause, for use with [errors.Is]. It is or wraps one of this package's errors, the context's
+	// error, or an error from a server.
 	Reason error
-	// Detail is for people. At a timeout, it says where the event was.
+	// Detail explains the error to a person. After a timeout, it says how far the event had got.
 	Detail string
 }
 

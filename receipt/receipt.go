@@ -1,7 +1,8 @@
-// Package receipt waits until an event has been applied, so that a request can read what it caused.
+// Package receipt lets a producer wait until consumers have applied an event. Use it when a request has to read
+// the result of its own event, such as a checkout that reports whether the payment went through.
 //
-// Commit the event, and then call [Client.Wait] with its id. The client needs the producer's database and Redis, and
-// nothing of the consumers'. It sees what `tailpost trace` does.
+// Commit the event, and then call [Client.Wait] with its id. The client needs the producer's database and Redis.
+// It needs no access to the consumers or their databases. It uses the same evidence as `tailpost trace`.
 package receipt
 
 import (
@@ -15,21 +16,24 @@ import (
 	"github.com/tailpost/tailpost/internal/redisrun"
 )
 
-// Config says which servers to ask.
+// Config names the servers that a [Client] reads. Both fields are required.
 type Config struct {
-	// DB is the database whose outbox has the events. A producer's grants are enough.
+	// DB is the database whose outbox holds the events. Its role needs only a producer's grants.
 	DB *pgxpool.Pool
-	// Redis is the one that the relay writes to. It is only read.
+	// Redis is the server that the relay writes to. The client only reads from it.
 	Redis redis.UniversalClient
 }
 
-// A Client waits for events. Make one for the whole program: calls of Wait share their look-ups, so any number of them
-// use one connection to each server at a time. Nothing runs while nobody waits, so it needs no closing.
+// A Client waits for events to be applied.
+//
+// Create one Client for the whole program. Concurrent waits share their queries, so together they use one
+// connection to each server at a time. A Client does nothing while nobody is waiting, so it does not have to be
+// closed.
 type Client struct {
 	watcher *await.Watcher
 }
 
-// New returns a client. It calls no server.
+// New returns a client. It does not contact any server.
 func New(config Config) (*Client, error) {
 	if config.DB == nil {
 		return nil, errors.New("receipt: Config.DB is nil: give the pool of the database that has the outbox")
@@ -40,25 +44,33 @@ func New(config Config) (*Client, error) {
 	return &Client{watcher: await.NewWatcher(config.DB, redisrun.New(config.Redis))}, nil
 }
 
-// Wait returns nil once each of the groups has applied the event: its handler's transaction has committed. Without
-// groups, it waits for all that the stream has, but for those of plain Redis clients. If such a group is named, Wait
-// goes by its acknowledgement.
+// Wait waits until each of the groups has applied the event, and then returns nil. A group has applied an event
+// when its handler's transaction has committed.
 //
-// It returns an [*Error] as soon as waiting cannot help, or when ctx ends. It waits through retries, a refill, a
-// change of owner and a server's outage, so give ctx a deadline. The event goes on its way whatever Wait returns.
+// If you name no group, Wait waits for all of the stream's groups, except those that are read by plain Redis
+// clients. A plain client does not say whether it has applied an event. If you name such a group, Wait waits for
+// its acknowledgement instead.
+//
+// Give ctx a deadline, because Wait keeps waiting through retries, a refill of the stream, a change of consumer
+// and the outage of a server. It returns an [*Error] when ctx ends, or as soon as waiting longer cannot help. An
+// error does not cancel the event, which may still be applied later.
 func (c *Client) Wait(ctx context.Context, eventID string, groups ...string) error {
 	return publicError(c.watcher.Event(ctx, eventID, await.Request{Groups: groups}))
 }
 
-// WaitForStream is Wait for all the stream's events that had committed when it was called. An event that was skipped
-// or discarded does not fail it, but a dead letter of any age does.
+// WaitForStream is like [Client.Wait], but waits for every event of the stream that was committed before the call.
+//
+// Events that were skipped or discarded count as done. A dead letter causes an error, however old it is.
 func (c *Client) WaitForStream(ctx context.Context, stream string, groups ...string) error {
 	return publicError(c.watcher.Stream(ctx, stream, await.Request{Groups: groups}))
 }
 
-// WaitForAll waits until the database has nothing left to do. It is WaitForStream for every stream, and also waits for
-// the events that are written meanwhile, as by handlers. So it is meant for tests, and may never return under traffic.
-// A stream that has no group is done once its events have been sent, and a delayed event counts once it is due.
+// WaitForAll waits until every event in the database has been applied. It is meant for tests, and may never return
+// while there is traffic.
+//
+// It is like [Client.WaitForStream] for every stream, but also waits for the events that are written in the
+// meantime, such as those that handlers write. If a stream has no group, its events count as done once the relay
+// has sent them. A delayed event is waited for only once it is due.
 func (c *Client) WaitForAll(ctx context.Context) error {
 	return publicError(c.watcher.All(ctx))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/tailpost/tailpost/relay"
 )
 
-// What a service has already.
+// The examples assume that your service already has these.
 var (
 	ctx = context.Background()
 	db  *pgxpool.Pool

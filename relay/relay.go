@@ -1,7 +1,8 @@
-// Package relay moves committed events from the outbox to Redis.
+// Package relay copies committed events from the outbox in Postgres to Redis.
 //
-// Run any number of relays for one database, in services or as `tailpost relay`. One works and
-// the others stand by.
+// Use this package to run a relay inside one of your own services. The command `tailpost relay` runs the same
+// relay as a process of its own. You can run any number of relays for one database. One of them does the work, and
+// the others stand by to take over.
 package relay
 
 import (
@@ -25,24 +26,28 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// Config configures a Relay. DB and Redis are required; elsewhere zero means the default.
+// Config configures a [Relay]. DB and Redis are required. In every other field, the zero value means the default.
 type Config struct {
-	// DB is the database whose outbox to relay. The relay uses up to six connections at a time,
-	// needs room for two, and leaves no settings on them. If Postgres allows fewer than the pool
-	// does, the relay shares those that it has.
-	DB    *pgxpool.Pool
+	// DB is the database that has the outbox. The pool must allow at least two connections, and the relay uses up
+	// to six at a time. If Postgres refuses some of them, the relay manages with those that it has. It leaves no
+	// session settings on a connection.
+	DB *pgxpool.Pool
+	// Redis is the server that gets the events.
 	Redis redis.UniversalClient
-	// Retention is how long an event stays in Postgres at least. One that a group has yet to
-	// acknowledge stays however old it is. Default: 24 hours.
+	// Retention is how long events are kept in Postgres, from where they can be sent again. An event is kept
+	// longer if some group has not acknowledged it yet. Default: 24 hours.
 	Retention time.Duration
-	// Name is what `tailpost status` calls this relay. Default: $POD_NAME, or host and process id.
+	// Name identifies this relay in `tailpost status`. Default: $POD_NAME if it is set, and otherwise the host
+	// name and process id.
 	Name string
-	// Logger defaults to slog.Default().
+	// Logger receives the relay's log. Default: slog.Default().
 	Logger *slog.Logger
-	// Metrics receives the tailpost_* metrics. If relays of several databases share it, their counters
-	// are summed and their gauges get the label "database". Default: none are registered.
+	// Metrics is where the relay registers its tailpost_* metrics. Relays of several databases may share one
+	// registry. Their counters are then added together, and their gauges get the label "database". Default: no
+	// metrics are registered.
 	Metrics prometheus.Registerer
-	// ConsumerDBs are other databases in which consumers keep dead letters, for the metrics to count.
+	// ConsumerDBs lists the databases of consumers that do not use DB. The relay reads them to count dead letters
+	// for its metrics.
 	ConsumerDBs []*pgxpool.Pool
 	// Timings shortens the timers in Tailpost's own tests. Leave it nil.
 	Timings *wire.Timings
@@ -64,14 +69,15 @@ func (c Config) validate() error {
 	return nil
 }
 
-// A Relay relays one database's outbox.
+// A Relay copies the events of one database's outbox to Redis.
 type Relay struct {
 	terms *term.Relay
 	// subject is this relay's entry in the collector of gauges.
 	subject *status.Subject
 }
 
-// New checks the configuration. It contacts no server.
+// New checks the configuration and returns a relay. It does not contact any server. Call [Relay.Run] to start the
+// relay.
 func New(cfg Config) (*Relay, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
@@ -106,12 +112,15 @@ func New(cfg Config) (*Relay, error) {
 	return &Relay{terms: terms, subject: subject}, nil
 }
 
-// Ready returns nil while the relay reaches both servers, whether it works or stands by. A held
-// stream does not count against it.
+// Ready is for a readiness probe. It returns nil if the relay can reach both Postgres and Redis, and otherwise
+// says what is wrong. A relay that is standing by is ready. So is a relay that cannot write one of its streams.
 func (r *Relay) Ready() error { return r.terms.Ready() }
 
-// Run relays until ctx ends, and then returns nil. It rides out outages of either server. It
-// returns an error only if, when it starts, the schema is missing, too old, or needs a newer program.
+// Run relays events until ctx ends, and then returns nil. If Postgres or Redis goes down, Run waits for it to come
+// back.
+//
+// Run returns an error only at the start, if Tailpost's schema is missing, is too old, or requires a newer version
+// of this package.
 func (r *Relay) Run(ctx context.Context) error {
 	r.subject.Stopped.Store(false)
 	defer r.subject.Stopped.Store(true)

@@ -10,14 +10,16 @@ import (
 	"github.com/tailpost/tailpost/internal/source/catalog"
 )
 
-// OnFull says what happens to a stream that is full of unacknowledged entries.
+// OnFull says what the relay does when a stream has reached its MaxLen and none of its entries can be trimmed,
+// because they have not been acknowledged.
 type OnFull string
 
 // The choices of OnFull.
 const (
-	// OnFullHold lets new events wait in Postgres.
+	// OnFullHold keeps new events in Postgres until the stream has room.
 	OnFullHold OnFull = "hold"
-	// OnFullTrim drops the oldest entries, read or not. It suits streams that are read without groups.
+	// OnFullTrim drops the oldest entries, even if nobody has read them. Use it for a stream that is read without
+	// consumer groups.
 	OnFullTrim OnFull = "trim"
 )
 
@@ -26,25 +28,30 @@ type Mode string
 
 // The choices of Mode.
 const (
-	// ModeStream appends to the Redis stream.
+	// ModeStream appends each event to the Redis stream.
 	ModeStream Mode = "stream"
-	// ModePubSub publishes the bare payload on the channel of the stream's name, at most once.
+	// ModePubSub publishes only each event's payload, on the Pub/Sub channel that has the stream's name.
+	// Subscribers get it at most once.
 	ModePubSub Mode = "pubsub"
-	// ModeBoth does both.
+	// ModeBoth appends each event to the stream, and also publishes its payload.
 	ModeBoth Mode = "both"
 )
 
-// StreamSettings are those of `tailpost stream set`. A zero field leaves its setting as it is.
+// StreamSettings are the settings of one stream, which `tailpost stream set` can also change. A field that is zero
+// leaves its setting unchanged.
 type StreamSettings struct {
-	// MaxLen is the most entries that each shard holds. Initially 1,000,000.
+	// MaxLen is the most entries that each shard of the stream holds in Redis. A new stream has 1,000,000.
 	MaxLen int64
-	// Keep is how long acknowledged entries stay in Redis: a millisecond for not at all. Initially an hour.
+	// Keep is how long entries stay in Redis although every group has acknowledged them. To remove them as soon as
+	// possible, use a millisecond. A new stream has one hour.
 	Keep time.Duration
-	// OnFull is initially OnFullHold.
+	// OnFull says what happens when the stream is full. A new stream has [OnFullHold].
 	OnFull OnFull
-	// Shards is 1 to 256. The relay lets every group drain before it switches. Initially 1.
+	// Shards splits the stream into this many Redis keys, from 1 to 256, so that several consumers can share its
+	// work. A change takes effect once every group has handled the entries that are already in Redis. A new stream
+	// has one shard.
 	Shards int
-	// Mode is initially ModeStream.
+	// Mode says where the events go. A new stream has [ModeStream].
 	Mode Mode
 }
 

@@ -25,8 +25,8 @@ type consumer struct {
 	home source
 }
 
-// Run runs a consumer until the test ends. It must use the stack's Redis, and DB or a database from NewDB. Unless it has
-// a Logger of its own, it logs to the test's log.
+// Run starts a consumer in the background, and stops it when the test ends. The consumer must use Stack.Redis. Its
+// database must be Stack.DB or one from [Stack.NewDB]. If it has no Logger of its own, it logs to the test's log.
 func (s *Stack) Run(c *consumerkit.Consumer) {
 	s.tb.Helper()
 	if c == nil {

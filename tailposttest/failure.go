@@ -19,13 +19,13 @@ const (
 	linesPerList = 10
 )
 
-// A Failure is an event that a group's handler has failed on, and has not applied since.
+// A Failure is an event on which a group's handler has failed, and which the group has not applied since.
 type Failure struct {
 	EventID, Stream, Key, Type string
 	Group                      string
 	// State is "retrying", "parked" or "dead".
 	State string
-	// Attempts counts those that are used up. A failure in an outage uses none.
+	// Attempts is how many attempts the event has used up. Failures during an outage do not count.
 	Attempts int
 	// Error is the text of the handler's last error.
 	Error string

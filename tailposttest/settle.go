@@ -12,20 +12,22 @@ import (
 	"github.com/tailpost/tailpost/internal/support/pause"
 )
 
-// Settle waits until nothing is left to do: each group has applied every event that has committed, and those that its
-// handlers wrote meanwhile. Delayed events count once they are due; see [Stack.FireTimers].
+// Settle waits until every group has applied every committed event, including the events that handlers write in
+// the meantime. It waits for a delayed event only if the event is due. To make it due, see [Stack.FireTimers].
 //
-// It does not sit out the waits between tries. Whenever only those are left, it brings the retries forward.
+// Settle does not wait for backoffs. When only retries are left, it makes them happen immediately.
 //
-// It fails the test, with the handler's error, as soon as there is a dead letter, or a paused group has work. If a
-// handler keeps failing without using up its attempts, as in an outage, it fails the test after Timeout.
+// If an event becomes a dead letter, Settle fails the test immediately, and shows the handler's error. It also
+// fails the test if a paused group has events to handle. If a handler keeps failing without using up its attempts,
+// as it does in an outage, Settle fails the test after Stack.Timeout.
 func (s *Stack) Settle() {
 	s.tb.Helper()
 	s.wait(func(ctx context.Context) error { return s.hurrying(ctx, s.awaitApplied) })
 }
 
-// SettleWithDeadLetters is Settle for a test that expects dead letters. It waits until nothing is left but them and the
-// events that they hold, and returns them, oldest first for each group.
+// SettleWithDeadLetters is like [Stack.Settle], for a test that expects dead letters. It waits until the only
+// events left are dead letters and the events that wait behind them. It returns the dead letters, with each
+// group's oldest first.
 func (s *Stack) SettleWithDeadLetters() []Failure {
 	s.tb.Helper()
 	awaitFinished := func(ctx context.Context) error { return s.awaitProgress(ctx, progress.hasFinished) }
@@ -33,10 +35,12 @@ func (s *Stack) SettleWithDeadLetters() []Failure {
 	return s.failures()
 }
 
-// SettleUntilRetry waits until all that is left has to wait for a retry, and brings none forward. It returns the
-// events that have failed, dead letters too. A test can then check the state of things, mend the cause, and call Settle.
+// SettleUntilRetry lets a test look at the state between a failure and its retry. It waits until every remaining
+// event has to wait for a retry, and returns the events that have failed, including dead letters. The test can
+// then check its tables, fix the cause, and call [Stack.Settle].
 //
-// The consumers' own waits go on meanwhile, so a retry that falls due does take place.
+// Unlike Settle, it does not make retries happen early. It does not prevent them either: a consumer still retries
+// an event when its backoff ends.
 func (s *Stack) SettleUntilRetry() []Failure {
 	s.tb.Helper()
 	s.wait(s.awaitRest)

@@ -1,10 +1,12 @@
-// Package tailposttest gives a test its own Postgres database, Redis and relay, to test a flow through its services.
+// Package tailposttest tests a whole flow of events, from a producer through its consumers. It gives each test its
+// own Postgres database, Redis server and relay.
 //
-// Call [Start], give each consumer to [Stack.Run], write an event, call [Stack.Settle], and check the tables.
+// Call [Start], pass each consumer to [Stack.Run], write an event, call [Stack.Settle], and then check your
+// tables. Tests may run in parallel, and need no TestMain. To test one handler by itself, package consumertest is
+// quicker.
 //
-// Redis is started from the redis-server or valkey-server on this machine. The database is on the server of
-// TAILPOST_TEST_DATABASE_URL or, if that is unset, on a throwaway one that the tests share. Tests may run in parallel,
-// and need no TestMain. To test one handler alone, package consumertest is quicker.
+// Redis is started from the redis-server or valkey-server on this machine. If TAILPOST_TEST_DATABASE_URL is set,
+// the database is created on that server. Otherwise it is created on a throwaway server that the tests share.
 package tailposttest
 
 import (
@@ -34,12 +36,12 @@ const (
 	ownConnections = 4
 )
 
-// A Stack is one test's servers. Its methods fail the test when they cannot do their work, so call them from the test's
-// own goroutine.
+// A Stack is the database, Redis server and relay of one test. If one of its methods cannot do its work, it fails
+// the test, so call the methods only from the test's own goroutine.
 type Stack struct {
-	// DB is a new database that has Tailpost's schema, and a relay.
+	// DB is a new database that has Tailpost's schema. A relay is running for it.
 	DB *pgxpool.Pool
-	// Redis is a client of a new server.
+	// Redis is a client of the test's own Redis server.
 	Redis *redis.Client
 	// Timeout is how long each method waits before it fails the test. Start sets it to 30 s.
 	Timeout time.Duration
@@ -99,8 +101,8 @@ func (s *Stack) openRedis(url string) *redis.Client {
 	return client
 }
 
-// NewDB returns another database like DB, for a service that has one of its own. It has its own relay to the same
-// Redis, and the stack's methods cover it too.
+// NewDB returns another database like Stack.DB, for a service that has its own database. It gets its own relay,
+// which writes to the same Redis. [Stack.Settle] and the other methods cover this database too.
 func (s *Stack) NewDB() *pgxpool.Pool {
 	s.tb.Helper()
 	db, err := testdb.New(s.tb)

@@ -8,11 +8,12 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// FireTimers sends every delayed event now, in the order of their times, and returns how many there were. Call Settle
-// to wait for their effects.
+// FireTimers sends every delayed event now, so that a test does not have to wait for it. It sends them in the
+// order of their delivery times, and returns how many it sent. Call [Stack.Settle] to wait for their effects.
 //
-// It first lets the handlers finish what they can, so the timers that they were about to set are among those. One that
-// a handler sets in answer stays, so a timer that repeats fires once for each call.
+// FireTimers first lets the handlers finish the work that they can, so it includes any timers that they were about
+// to set. If a handler sets a new timer in response to one that fired, the new timer stays pending. A repeating
+// timer therefore fires once for each call.
 func (s *Stack) FireTimers() int {
 	s.tb.Helper()
 	return s.sendDelayed(func(ctx context.Context, tx pgx.Tx) (pgconn.CommandTag, error) {
@@ -20,8 +21,9 @@ func (s *Stack) FireTimers() int {
 	})
 }
 
-// AdvanceTimers is FireTimers for the events that would fall due within d. The others come that much closer.
-// No clock moves, so a handler's time.Now and now() are as ever.
+// AdvanceTimers is like [Stack.FireTimers], but sends only the events that would fall due within d. It brings the
+// delivery time of the other delayed events forward by d. It does not change any clock, so time.Now and Postgres's
+// now() still return the real time.
 func (s *Stack) AdvanceTimers(d time.Duration) int {
 	s.tb.Helper()
 	if d < 0 {

@@ -11,7 +11,7 @@ import (
 	"github.com/tailpost/tailpost/internal/support/testdb"
 )
 
-// DB returns a new database that has Tailpost's schema, and is dropped when the test ends.
+// DB returns a pool for a new database that has Tailpost's schema. The database is dropped when the test ends.
 func DB(tb testing.TB) *pgxpool.Pool {
 	tb.Helper()
 	db, err := testdb.New(tb)
@@ -19,11 +19,12 @@ func DB(tb testing.TB) *pgxpool.Pool {
 	return db
 }
 
-// Tx returns a transaction that is rolled back when the test ends. It is in the very database that
-// TAILPOST_TEST_DATABASE_URL names, so it sees the tables that you have there.
+// Tx returns a transaction that is rolled back when the test ends. Unlike [DB], it uses the database that
+// TAILPOST_TEST_DATABASE_URL names, so the test can see the tables that you already have there.
 //
-// Deliver uses a savepoint in it. In place of the commit it checks deferred constraints, runs deferred
-// triggers, and undoes the handler's settings. Only with DB does each delivery have its own now() and locks.
+// [Deliver] runs the handler in a savepoint of this transaction. Since it cannot commit, it imitates a commit: it
+// checks deferred constraints, runs deferred triggers, and undoes the handler's settings. All deliveries share the
+// transaction's now() and its locks. If that matters to your test, use DB.
 func Tx(tb testing.TB) pgx.Tx {
 	tb.Helper()
 	db, err := testdb.Named(tb)

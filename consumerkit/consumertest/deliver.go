@@ -1,7 +1,10 @@
-// Package consumertest calls a handler as the kit would, with no Redis and no relay.
+// Package consumertest tests one handler by itself. It calls the handler in the same way as a real consumer, but
+// needs no Redis and no relay.
 //
-// It needs Postgres: the server of TAILPOST_TEST_DATABASE_URL or, if that is unset, a throwaway one
-// that the tests share, started from the programs on this machine.
+// Get a database from [DB] or [Tx], call [Deliver], and check the [Result].
+//
+// It does need Postgres. If TAILPOST_TEST_DATABASE_URL is set, it uses that server. Otherwise it starts a
+// throwaway server from the programs on this machine, and the tests share it.
 package consumertest
 
 import (
@@ -23,10 +26,10 @@ import (
 	"github.com/tailpost/tailpost/outbox"
 )
 
-// An Outcome is what the kit would do with the event.
+// An Outcome is what a real consumer would do with the event after this call of the handler.
 type Outcome string
 
-// The outcomes. All but Applied roll the handler's writes back.
+// The possible outcomes. With every outcome except Applied, the handler's writes are rolled back.
 const (
 	Applied     Outcome = "applied"
 	Retry       Outcome = "retry"
@@ -34,14 +37,16 @@ const (
 	Unavailable Outcome = "unavailable"
 )
 
-// A Result is that of one call of a handler.
+// A Result describes one call of a handler.
 type Result struct {
 	Outcome Outcome
-	// Err is the handler's, or says what else went wrong, such as a panic.
+	// Err is the error that the handler returned. If the call failed in another way, such as a panic, Err
+	// describes that.
 	Err error
-	// Delay is what the handler asked for with RetryAfter. Zero leaves it to the Backoff.
+	// Delay is the wait that the handler asked for with RetryAfter. If it is zero, a consumer would use its
+	// Backoff.
 	Delay time.Duration
-	// Events are those that it wrote, in order, with delayed events last.
+	// Events are the events that the handler wrote, in order. Delayed events come last.
 	Events []outbox.Event
 }
 
@@ -60,16 +65,18 @@ type (
 	}
 )
 
-// Deliver calls a handler of any kind, once. Only a BatchHandler takes more than one message. An
-// empty ID, CreatedAt or Attempt is filled in. No id is recorded, so a message can be delivered again.
+// Deliver calls a handler once, and reports what happened. It accepts every kind of handler that consumerkit does.
 //
-// db is a pool or a transaction, as from DB or Tx. For a RedisOnlyHandler it may be nil.
+// Pass one message. Only a BatchHandler can be given several. If a message's ID, CreatedAt or Attempt is empty,
+// Deliver fills it in. It does not record the id, so you can deliver the same message again.
+//
+// db is a pool or a transaction, such as one from [DB] or [Tx]. For a RedisOnlyHandler it may be nil.
 func Deliver[H anyHandler](tb testing.TB, db database, handle H, messages ...consumerkit.Message) Result {
 	tb.Helper()
 	return DeliverWith(tb, db, consumerkit.Config{}, handle, messages...)
 }
 
-// DeliverWith is Deliver for a consumer with this Config, of which only Propagate matters.
+// DeliverWith is like [Deliver], for a consumer that has the given Config. It uses only cfg.Propagate.
 func DeliverWith[H anyHandler](
 	tb testing.TB, db database, cfg consumerkit.Config, handle H, messages ...consumerkit.Message,
 ) Result {
@@ -169,7 +176,7 @@ func judge(ctx context.Context, tb testing.TB, f func(context.Context) error) Re
 	return c.result(tb, called)
 }
 
-// A call keeps the error that the user's code returned, of which the kit keeps only the text.
+// A call keeps the error that the user's code returned, of which a consumer keeps only the text.
 type call struct{ err error }
 
 func (c *call) make(ctx context.Context, f func(context.Context) error) handler.Result {

@@ -19,7 +19,7 @@ import (
 // A step is the part of a handler that runs in a transaction.
 type step func(context.Context, handler.Tx) error
 
-// A lender is the kit's own transaction, or its likeness within the test's.
+// A lender is a real consumer's transaction, or an imitation of one inside the test's transaction.
 type lender interface {
 	Lend(ctx context.Context, cause *lineage.Cause, call func(handler.Tx) handler.Result) (handler.Result, error)
 	Commit(ctx context.Context) error

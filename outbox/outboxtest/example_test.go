@@ -8,7 +8,7 @@ import (
 	"github.com/tailpost/tailpost/outbox/outboxtest"
 )
 
-// What a test has already: tx is the transaction that it gave to the code under test.
+// The example assumes that your test already has these. tx is the transaction that it gave to the code under test.
 var (
 	t  *testing.T
 	tx pgx.Tx

@@ -1,5 +1,7 @@
-// Package outboxtest lets a test see the events that its transaction has written. It needs a
-// migrated Postgres, but no relay and no Redis, and the transaction may be rolled back afterwards.
+// Package outboxtest lets a test check which events its code has written.
+//
+// It reads the events from the open transaction, which the test may roll back afterwards. It needs a Postgres
+// database with Tailpost's schema, but no relay and no Redis.
 package outboxtest
 
 import (
@@ -13,13 +15,13 @@ import (
 	"github.com/tailpost/tailpost/outbox"
 )
 
-// Events returns what tx has written so far, in order, with delayed events last.
+// Events returns the events that tx has written so far, in order. Delayed events come last.
 func Events(tb testing.TB, tx pgx.Tx) []outbox.Event {
 	tb.Helper()
 	return decode(tb, tx.QueryRow(tb.Context(), written.SQL, nil))
 }
 
-// EventsSQL is Events for database/sql.
+// EventsSQL is like [Events], for a database/sql transaction.
 func EventsSQL(tb testing.TB, tx *sql.Tx) []outbox.Event {
 	tb.Helper()
 	return decode(tb, tx.QueryRowContext(tb.Context(), written.SQL, nil))
