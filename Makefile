@@ -17,7 +17,7 @@ help: ## List these targets
 build: ## Build bin/tailpost
 	$(BUILD) -o bin/tailpost ./cmd/tailpost
 
-demo: build ## Bill orders through a killed relay, a flushed Redis and a bank that is down; ARGS=--keep leaves it running
+demo: build ## Bill orders through a killed relay, a restored backup, a flushed Redis and a bank that is down; ARGS=--keep leaves it running
 	@scripts/install postgres redis
 	bin/tailpost demo $(ARGS)
 

@@ -84,6 +84,9 @@ func TestLocalDemoTalliesAndLeavesNothing(t *testing.T) {
 
 	tally := regexp.MustCompile(`committed (\d+), (.*)`).FindStringSubmatch(e.log.String())
 	e.Equal(fmt.Sprintf("published %s, billed %[1]s, lost 0, duplicated 0, dead 0", tally[1]), tally[2])
+	restore := regexp.MustCompile(`lost in the restore (\d+), applied again (\d+)`).FindStringSubmatch(e.log.String())
+	e.NotEqual("0", restore[1], "the restore must lose some of the ledger's lines")
+	e.Equal(restore[1], restore[2])
 	dashboard := regexp.MustCompile(`http://\S+`).FindString(e.log.String())
 	e.untilStatus(dashboard, http.StatusOK)
 

@@ -11,11 +11,13 @@ import (
 
 func demoCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "demo",
-		Usage:       "see orders billed exactly once through a killed relay, a flushed Redis and a bank that is down",
-		Description: "Starts a throwaway Postgres and Redis from local programs, and touches no other server.",
+		Name:  "demo",
+		Usage: "watch a small shop bill each order exactly once while its servers fail",
+		Description: "Starts a throwaway Postgres and Redis from the programs on this machine, and places orders.\n" +
+			"Meanwhile it kills the relay, restores a consumer's database from an old backup, flushes Redis\n" +
+			"and takes the bank down. Then it checks that nothing was lost or duplicated. It touches no other server.",
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "keep", Usage: "afterwards, keep everything running with live traffic until Ctrl-C"},
+			&cli.BoolFlag{Name: "keep", Usage: "after the demo, keep everything running with live traffic until Ctrl-C"},
 		},
 		Action: run(noArgs, runDemo),
 	}
@@ -38,6 +40,7 @@ func runDemo(ctx context.Context, c *call) error {
 	}
 	err = show(c, tally, func() {
 		c.say("")
+		c.say("ledger lines lost in the restore %d, applied again %d", tally.LostInRestore, tally.AppliedAgain)
 		c.say("committed %d, published %d, billed %d, lost %d, duplicated %d, dead %d",
 			tally.Committed, tally.Published, tally.Billed, tally.Lost, tally.Duplicated, tally.Dead)
 	})

@@ -13,7 +13,7 @@ import (
 	"github.com/tailpost/tailpost/outbox"
 )
 
-// Schema makes no payment or ledger entry unique: the kit does that.
+// Schema has no unique constraint on payments or on the ledger, because consumerkit applies each event once.
 const Schema = `
 	CREATE TABLE IF NOT EXISTS orders (
 	    id text PRIMARY KEY, customer text NOT NULL, cents int NOT NULL, status text NOT NULL DEFAULT 'placed');
@@ -29,18 +29,33 @@ type Order struct {
 	Cents    int32  `json:"cents"`
 }
 
-// Consumers returns the shop's three, given a Config with its DB and Redis.
-func Consumers(base consumerkit.Config, bank Bank) ([]*consumerkit.Consumer, error) {
-	payments, orders, ledger := base, base, base
-	payments.Stream, payments.Group = "orders", "payments"
-	orders.Stream, orders.Group = "payments", "orders"
-	ledger.Streams, ledger.Group = []string{"orders", "payments"}, "ledger"
+// Consumers returns the shop's three consumers. The Config needs only its DB and Redis.
+func Consumers(cfg consumerkit.Config, bank Bank) ([]*consumerkit.Consumer, error) {
+	payments, paymentsErr := PaymentsConsumer(cfg, bank)
+	orders, ordersErr := OrdersConsumer(cfg)
+	ledger, ledgerErr := LedgerConsumer(cfg)
+	return []*consumerkit.Consumer{payments, orders, ledger}, errors.Join(paymentsErr, ordersErr, ledgerErr)
+}
 
-	all, errs := make([]*consumerkit.Consumer, 3), make([]error, 3)
-	all[0], errs[0] = consumerkit.NewTwoStep(payments, bank.Pay)
-	all[1], errs[1] = consumerkit.New(orders, logged(ordersMux().Dispatch))
-	all[2], errs[2] = consumerkit.New(ledger, logged(ledgerMux().Dispatch))
-	return all, errors.Join(errs...)
+// PaymentsConsumer charges each order at the bank.
+func PaymentsConsumer(cfg consumerkit.Config, bank Bank) (*consumerkit.Consumer, error) {
+	cfg.Stream = "orders"
+	cfg.Group = "payments"
+	return consumerkit.NewTwoStep(cfg, bank.Pay)
+}
+
+// OrdersConsumer marks each order as paid or declined.
+func OrdersConsumer(cfg consumerkit.Config) (*consumerkit.Consumer, error) {
+	cfg.Stream = "payments"
+	cfg.Group = "orders"
+	return consumerkit.New(cfg, logged(ordersMux().Dispatch))
+}
+
+// LedgerConsumer books orders and payments. It uses no other service's table, so it can have a database of its own.
+func LedgerConsumer(cfg consumerkit.Config) (*consumerkit.Consumer, error) {
+	cfg.Streams = []string{"orders", "payments"}
+	cfg.Group = "ledger"
+	return consumerkit.New(cfg, logged(ledgerMux().Dispatch))
 }
 
 // logged is middleware: a function from handler to handler.

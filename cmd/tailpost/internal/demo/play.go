@@ -25,7 +25,7 @@ func (d *Demo) Play(ctx context.Context) (Tally, error) {
 	}
 	d.say("The bank is back. Waiting for the shop to catch up, then counting.")
 	d.bank.Down.Store(false)
-	return d.finalTally(ctx)
+	return d.countWhenCaughtUp(ctx)
 }
 
 // playFaults leaves the bank down.
@@ -35,12 +35,21 @@ func (d *Demo) playFaults(ctx context.Context) error {
 		return err
 	}
 
-	d.say("Killing the relay with SIGKILL. Another takes over when its lease has run out.")
+	d.say("Backing up the ledger, which is a consumer with a database of its own.")
+	if err := d.backUpLedger(ctx); err != nil {
+		return err
+	}
+
+	d.say("Killing the relay with SIGKILL. Another relay takes over when the first one's lease runs out.")
 	d.relay.End(syscall.SIGKILL)
 	if err := d.startRelay(); err != nil {
 		return err
 	}
 	if err := d.placeOrdersFor(ctx, 4*time.Second); err != nil {
+		return err
+	}
+
+	if err := d.playRestore(ctx); err != nil {
 		return err
 	}
 
@@ -52,7 +61,7 @@ func (d *Demo) playFaults(ctx context.Context) error {
 		return err
 	}
 
-	d.say("Taking the bank down. Payments wait, and use no attempt.")
+	d.say("Taking the bank down. Payments wait, and do not use up their attempts.")
 	d.bank.Down.Store(true)
 	return d.placeOrdersFor(ctx, 2500*time.Millisecond)
 }
@@ -95,6 +104,7 @@ func (d *Demo) Linger(ctx context.Context) error {
 	d.say("\nStill running, with live traffic. Ctrl-C removes everything.\n")
 	d.say("  Dashboard: http://%s\n", d.listen)
 	d.say("  export TAILPOST_DATABASE_URL='%s'", d.postgres.URL("postgres"))
+	d.say("  export TAILPOST_CONSUMER_DATABASE_URL='%s'", d.postgres.URL(ledgerDatabase))
 	d.say("  export TAILPOST_REDIS_URL='%s'", d.redis.URL())
 
 	began := time.Now()

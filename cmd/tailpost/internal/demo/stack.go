@@ -3,6 +3,7 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -33,11 +34,15 @@ type Demo struct {
 	// listen is the address of the relay's dashboard.
 	listen string
 
-	db     *pgxpool.Pool
-	client *redis.Client
-	bank   shop.FakeBank
+	// db has the outbox, the orders and the payments. ledgerDB has the ledger.
+	db       *pgxpool.Pool
+	ledgerDB *pgxpool.Pool
+	client   *redis.Client
+	bank     shop.FakeBank
 	// placed counts the orders, including those that were rolled back.
 	placed int
+	// lostInRestore and appliedAgain are as in Tally.
+	lostInRestore, appliedAgain int
 
 	// cleanUp undoes what has been started. Stop runs it from last to first.
 	cleanUp []func()
@@ -78,7 +83,7 @@ func (d *Demo) start(ctx context.Context) error {
 	return nil
 }
 
-// startPostgres also creates Tailpost's tables and the shop's.
+// startPostgres also creates the shop's two databases.
 func (d *Demo) startPostgres(ctx context.Context) error {
 	server, err := localstack.StartPostgres(ctx)
 	if err != nil {
@@ -87,17 +92,30 @@ func (d *Demo) startPostgres(ctx context.Context) error {
 	d.postgres = server
 	d.onStop(server.Remove)
 
-	d.db, err = pgxpool.New(ctx, server.URL("postgres")+"&pool_max_conns=10")
+	d.db, err = d.openDatabase(ctx, "postgres")
 	if err != nil {
 		return err
 	}
-	d.onStop(d.db.Close)
-
-	if err := migrations.Up(ctx, d.db); err != nil {
+	if err := d.administer(ctx, `CREATE DATABASE `+ledgerDatabase); err != nil {
 		return err
 	}
-	_, err = d.db.Exec(ctx, shop.Schema)
+	d.ledgerDB, err = d.openDatabase(ctx, ledgerDatabase)
 	return err
+}
+
+// openDatabase connects to a database, and creates Tailpost's tables and the shop's in it.
+func (d *Demo) openDatabase(ctx context.Context, name string) (*pgxpool.Pool, error) {
+	db, err := pgxpool.New(ctx, d.postgres.URL(name)+"&pool_max_conns=10")
+	if err != nil {
+		return nil, err
+	}
+	d.onStop(db.Close)
+
+	if err := migrations.Up(ctx, db); err != nil {
+		return nil, err
+	}
+	_, err = db.Exec(ctx, shop.Schema)
+	return db, err
 }
 
 func (d *Demo) startRedis(ctx context.Context) error {
@@ -121,6 +139,7 @@ func (d *Demo) startRelay() error {
 	}
 	cmd := exec.Command(self, "relay",
 		"--database-url", d.postgres.URL("postgres"),
+		"--consumer-database-url", d.postgres.URL(ledgerDatabase),
 		"--redis-url", d.redis.URL(),
 		"--listen", d.listen,
 		"--show-payloads")
@@ -142,13 +161,17 @@ func (d *Demo) openShop(ctx context.Context) error {
 	d.onStop(bank.Close)
 
 	cfg := consumerkit.Config{DB: d.db, Redis: d.client, Concurrency: 4, Logger: slog.New(slog.DiscardHandler)}
-	consumers, err := shop.Consumers(cfg, shop.Bank(bank.URL))
-	if err != nil {
+	payments, paymentsErr := shop.PaymentsConsumer(cfg, shop.Bank(bank.URL))
+	orders, ordersErr := shop.OrdersConsumer(cfg)
+	cfg.DB = d.ledgerDB
+	ledger, ledgerErr := shop.LedgerConsumer(cfg)
+	if err := errors.Join(paymentsErr, ordersErr, ledgerErr); err != nil {
 		return err
 	}
+
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	for _, consumer := range consumers {
+	for _, consumer := range []*consumerkit.Consumer{payments, orders, ledger} {
 		// Run fails only on a schema that does not suit it, and this one has just been migrated.
 		running.Go(func() { _ = consumer.Run(ctx) })
 	}

@@ -21,16 +21,27 @@ type Tally struct {
 	// Duplicated counts the effects that are repeated, or belong to no committed order.
 	Duplicated int `json:"duplicated"`
 	Dead       int `json:"dead"`
+	// LostInRestore counts the lines that the ledger lost when its backup was restored.
+	LostInRestore int `json:"lost_in_restore"`
+	// AppliedAgain counts how many of those lines came back before the next fault.
+	AppliedAgain int `json:"applied_again"`
 }
 
-// Agrees reports whether every committed order, and no other, was published and billed once.
+// Agrees reports whether every committed order, and no other, was published and billed once, and whether the
+// ledger has got back all that it lost.
 func (t Tally) Agrees() bool {
-	perfect := Tally{Committed: t.Committed, Published: t.Committed, Billed: t.Committed}
-	return t.Committed > 0 && t == perfect
+	perfect := Tally{
+		Committed:     t.Committed,
+		Published:     t.Committed,
+		Billed:        t.Committed,
+		LostInRestore: t.LostInRestore,
+		AppliedAgain:  t.LostInRestore,
+	}
+	return t.Committed > 0 && t.LostInRestore > 0 && t == perfect
 }
 
-// finalTally counts until the shop has caught up, for at most a minute.
-func (d *Demo) finalTally(ctx context.Context) (Tally, error) {
+// countWhenCaughtUp counts until the shop has caught up, for at most a minute.
+func (d *Demo) countWhenCaughtUp(ctx context.Context) (Tally, error) {
 	deadline := time.Now().Add(time.Minute)
 	for {
 		tally, err := d.count(ctx)
@@ -67,12 +78,13 @@ func (d *Demo) isAcknowledged(ctx context.Context, key string) bool {
 	return true
 }
 
-// tallySQL takes the event ids of the stream's entries. An order's event has the order's id.
+// tallySQL takes the event ids of the stream's entries, and then the two columns of the ledger's lines.
+// An order's event has the order's id.
 const tallySQL = `
 	WITH effect (id, what) AS (
 	    SELECT unnest($1::text[]), 'entry'
 	    UNION ALL SELECT order_id, 'payment' FROM payments
-	    UNION ALL SELECT order_id, what FROM ledger
+	    UNION ALL SELECT * FROM unnest($2::text[], $3::text[])
 	), per_order AS (
 	    SELECT id, count(DISTINCT what) AS effects
 	    FROM orders LEFT JOIN effect USING (id)
@@ -96,8 +108,24 @@ func (d *Demo) count(ctx context.Context) (Tally, error) {
 		eventIDs[i], _ = entry.Values["event_id"].(string)
 	}
 
-	var t Tally
-	row := d.db.QueryRow(ctx, tallySQL, eventIDs)
+	lines, err := readLedger(ctx, d.ledgerDB)
+	if err != nil {
+		return Tally{}, err
+	}
+	var orderIDs, eventTypes []string
+	for _, line := range lines {
+		orderIDs = append(orderIDs, line.OrderID)
+		eventTypes = append(eventTypes, line.EventType)
+	}
+
+	t := Tally{LostInRestore: d.lostInRestore, AppliedAgain: d.appliedAgain}
+	row := d.db.QueryRow(ctx, tallySQL, eventIDs, orderIDs, eventTypes)
 	err = row.Scan(&t.Committed, &t.Published, &t.Billed, &t.Lost, &t.Duplicated, &t.Dead)
+	if err != nil {
+		return Tally{}, err
+	}
+	var deadInLedger int
+	err = d.ledgerDB.QueryRow(ctx, `SELECT count(*) FROM tailpost.dead_letters`).Scan(&deadInLedger)
+	t.Dead += deadInLedger
 	return t, err
 }
