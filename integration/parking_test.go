@@ -206,7 +206,7 @@ func TestGroupThatHasParkedAllItMayStopsReadingAndSaysSo(t *testing.T) {
 	e.account("k", "a", "b", "c")
 	e.untilLogged(atError("events", "3", "bytes", anyValue)) // the limits
 	e.emit("orders", 10)
-	e.trouble("has parked all that it may")
+	e.trouble("has reached its limit of parked events")
 	e.untilGroup("the rest is unread", func(g *status.Group) bool { return g.Lag == 10 })
 	d.mended.Store(true)
 	e.tailpost("parked", "retry", "a")

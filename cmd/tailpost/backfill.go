@@ -20,19 +20,23 @@ const defaultBackfillType = "snapshot"
 func backfillCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "backfill",
-		Usage:     "write an event for each row that a table has already",
+		Usage:     "write an event for each existing row of a table",
 		ArgsUsage: "STREAM",
-		Description: "Each event takes its place among the row's live events, so give it the same stream and key as those.\n" +
-			"The table stays in use, and the command slows down when a group falls behind. If it is stopped,\n" +
-			"the same command goes on from where it was.\n\n" +
+		Description: "Use it to give a new consumer the data that existed before it did. Use the same stream and key as\n" +
+			"your service uses for the row, so that each event is in order with the row's live events.\n\n" +
+			"The table stays in use meanwhile. The command slows down when a group falls behind.\n" +
+			"If it is interrupted, run the same command again to continue where it stopped.\n\n" +
 			"  tailpost backfill orders --table orders --key id --group search",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "table", Usage: "the `TABLE` to read, which must have a primary key"},
-			&cli.StringFlag{Name: "key", Usage: "the `COLUMN` that is each event's key, or an SQL expression"},
+			&cli.StringFlag{Name: "key", Usage: "the `COLUMN` or SQL expression that gives each event its key"},
 			&cli.StringFlag{Name: "type", Value: defaultBackfillType, Usage: "the events' `TYPE`"},
 			&cli.StringFlag{Name: "payload", Usage: "an `SQL` expression for the payload (default: the row as JSON)"},
-			&cli.StringFlag{Name: "where", Usage: "only the rows for which this `SQL` condition holds"},
-			&cli.StringFlag{Name: "group", Usage: "have the kit's groups skip the events, but for this `GROUP`"},
+			&cli.StringFlag{Name: "where", Usage: "read only the rows that match this `SQL` condition"},
+			&cli.StringFlag{
+				Name:  "group",
+				Usage: "address the events to this `GROUP`; other groups skip them if they use consumerkit or push",
+			},
 			&cli.BoolFlag{Name: "restart", Usage: "start from the first row, even if an earlier run was stopped"},
 			dryRunFlag(),
 			yesFlag(),
@@ -71,7 +75,7 @@ func backfill(ctx context.Context, c *call, a action.Admin) error {
 
 	c.tellAudience(plan)
 	if !plan.EarlierBegan.IsZero() {
-		c.tell("This goes on with the run that began at %s, and has written %d event(s). To start again, add --restart.",
+		c.tell("Continuing the run that began at %s and has written %d event(s). To start again, add --restart.",
 			plan.EarlierBegan.Local().Format(time.DateTime+" MST"), plan.Earlier)
 	}
 	events := fmt.Sprintf("%d event(s) from %s", plan.Rows, plan.Table)
@@ -109,16 +113,16 @@ func (c *call) tellAudience(plan action.Backfill) {
 	plainOthers := withoutTarget(plan.PlainGroups)
 
 	if plan.Group == "" {
-		c.tell("Every group of the stream will be given the events: %s. One that has no route for their type will stop "+
-			"at them. To reach only one, give --group.", cmp.Or(others, "it has none yet"))
+		c.tell("Every group of the stream will be given the events: %s. A group with no handler for their type will "+
+			"stop at them. To reach only one group, give --group.", cmp.Or(others, "it has none yet"))
 	} else if others != "" {
-		c.tell("The stream's other groups skip the events if they use the kit or `tailpost push`: %s.", others)
+		c.tell("The stream's other groups skip the events if they use consumerkit or `tailpost push`: %s.", others)
 	}
 	if plan.Group != "" && plainOthers != "" {
 		c.tell("Warning: other clients seem to read these groups, and will get the events: %s.", plainOthers)
 	}
 	if plan.Publishes {
-		c.tell("Warning: the stream also publishes, so its subscribers will get the events.")
+		c.tell("Warning: the stream also publishes to Pub/Sub, so its subscribers will get the events.")
 	}
 }
 

@@ -42,7 +42,7 @@ func (c *call) readFleet() (fleet.Fleet, error) {
 func (c *call) pickedDatabase() (fleet.Fleet, fleet.Entry, error) {
 	if c.String("databases") == "" {
 		return fleet.Fleet{}, fleet.Entry{}, errors.New(
-			"--database picks from a file of databases: give --databases FILE too or, for a URL, use --database-url")
+			"--database picks a name from a file of databases: give --databases FILE too. For a URL, use --database-url")
 	}
 	f, err := c.readFleet()
 	if err != nil {

@@ -26,15 +26,16 @@ func devCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dev",
 		Usage: "run Postgres, Redis, a relay and the dashboard on this machine, until stopped",
-		Description: "Starts the servers from local programs, on loopback, and prints the two variables that lead to them.\n" +
-			"Their data, ports and password stay in a folder for the next run; delete it to start afresh.\n" +
-			"It touches no other server, whatever --database-url, --redis-url and their variables say.",
+		Description: "Gives you servers to develop against. It starts them from the programs on this machine, listening\n" +
+			"only on loopback, and prints the two environment variables that point to them.\n\n" +
+			"The data, ports and password are kept in a folder for the next run. To start afresh, delete that folder.\n" +
+			"The command touches no other server: it ignores --database-url, --redis-url and their variables.",
 		Flags: []cli.Flag{
 			fileFlag("dir", "keep the data in this `FOLDER` "+
 				"(default: ~/.local/state/tailpost-dev, or /var/lib/tailpost-dev for root)"),
-			&cli.StringFlag{Name: "postgres-port", Usage: "move Postgres to this `PORT` (default: the last run's)"},
-			&cli.StringFlag{Name: "redis-port", Usage: "the same for Redis (`PORT`)"},
-			&cli.StringFlag{Name: "dashboard-port", Usage: "the same for the dashboard (`PORT`)"},
+			&cli.StringFlag{Name: "postgres-port", Usage: "run Postgres on this `PORT` (default: as last time)"},
+			&cli.StringFlag{Name: "redis-port", Usage: "run Redis on this `PORT` (default: as last time)"},
+			&cli.StringFlag{Name: "dashboard-port", Usage: "serve the dashboard on this `PORT` (default: as last time)"},
 		},
 		Action: run(noArgs, runDev),
 	}

@@ -19,8 +19,10 @@ func dlqCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dlq",
 		Usage: "look at, retry or discard dead letters",
-		Description: "Dead letters are in the consumer's database. " +
-			"If that is not the outbox's, give --consumer-database-url.",
+		Description: "A dead letter is an event that a group has stopped trying, because its handler kept failing or\n" +
+			"returned a permanent error. It is kept until you retry or discard it.\n\n" +
+			"Dead letters are stored in the consumer's database. If the consumer does not use the outbox's\n" +
+			"database, give --consumer-database-url.",
 		Commands: []*cli.Command{
 			{
 				Name:   "summary",
@@ -37,21 +39,21 @@ func dlqCommand() *cli.Command {
 			},
 			{
 				Name:      "show",
-				Usage:     "show a dead letter whole",
+				Usage:     "show a dead letter in full",
 				ArgsUsage: "EVENT_ID",
 				Flags:     letterFlags(),
 				Action:    onLetters(exactly(1), showLetters),
 			},
 			{
 				Name:      "retry",
-				Usage:     "have their own group try dead letters once more",
+				Usage:     "give dead letters one more attempt, in the group where they failed",
 				ArgsUsage: "[EVENT_ID...]",
 				Flags:     letterChangeFlags(),
 				Action:    onLetters(anyArgs, retryLetters),
 			},
 			{
 				Name:      "discard",
-				Usage:     "delete dead letters for good",
+				Usage:     "delete dead letters permanently, without applying them",
 				ArgsUsage: "[EVENT_ID...]",
 				Flags:     letterChangeFlags(),
 				Action:    onLetters(anyArgs, discardLetters),
@@ -63,15 +65,15 @@ func dlqCommand() *cli.Command {
 // letterFlags are read by letterFilter.
 func letterFlags() []cli.Flag {
 	flags := append(filterFlags(),
-		&cli.StringFlag{Name: "cause", Usage: "only with the cause that has this `ID` in the summary"},
-		&cli.BoolFlag{Name: "overtaken", Usage: "only those that newer events of their key may have overtaken"},
-		&cli.BoolFlag{Name: "in-order", Usage: "only those that cannot have been overtaken"},
+		&cli.StringFlag{Name: "cause", Usage: "only those whose cause has this `ID` in dlq summary"},
+		&cli.BoolFlag{Name: "overtaken", Usage: "only those whose key may have had newer events applied since"},
+		&cli.BoolFlag{Name: "in-order", Usage: "only those whose key cannot have had newer events applied since"},
 	)
 	return append(flags, timeRangeFlags("that died")...)
 }
 
 func letterChangeFlags() []cli.Flag {
-	return append(letterFlags(), &cli.BoolFlag{Name: "all", Usage: "every dead letter"}, dryRunFlag(), yesFlag())
+	return append(letterFlags(), &cli.BoolFlag{Name: "all", Usage: "select every dead letter"}, dryRunFlag(), yesFlag())
 }
 
 // onLetters is onStores for a command that takes a filter of dead letters.
@@ -164,7 +166,7 @@ func retryLetters(ctx context.Context, c *call, s stores, filter deadletter.Filt
 	}
 	words := wording[letterCount]{
 		wouldDo: "%d dead letter(s) would be retried.",
-		done:    "%d dead letter(s) will be retried by a running consumer. One that fails again stays listed.",
+		done:    "%d dead letter(s) will be retried by a running consumer. Any that fail again stay dead letters.",
 		result:  newLetterCount,
 	}
 	if overtaken := action.CountOvertaken(plan); overtaken > 0 {
@@ -182,7 +184,7 @@ func discardLetters(ctx context.Context, c *call, s stores, filter deadletter.Fi
 	}
 	return carryOut(ctx, c, plan, wording[letterCount]{
 		warning: fmt.Sprintf("Discarding deletes %d dead letter(s), which are then never applied. "+
-			"A key that one holds goes on without it.", plan.Size()),
+			"Any events that wait behind them will go ahead.", plan.Size()),
 		wouldDo: "%d dead letter(s) would be deleted.",
 		done:    "Discarded %d dead letter(s).",
 		result:  newLetterCount,

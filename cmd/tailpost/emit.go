@@ -21,18 +21,19 @@ func emitCommand() *cli.Command {
 		Name:      "emit",
 		Usage:     "write events to the outbox",
 		ArgsUsage: "[STREAM [PAYLOAD]]",
-		Description: "With a payload, writes that one event. Without, reads JSON Lines from standard input and writes\n" +
-			"all of them or none. STREAM and the flags fill in what a line leaves out:\n\n" +
+		Description: "If you give a PAYLOAD, the command writes that one event. Otherwise it reads events from standard\n" +
+			"input, as JSON Lines, and writes either all of them or none. STREAM and the flags fill in whatever\n" +
+			"a line leaves out. A line looks like this:\n\n" +
 			`  {"stream": "orders", "key": "7", "type": "order.created", "payload": {"id": 7}}` + "\n\n" +
-			"A line may also have event_id, headers, deliver_at and timer. A payload that is a string is sent as its\n" +
-			"text, any other as its JSON; payload_base64 carries other bytes.",
+			"A line may also have event_id, headers, deliver_at and timer. If the payload is a JSON string, its text\n" +
+			"is sent. Any other payload is sent as JSON. To send binary data, use payload_base64 instead.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "key", Usage: "the `KEY` within which order is kept"},
+			&cli.StringFlag{Name: "key", Usage: "the event's `KEY`; events with the same key are handled in order"},
 			&cli.StringFlag{Name: "type", Usage: "the event's `TYPE`"},
 			&cli.StringFlag{Name: "event-id", Usage: "the event's `ID` (default: a new UUIDv7)"},
 			&cli.StringSliceFlag{Name: "header", Usage: "a header, as `NAME=VALUE`"},
-			&cli.StringFlag{Name: "deliver-at", Usage: "delay until this `TIME`, like 15m or '2026-03-01 14:30'"},
-			&cli.StringFlag{Name: "timer", Usage: "with --deliver-at, replace the stream's pending event of this `NAME`"},
+			&cli.StringFlag{Name: "deliver-at", Usage: "delay the event until this `TIME`, like 15m or '2026-03-01 14:30'"},
+			&cli.StringFlag{Name: "timer", Usage: "with --deliver-at, give the event this `NAME`, replacing any pending one"},
 		},
 		Action: run(atMost(2), emit),
 	}

@@ -18,12 +18,13 @@ func eraseCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "erase",
 		Usage: "remove every event of a key, wherever Tailpost keeps it",
-		Description: "An event that a group has yet to handle is never handled. " +
-			"Stop writing the key first. It erases what it\n" +
-			"can reach, and exits 1 naming any source or consumer database that it cannot; it is safe to run again.",
+		Description: "Use it to delete someone's data on request. First stop your services from writing events with\n" +
+			"the key. If a group has not handled an erased event yet, it never will.\n\n" +
+			"If the command cannot reach a source or a consumer's database, it erases everywhere else, names\n" +
+			"that database, and exits with 1. It is safe to run again.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "key", Usage: "the `KEY`"},
-			&cli.StringFlag{Name: "stream", Usage: "only in the stream `NAME`"},
+			&cli.StringFlag{Name: "stream", Usage: "erase only from the stream `NAME`"},
 			dryRunFlag(),
 			yesFlag(),
 		},
@@ -79,6 +80,6 @@ func confirmErasure(ctx context.Context, c *call, gaps []status.Gap) error {
 		where = fmt.Sprintf("stream %q", stream)
 	}
 	return c.confirm(ctx,
-		"Every event with the key %q in %s will be deleted for good, whichever source wrote it, handled or not.",
+		"Every event with the key %q in %s will be deleted permanently, whichever source wrote it, handled or not.",
 		c.String("key"), where)
 }

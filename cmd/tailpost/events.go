@@ -15,18 +15,18 @@ import (
 
 func eventsCommand() *cli.Command {
 	flags := []cli.Flag{
-		&cli.StringFlag{Name: "key", Usage: "those with this `KEY`"},
-		&cli.StringFlag{Name: "correlation", Usage: "the event with this `ID`, and all that followed from it"},
-		&cli.StringFlag{Name: "stream", Usage: "only of the stream `NAME`"},
-		&cli.StringFlag{Name: "type", Usage: "only of this `TYPE`"},
-		&cli.StringFlag{Name: "limit", Value: "20", Usage: "list at most `N`"},
-		&cli.StringFlag{Name: "before", Usage: "go on from this `PLACE`, which an earlier page has named"},
+		&cli.StringFlag{Name: "key", Usage: "list the events with this `KEY`"},
+		&cli.StringFlag{Name: "correlation", Usage: "list the event with this `ID`, and every event that it led to"},
+		&cli.StringFlag{Name: "stream", Usage: "only those of the stream `NAME`"},
+		&cli.StringFlag{Name: "type", Usage: "only those of this `TYPE`"},
+		&cli.StringFlag{Name: "limit", Value: "20", Usage: "list at most `N` events"},
+		&cli.StringFlag{Name: "before", Usage: "continue from this `PLACE`, which the previous page printed"},
 	}
 	return &cli.Command{
 		Name:  "events",
-		Usage: "list the events of a key or a chain, newest first, with each group's state",
-		Description: "It finds an event for the relay's --retention, and for as long as it is delayed, parked or dead.\n" +
-			"Exits 1 if it finds none.",
+		Usage: "list events by key or correlation id, newest first, with their state in each group",
+		Description: "An event can be found until the relay's --retention has passed. It can also be found for as long as\n" +
+			"it is delayed, parked or a dead letter. The command exits with 1 if it finds no event.",
 		Flags:  append(flags, timeRangeFlags("written")...),
 		Action: operate(noArgs, listEvents),
 	}
@@ -50,7 +50,7 @@ func listEvents(ctx context.Context, c *call, a action.Admin) error {
 	}
 
 	if page.More {
-		c.tell("More are delayed, parked, dead or of another source: raise --limit.")
+		c.tell("There are more events that are delayed, parked, dead or from another source: raise --limit.")
 	}
 	if page.Next > 0 {
 		c.tell("There are more: add --before %d, or raise --limit.", page.Next)

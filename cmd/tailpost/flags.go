@@ -17,36 +17,36 @@ func globalFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{ //nolint:gosec // The password is an example.
 			Name:        "database-url",
-			Usage:       "the outbox's Postgres, as a `URL` like postgres://user:password@host/database",
+			Usage:       "the database that has the outbox, as a `URL` like postgres://user:password@host/database",
 			HideDefault: true,
 		},
-		fileFlag("databases", "in place of --database-url, a `FILE` of many databases, with NAME URL on each line"),
-		&cli.StringFlag{Name: "database", Usage: "work on the database of this `NAME` in that file", HideDefault: true},
+		fileFlag("databases", "use the databases in this `FILE`, one NAME URL pair per line, instead of --database-url"),
+		&cli.StringFlag{Name: "database", Usage: "with --databases, use only the database with this `NAME`", HideDefault: true},
 		&cli.StringFlag{
 			Name: "redis-url",
-			Usage: "Redis, as a `URL` like redis://:password@host:6379; " +
-				"also rediss://, redis+cluster:// and redis+sentinel://",
+			Usage: "the Redis server, as a `URL` like redis://:password@host:6379; " +
+				"rediss://, redis+cluster:// and redis+sentinel:// also work",
 			HideDefault: true,
 		},
 		&cli.StringSliceFlag{
 			Name:        "consumer-database-url",
-			Usage:       "the `URL` of another database in which consumers keep ids and dead letters",
+			Usage:       "the `URL` of a consumer's own database, where it keeps processed ids and dead letters",
 			HideDefault: true,
 		},
 		&cli.StringSliceFlag{
 			Name:        "source-database-url",
-			Usage:       "the `URL` of another database that feeds the same streams",
+			Usage:       "the `URL` of another producer's database that writes to the same streams",
 			HideDefault: true,
 		},
 		fileFlag("database-password-file",
-			"`FILE` with the password or token for --database-url, read for each new connection"),
-		fileFlag("redis-password-file", "the same for --redis-url (`FILE`)"),
+			"read the password or token for --database-url from this `FILE`, for each new connection"),
+		fileFlag("redis-password-file", "read the password or token for --redis-url from this `FILE`, for each new connection"),
 		fileFlag("redis-ca-file", "PEM `FILE` of the authority that signed Redis's certificate"),
 		fileFlag("redis-cert-file", "PEM `FILE` of a client certificate for Redis"),
-		fileFlag("redis-key-file", "PEM `FILE` of that certificate's key"),
+		fileFlag("redis-key-file", "PEM `FILE` of the client certificate's private key"),
 		&cli.BoolFlag{Name: "json", Usage: "print results as JSON"},
-		&cli.StringFlag{Name: "log-format", Value: "text", Usage: "log as text or json (`FORMAT`)"},
-		&cli.StringFlag{Name: "log-level", Value: "info", Usage: "log from this `LEVEL`: debug, info, warn or error"},
+		&cli.StringFlag{Name: "log-format", Value: "text", Usage: "write logs in this `FORMAT`: text or json"},
+		&cli.StringFlag{Name: "log-level", Value: "info", Usage: "the lowest `LEVEL` to log: debug, info, warn or error"},
 	}
 }
 
@@ -55,11 +55,11 @@ func fileFlag(name, usage string) cli.Flag {
 }
 
 func yesFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask"}
+	return &cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask for confirmation"}
 }
 
 func dryRunFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "dry-run", Usage: "only say what would be done"}
+	return &cli.BoolFlag{Name: "dry-run", Usage: "show what would be done, and change nothing"}
 }
 
 // timeRangeFlags are read by timeRange. which completes "only those …", as "written" does.

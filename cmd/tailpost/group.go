@@ -23,18 +23,18 @@ func groupCommand() *cli.Command {
 		Commands: []*cli.Command{
 			{
 				Name:      "list",
-				Usage:     "list the groups of all streams, or of one",
+				Usage:     "list the groups of every stream, or of one stream",
 				ArgsUsage: "[STREAM]",
 				Action:    operate(atMost(1), listGroups),
 			},
 			{
 				Name:      "create",
-				Usage:     "keep a stream's entries for a group that is not deployed yet",
+				Usage:     "create a group before its consumers are deployed, so that the stream keeps entries for it",
 				ArgsUsage: "STREAM GROUP",
 				Flags: []cli.Flag{
 					&cli.StringFlag{
 						Name:  "from",
-						Usage: "skip the events written before `now|TIME`, also after a refill (default: skip none)",
+						Usage: "skip the events written before `now|TIME`, even after a refill (default: skip none)",
 					},
 					yesFlag(),
 				},
@@ -42,14 +42,14 @@ func groupCommand() *cli.Command {
 			},
 			{
 				Name:        "pause",
-				Usage:       "stop a group from starting events; they wait in the stream",
+				Usage:       "stop a group from handling new events, which wait in the stream",
 				ArgsUsage:   "STREAM GROUP",
-				Description: "Takes effect within 2 s. Exits 1 if a running program would ignore it.",
+				Description: "The pause takes effect within 2 s. Exits with 1 if a running consumer would ignore it.",
 				Action:      operate(exactly(2), pauseGroup),
 			},
 			{
 				Name:      "resume",
-				Usage:     "let a paused group go on",
+				Usage:     "let a paused group handle events again",
 				ArgsUsage: "STREAM GROUP",
 				Action:    operate(exactly(2), resumeGroup),
 			},
@@ -133,7 +133,8 @@ func createGroup(ctx context.Context, c *call, a action.Admin) error {
 	err = show(c, ref, func() {
 		c.say("Stream %q keeps its entries until group %q has acknowledged them.", ref.Stream, ref.Group)
 		if start != nil {
-			c.say("The kit skips the events written before %s. Other clients get them.", start.Format(time.RFC3339Nano))
+			c.say("Consumers that use consumerkit or push skip the events written before %s. Plain Redis clients get them.",
+				start.Format(time.RFC3339Nano))
 		}
 	})
 	if err != nil || start == nil {
@@ -170,7 +171,7 @@ func pauseGroup(ctx context.Context, c *call, a action.Admin) error {
 		return err
 	}
 	showErr := show(c, ref, func() {
-		c.say("Paused group %q of stream %q. Its events wait, and a stream that fills up holds its other groups too.",
+		c.say("Paused group %q of stream %q. Its events wait. If the stream fills up, its other groups have to wait too.",
 			ref.Group, ref.Stream)
 	})
 	checkErr := checkInForce(ctx, c, a, ref)
@@ -214,6 +215,6 @@ func checkInForce(ctx context.Context, c *call, a action.Admin, ref groupRef) er
 			break
 		}
 	}
-	c.tell("It is stored, but not in force: %s.", reason)
+	c.tell("The change is stored, but not in force: %s.", reason)
 	return errTrouble
 }

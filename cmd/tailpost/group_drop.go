@@ -13,14 +13,15 @@ import (
 func dropGroupCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "drop",
-		Usage:     "stop keeping entries for a group that has been retired",
+		Usage:     "remove a group that you no longer use, so that the stream stops keeping entries for it",
 		ArgsUsage: "STREAM GROUP",
-		Description: "It refuses unless it is given every source of the stream. With --purge, it needs the group's\n" +
-			"databases too, and refuses while a consumer of the group runs.",
+		Description: "The command needs every database that writes to the stream, so give any others with\n" +
+			"--source-database-url. With --purge, it also needs the group's own databases, and refuses to run\n" +
+			"while one of the group's consumers is running.",
 		Flags: []cli.Flag{
 			&cli.BoolFlag{
 				Name:  "purge",
-				Usage: "also delete its processed ids, dead letters and parked events, even if it has been dropped already",
+				Usage: "also delete the group's processed ids, dead letters and parked events, even if it was dropped earlier",
 			},
 			dryRunFlag(),
 			yesFlag(),
@@ -38,7 +39,7 @@ func dropGroup(ctx context.Context, c *call, a action.Admin) error {
 		return err
 	}
 	if plan.Consumers > 0 {
-		c.tell("%d consumer(s) were running in the last 30 seconds. One that still is will create the group again.",
+		c.tell("%d consumer(s) were running in the last 30 seconds. Any that is still running will create the group again.",
 			plan.Consumers)
 	}
 	c.tellLeftAlone(plan.LeftAlone)
@@ -74,10 +75,10 @@ func describeGroupDrop(plan action.GroupDrop) string {
 		plan.Group, plan.Unacknowledged)
 	if plan.Purge {
 		text += fmt.Sprintf(" Its %d processed id(s), dead letter(s) and parked event(s) will be deleted, "+
-			"so under this name it would apply events again.", plan.Stored)
+			"so a new group with this name would apply the same events again.", plan.Stored)
 	}
 	if len(plan.KeptIn) > 0 {
-		text += fmt.Sprintf(" What it has stored in database %s stays there, and commands go on asking for that "+
+		text += fmt.Sprintf(" What it has stored in database %s stays there, and commands keep asking for that "+
 			"database: to delete it, add --purge.", strings.Join(plan.KeptIn, " and "))
 	}
 	if plan.Unplaced {

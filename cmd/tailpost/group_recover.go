@@ -19,13 +19,16 @@ const (
 func recoverGroupCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "recover",
-		Usage:     "let a group go on that stopped when its database went back",
+		Usage:     "restart a group that stopped because its database went back in time",
 		ArgsUsage: "STREAM GROUP",
-		Description: "A group applies what its database has lost again by itself, and stops only if that is not safe.\n" +
-			"Without --repeat or --accept-gap, this says why it has stopped, and exits 1 if it has.",
+		Description: "After a failover or a restore, a group's database may have lost the effects of some events.\n" +
+			"The group normally applies those events again automatically. If that is not safe, it stops and\n" +
+			"waits for this command.\n\n" +
+			"Without --repeat or --accept-gap, the command only explains why the group has stopped, and exits\n" +
+			"with 1. If the group has not stopped, it exits with 0.",
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: repeatFlag, Usage: "handle the lost events again, though their calls or events repeat"},
-			&cli.BoolFlag{Name: acceptGapFlag, Usage: "go on without the lost events that cannot be sent again"},
+			&cli.BoolFlag{Name: repeatFlag, Usage: "handle the lost events again, even if calls or events repeat"},
+			&cli.BoolFlag{Name: acceptGapFlag, Usage: "continue without the lost events that can no longer be sent"},
 			dryRunFlag(),
 			yesFlag(),
 		},
@@ -86,7 +89,7 @@ func describeRecovery(plan action.GroupRecovery) string {
 	case status.StopGap:
 		consequence = "will apply the events that are left, and never those that are missing"
 	case wire.StopClone:
-		consequence = "will go on with the database whose consumers run now"
+		consequence = "will continue with the database whose consumers are running now"
 	}
 	return fmt.Sprintf("Group %q %s.", plan.Group, consequence)
 }

@@ -21,13 +21,15 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
 		Usage: "show the relay, streams and groups, and what is wrong",
-		Description: "Exits 1 if no relay is working, Redis does not answer, a stream is held, " +
-			"or a group has dead letters,\nan outage or a consumer that cannot work.",
+		Description: "Each problem is shown with its fix. The command exits with 1 if there is a problem, for example if:\n\n" +
+			"  - no relay is working, or Redis does not answer;\n" +
+			"  - a stream is held, which means that the relay cannot add events to it;\n" +
+			"  - a group has dead letters, is in an outage, has stopped, or has a consumer that cannot work.",
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Usage: "repeat every second"},
+			&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Usage: "refresh every second"},
 			&cli.BoolFlag{
 				Name:  "all",
-				Usage: "list every stream, not just the 100 that most need attention (JSON always does)",
+				Usage: "list every stream, not just the 100 that most need attention (--json always lists all)",
 			},
 		},
 		Action: orEveryDatabase(operate(noArgs, runStatus), fleetStatus),
@@ -88,11 +90,12 @@ func showStatus(ctx context.Context, c *call, a action.Admin) error {
 
 func traceCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "trace",
-		Usage:       "follow one event from the outbox to each group",
-		ArgsUsage:   "EVENT_ID",
-		Description: "Exits 1 if the event is unknown, stuck, a dead letter or discarded, or if a database is silent.",
-		Action:      operate(exactly(1), traceEvent),
+		Name:      "trace",
+		Usage:     "follow one event from the outbox to each group",
+		ArgsUsage: "EVENT_ID",
+		Description: "The command exits with 1 if the event is not found, is stuck, is a dead letter or was discarded.\n" +
+			"It also exits with 1 if a database does not answer.",
+		Action: operate(exactly(1), traceEvent),
 	}
 }
 
@@ -120,8 +123,8 @@ func traceEvent(ctx context.Context, c *call, a action.Admin) error {
 func doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "doctor",
-		Usage:       "check the setup, and give a cure for each fault",
-		Description: "Exits 1 if it finds a problem. A warning does not count as one.",
+		Usage:       "check the setup, and say how to fix each problem",
+		Description: "The command exits with 1 if it finds a problem. Warnings do not count as problems.",
 		// It does not use operate, because a database that does not answer is one of its findings.
 		Action: orEveryDatabase(run(noArgs, runDoctor), fleetDoctor),
 	}
@@ -149,7 +152,7 @@ func tailCommand() *cli.Command {
 		ArgsUsage: "STREAM",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "last", Aliases: []string{"n"}, Value: "10", Usage: "begin with the last `N` entries"},
-			&cli.BoolFlag{Name: "no-follow", Usage: "stop after those"},
+			&cli.BoolFlag{Name: "no-follow", Usage: "exit after the last entries, and do not wait for new ones"},
 		},
 		Action: operate(exactly(1), tailStream),
 	}

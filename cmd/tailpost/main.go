@@ -67,11 +67,11 @@ func rootCommand() *cli.Command {
 	root := &cli.Command{
 		Name:  "tailpost",
 		Usage: "relay events from a Postgres outbox to Redis Streams",
-		Description: "Try `tailpost demo`, and develop with `tailpost dev`.\n" +
-			"For your own servers, set TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL,\n" +
-			"then run `tailpost migrate up` and `tailpost relay`. " +
-			"When something is stuck, start with `tailpost status`.\n\n" +
-			"Exit status: 0 all is well, 1 the command found trouble, 2 the command could not do its work.",
+		Description: "Your services save events in a Postgres table, the outbox, and Tailpost copies them to Redis.\n\n" +
+			"To see it work, run `tailpost demo`. To get local servers for development, run `tailpost dev`.\n" +
+			"To use your own servers, set TAILPOST_DATABASE_URL and TAILPOST_REDIS_URL, and then run\n" +
+			"`tailpost migrate up` and `tailpost relay`. When something is stuck, start with `tailpost status`.\n\n" +
+			"A command exits with 0 if all is well, with 1 if it found a problem, and with 2 if it could not do its work.",
 		Version:                         buildVersion(),
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(completion *cli.Command) { completion.Hidden = false },

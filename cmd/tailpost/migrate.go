@@ -24,21 +24,21 @@ func migrateCommand() *cli.Command {
 		Commands: []*cli.Command{
 			{
 				Name:   "up",
-				Usage:  "apply the migrations that are missing; safe to run on every deploy, and side by side",
+				Usage:  "apply the missing migrations; safe to run on every deploy, even from several machines at once",
 				Action: orEveryDatabase(run(noArgs, migrateUp), migrateFleetUp),
 			},
 			{
 				Name:   "status",
-				Usage:  "show the schema's version; exit 1 if it is behind",
+				Usage:  "show the schema's version, and exit with 1 if migrations are missing",
 				Action: orEveryDatabase(run(noArgs, migrateStatus), migrateFleetStatus),
 			},
 			{
 				Name:  "print",
-				Usage: "print the migrations as SQL, for a tool of your own",
+				Usage: "print the migrations as SQL, for your own migration tool",
 				Flags: []cli.Flag{
-					fileFlag("dir", "write them as files into `DIR` instead"),
+					fileFlag("dir", "write the migrations as files into `DIR`, instead of printing them"),
 					&cli.StringFlag{Name: "format", Value: "goose", Usage: "name the files for `goose|golang-migrate`"},
-					&cli.StringFlag{Name: "from", Usage: "only those that a database at this `VERSION` lacks"},
+					&cli.StringFlag{Name: "from", Usage: "include only the migrations after this `VERSION`"},
 				},
 				Action: run(noArgs, printMigrations),
 			},

@@ -15,34 +15,35 @@ import (
 func parkedCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "parked",
-		Usage: "look at, hurry or give up events that wait for another try",
-		Description: "Parked events are in the consumer's database. " +
-			"If that is not the outbox's, give --consumer-database-url.",
+		Usage: "list, retry or give up on events that are waiting for their next attempt",
+		Description: "When an event has to wait for a retry, its consumer moves it from the stream to its own database,\n" +
+			"together with the later events of its key. Those events are parked.\n\n" +
+			"If the consumer does not use the outbox's database, give --consumer-database-url.",
 		Commands: []*cli.Command{
 			{
 				Name:   "list",
-				Usage:  "list the event at the head of each key that waits, oldest first",
+				Usage:  "list the first parked event of each key, oldest first",
 				Flags:  append(filterFlags(), limitFlag()),
 				Action: onStores(noArgs, listParked),
 			},
 			{
 				Name:      "retry",
-				Usage:     "try parked events now; a failure uses an attempt as ever",
+				Usage:     "retry parked events now; a failure still uses up an attempt",
 				ArgsUsage: "[EVENT_ID...]",
 				Flags: append(filterFlags(),
-					&cli.BoolFlag{Name: "all", Usage: "every key that has a due time"},
+					&cli.BoolFlag{Name: "all", Usage: "select every key that has a retry scheduled"},
 					dryRunFlag(),
 				),
 				Action: onStores(anyArgs, hurryParked),
 			},
 			{
 				Name:      "bury",
-				Usage:     "make dead letters of parked events, as their last attempts would",
+				Usage:     "turn parked events into dead letters, as if their last attempt had failed",
 				ArgsUsage: "[EVENT_ID...]",
 				Flags: append(scopeFlags(),
 					dryRunFlag(),
 					yesFlag(),
-					&cli.BoolFlag{Name: "all", Usage: "the event at the head of every key that has a due time"},
+					&cli.BoolFlag{Name: "all", Usage: "select the first event of every key that has a retry scheduled"},
 				),
 				Action: onStores(anyArgs, buryParked),
 			},
@@ -109,8 +110,8 @@ func buryParked(ctx context.Context, c *call, s stores) error {
 	}
 	// Someone who has named the events is not asked again.
 	if !hasIDs && plan.Size() > 0 {
-		words.warning = fmt.Sprintf("Burying makes dead letters of %d parked event(s). "+
-			"The later events of each key wait behind its letter, unless the group skips dead letters.", plan.Size())
+		words.warning = fmt.Sprintf("Burying turns %d parked event(s) into dead letters. "+
+			"The later events of each key wait behind its dead letter, unless the group skips dead letters.", plan.Size())
 	}
 	return carryOut(ctx, c, plan, words)
 }

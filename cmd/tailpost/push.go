@@ -17,12 +17,22 @@ import (
 	"github.com/tailpost/tailpost/internal/pg/schema"
 )
 
-const pushDescription = `Delivery is at least once: have the receiver remember each webhook-id. Run any number of replicas.
-Ids, parked events and dead letters go in --consumer-database-url if that is given, else in --database-url.
-2xx is applied. 413 and 422 make a dead letter. An outage uses no attempt: no connection, a proxy that answers
-nothing, 3xx, 401, 403 to 405, 407, 408, 410, 415, 421, 425, 429, 501 to 505, and 520 to 530. With those,
-Retry-After makes every key wait. Anything else, or a timeout, uses an attempt, unless three keys fail with
-no success between: that is an outage too.`
+const pushDescription = `Use it to consume events in any language: your service only has to answer HTTP requests.
+An event may be sent more than once, so have your service remember each webhook-id header.
+You can run any number of replicas of this command.
+
+Your service's answer decides what happens to the event:
+
+  - 2xx means that the event has been applied.
+  - 413 and 422 make it a dead letter immediately.
+  - These mean an outage, so the event waits and uses up no attempt: 3xx, 401, 403 to 405, 407, 408,
+    410, 415, 421, 425, 429, 501 to 505, and 520 to 530. So does a failure to connect, or a proxy that
+    gives no answer. During an outage, a Retry-After header makes every key wait.
+  - Any other status, or a timeout, uses up an attempt. If three keys fail with no success in between,
+    that also counts as an outage.
+
+Processed ids, parked events and dead letters are stored in --consumer-database-url if you give it,
+and otherwise in --database-url.`
 
 func pushCommand() *cli.Command {
 	return &cli.Command{
@@ -31,32 +41,33 @@ func pushCommand() *cli.Command {
 		ArgsUsage:   "STREAM GROUP",
 		Description: pushDescription,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "url", Usage: "the receiver's `URL`", HideDefault: true},
+			&cli.StringFlag{Name: "url", Usage: "the `URL` to send the events to", HideDefault: true},
 			&cli.StringSliceFlag{
 				Name: "secret",
-				Usage: "sign as Standard Webhooks with `whsec_...`, of at least 24 bytes; give two while you replace one. " +
-					"Prefer the variable, since other users can see a command line",
+				Usage: "sign requests as Standard Webhooks with the secret `whsec_...`, of at least 24 bytes. " +
+					"To replace a secret, give both for a while. " +
+					"Prefer the environment variable, because other users can see a command line",
 				HideDefault: true,
 			},
-			&cli.StringFlag{Name: "content-type", Value: "application/json", Usage: "the payloads' `TYPE`"},
+			&cli.StringFlag{Name: "content-type", Value: "application/json", Usage: "send this `TYPE` as the Content-Type"},
 			&cli.StringFlag{
 				Name:  "concurrency",
 				Value: "16",
-				Usage: "have up to `N` requests under way, for different keys",
+				Usage: "send up to `N` requests at once, each for a different key",
 			},
-			&cli.StringFlag{Name: "timeout", Value: "30s", Usage: "give each request this `TIME`"},
-			&cli.StringFlag{Name: "max-attempts", Value: "5", Usage: "make a dead letter after `N` failures"},
-			&cli.StringFlag{Name: "rate-limit", Usage: "start at most `N` requests a second, over all replicas"},
+			&cli.StringFlag{Name: "timeout", Value: "30s", Usage: "give up on a request after this `TIME`"},
+			&cli.StringFlag{Name: "max-attempts", Value: "5", Usage: "turn an event into a dead letter after `N` failures"},
+			&cli.StringFlag{Name: "rate-limit", Usage: "start at most `N` requests a second, counting all replicas together"},
 			&cli.StringFlag{
 				Name:        "namespace",
-				Usage:       "read from the namespace `NAME`, or from '(none)' (default: that of the database)",
+				Usage:       "read from the namespace `NAME`, or '(none)' (default: the database's namespace)",
 				HideDefault: true,
 			},
 			&cli.BoolFlag{Name: "skip-dead-letters", Usage: "let a key's later events go ahead of its dead letter"},
 			&cli.StringFlag{
 				Name:  "listen",
 				Value: "127.0.0.1:7679",
-				Usage: "serve /healthz, /readyz and /metrics on `HOST:PORT`; or off",
+				Usage: "serve /healthz, /readyz and /metrics on `HOST:PORT`, or 'off'",
 			},
 		},
 		Action: run(exactly(2), runPush),

@@ -16,20 +16,21 @@ func relayCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "relay",
 		Usage: "move committed events to Redis, until stopped",
-		Description: "Run any number for one database: one works and the others stand by. Outages of either server are\n" +
-			"ridden out. It serves /healthz, /readyz and /metrics, and a dashboard at /. Unless it listens on loopback,\n" +
-			"the dashboard is off until it has a password. With --databases, one process relays all of them, and\n" +
-			"follows changes to the file.",
+		Description: "You can run any number of relays for one database. One of them does the work, and the others\n" +
+			"stand by. If Postgres or Redis goes down, the relay waits for it to come back.\n\n" +
+			"The relay serves /healthz, /readyz and /metrics, and a dashboard at /. If it listens on an address\n" +
+			"other than loopback, the dashboard is off until you give --dashboard-password.\n\n" +
+			"With --databases, one process relays every database in the file, and picks up changes to the file.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7678", Usage: "serve HTTP on `HOST:PORT`; or off"},
+			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:7678", Usage: "serve HTTP on `HOST:PORT`, or 'off'"},
 			&cli.StringFlag{Name: "retention", Value: "24h", Usage: "keep events in Postgres for at least this `TIME`"},
 			&cli.StringFlag{
 				Name:        "dashboard-password",
 				HideDefault: true,
-				Usage: "have the dashboard ask for this `PASSWORD`, with any user name, show errors, and offer retry, " +
-					"discard and pause (default: read-only, and only on loopback)",
+				Usage: "protect the dashboard with this `PASSWORD` and any user name. It then also shows errors, and can " +
+					"retry, discard and pause (default: the dashboard is read-only, and only on loopback)",
 			},
-			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show payloads, and errors, which can quote them"},
+			&cli.BoolFlag{Name: "show-payloads", Usage: "let the dashboard show payloads, and errors that may quote them"},
 		},
 		Action: orEveryDatabase(run(noArgs, runRelay), relayFleet),
 	}

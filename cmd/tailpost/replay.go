@@ -15,11 +15,12 @@ import (
 func replayCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "replay",
-		Usage:     "send a stream's retained events again",
+		Usage:     "send a stream's past events again, from Postgres",
 		ArgsUsage: "STREAM",
-		Description: "A replay always runs up to the present, so that each key's events stay in order. To rebuild a\n" +
-			"projection or feed a new consumer, name a new --group, and start its consumers afterwards.\n" +
-			"It refuses unless it is given every source of the stream, and they have retained all that is asked for.",
+		Description: "Use it to rebuild a projection or to feed a new consumer: name a new group with --group, and start\n" +
+			"its consumers afterwards. A replay always runs up to the present, so that each key's events stay in order.\n\n" +
+			"The command needs every database that writes to the stream, so give any others with\n" +
+			"--source-database-url. It refuses to run if one of them no longer has all the events that you ask for.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{
 				Name:  "since",
@@ -49,8 +50,8 @@ func replay(ctx context.Context, c *call, a action.Admin) error {
 	}
 
 	if len(plan.Groups) > 0 {
-		c.tell("These groups will be given them again: %s. Consumers built on the kit skip what they have applied; "+
-			"any other consumer sees each event a second time.", strings.Join(plan.Groups, ", "))
+		c.tell("These groups will be given them again: %s. Consumers that use consumerkit or push skip what they "+
+			"have applied. Any other consumer sees each event a second time.", strings.Join(plan.Groups, ", "))
 	}
 	if plan.NewGroup != "" {
 		c.tell("The new group %q will start with the first of them, and apply them all.", plan.NewGroup)

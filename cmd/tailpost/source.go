@@ -20,10 +20,12 @@ func sourceCommand() *cli.Command {
 		Commands: []*cli.Command{
 			{
 				Name:      "namespace",
-				Usage:     "put all of this database's keys and channels in Redis under NAME:",
+				Usage:     "give all of this database's Redis keys and channels the prefix NAME:",
 				ArgsUsage: "[NAME]",
-				Description: "Set it before the first event; it cannot be changed afterwards. " +
-					"Give consumers the same Namespace.\nWithout a name, it prints the present one.",
+				Description: "A namespace lets several databases share one Redis without mixing their streams.\n" +
+					"Set it before you write the first event, because it cannot be changed afterwards.\n" +
+					"Give your consumers the same Namespace.\n\n" +
+					"Without a NAME, the command prints the current namespace.",
 				Action: operate(atMost(1), setNamespace),
 			},
 			{
@@ -34,10 +36,10 @@ func sourceCommand() *cli.Command {
 			},
 			{
 				Name:      "retire",
-				Usage:     "forget another database that used to feed the same streams, or to serve their groups",
+				Usage:     "forget a database that no longer writes to these streams, or no longer serves their groups",
 				ArgsUsage: "SOURCE_ID",
-				Description: "Exits 1, naming them, if it was not given other databases that may remember it; " +
-					"it is safe to run again.",
+				Description: "Other databases may also remember the retired one. If you have not given their URLs,\n" +
+					"the command names them and exits with 1. It is safe to run again.",
 				Flags:  []cli.Flag{dryRunFlag(), yesFlag()},
 				Action: operate(exactly(1), retireSource),
 			},
@@ -73,7 +75,7 @@ func renewSource(ctx context.Context, c *call, a action.Admin) error {
 		return err
 	}
 	err = c.confirm(ctx, "This database will become a new source. "+
-		"Its relay will send every event above each stream's floor again.")
+		"Its relay will send again every event that has not been trimmed from its stream.")
 	if err != nil {
 		return err
 	}
@@ -85,8 +87,8 @@ func renewSource(ctx context.Context, c *call, a action.Admin) error {
 		Source string `json:"source"`
 	}
 	return show(c, result{Source: newID}, func() {
-		c.say("This database is now source %s, and takes %s for another. "+
-			"If that one is gone or has another Redis, run `%s`.", newID, oldID, shell.Line("tailpost source retire", oldID))
+		c.say("This database is now source %s, and treats %s as a different database. "+
+			"If that one is gone or uses another Redis, run `%s`.", newID, oldID, shell.Line("tailpost source retire", oldID))
 	})
 }
 
@@ -132,5 +134,5 @@ func rescanSource(ctx context.Context, c *call, a action.Admin) error {
 	if err := batchlog.Rescan(ctx, a.DB); err != nil {
 		return err
 	}
-	return show(c, struct{}{}, func() { c.say("The relay will take in every row that it has never sequenced.") })
+	return show(c, struct{}{}, func() { c.say("The relay will publish every outbox row that it has missed.") })
 }

@@ -84,17 +84,17 @@ func anyStreamHasGroup(current status.Status, name string) bool {
 
 func scopeFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "stream", Usage: "only of the stream `NAME`"},
-		&cli.StringFlag{Name: "group", Usage: "only of the group `NAME`"},
+		&cli.StringFlag{Name: "stream", Usage: "only those of the stream `NAME`"},
+		&cli.StringFlag{Name: "group", Usage: "only those of the group `NAME`"},
 	}
 }
 
 // filterFlags are read by storedFilter.
 func filterFlags() []cli.Flag {
 	return append(scopeFlags(),
-		&cli.StringFlag{Name: "key", Usage: "only with this `KEY`"},
-		&cli.StringFlag{Name: "type", Usage: "only of this `TYPE`"},
-		&cli.StringFlag{Name: "error", Usage: "only if the error contains `TEXT`"},
+		&cli.StringFlag{Name: "key", Usage: "only those with this `KEY`"},
+		&cli.StringFlag{Name: "type", Usage: "only those of this `TYPE`"},
+		&cli.StringFlag{Name: "error", Usage: "only those whose error contains `TEXT`"},
 	)
 }
 
@@ -122,7 +122,7 @@ func picksEverything(filter deadletter.Filter) bool {
 const longestList = 1_000_000
 
 func limitFlag() cli.Flag {
-	return &cli.StringFlag{Name: "limit", Value: "100", Usage: "list at most `N`"}
+	return &cli.StringFlag{Name: "limit", Value: "100", Usage: "list at most `N` rows"}
 }
 
 // showPage shows up to limit items. The caller has asked for one more, which tells whether the list goes on.

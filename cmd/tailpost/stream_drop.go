@@ -14,10 +14,10 @@ func dropStreamsCommand() *cli.Command {
 		Name:      "drop",
 		Usage:     "remove streams with their events, keys, groups and settings",
 		ArgsUsage: "NAME...",
-		Description: "In a name, * stands for any text: quote it, as in 'order-*'. " +
-			"A stream comes back only if someone writes to it\n" +
-			"again, so stop its producers first. " +
-			"It refuses unless it is given every source and consumer database that they have.",
+		Description: "Stop a stream's producers first, because writing an event creates the stream again.\n" +
+			"In a name, * matches any text. Quote such a name, as in 'order-*'.\n\n" +
+			"The command needs every database that the streams use, so give any others with\n" +
+			"--source-database-url and --consumer-database-url.",
 		Flags:  []cli.Flag{dryRunFlag(), yesFlag()},
 		Action: operate(atLeast(1), dropStreams),
 	}

@@ -18,21 +18,22 @@ import (
 func setStreamCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "set",
-		Usage:     "change a stream's settings; relays apply them live",
+		Usage:     "change a stream's settings, without restarting the relay",
 		ArgsUsage: "NAME",
-		Description: "A change of --shards, or to --mode pubsub, takes effect once every group has drained the stream.\n" +
-			"The command waits for that and says for whom. Interrupting it does not undo the change.",
+		Description: "Two changes take effect only after every group has handled the entries that are in the stream: a\n" +
+			"change of --shards, and a change to --mode pubsub. The command waits until then, and shows which\n" +
+			"groups it is waiting for. Interrupting the command does not undo the change.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "max-len", Usage: "hold at most `N` entries in each shard (initially 1000000)"},
 			&cli.StringFlag{Name: "keep", Usage: "keep acknowledged entries in Redis for this `TIME` (initially 1h)"},
 			&cli.StringFlag{
 				Name: "on-full",
-				Usage: "`hold|trim`: let new events wait in Postgres, " +
-					"or drop the oldest entries even if unread (initially hold)",
+				Usage: "`hold|trim`: when the stream is full, hold keeps new events in Postgres, " +
+					"and trim drops the oldest entries even if they are unread (initially hold)",
 			},
 			&cli.StringFlag{Name: "shards", Usage: "split the stream by key into `N` Redis keys, up to 256 (initially 1)"},
 			&cli.StringFlag{Name: "mode", Usage: "`stream|pubsub|both`: where events go (initially stream)"},
-			&cli.BoolFlag{Name: "no-wait", Usage: "do not wait for the stream to drain"},
+			&cli.BoolFlag{Name: "no-wait", Usage: "return at once, without waiting for the change to take effect"},
 		},
 		// Settings live in Postgres, so it needs no Redis.
 		Action: run(exactly(1), setStream),

@@ -15,21 +15,21 @@ func timerCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "timer",
 		Usage:       "list or cancel delayed events that have a name",
-		Description: "A timer waits in the database that set it, so these commands look only in that of --database-url.",
+		Description: "A timer is stored in the database where it was set. These commands look only in --database-url.",
 		Commands: []*cli.Command{
 			{
 				Name:  "list",
 				Usage: "list the timers that have not fired, by stream and name",
 				Flags: []cli.Flag{
-					&cli.StringFlag{Name: "stream", Usage: "only of the stream `NAME`"},
-					&cli.StringFlag{Name: "prefix", Usage: "only if the name begins with `TEXT`"},
+					&cli.StringFlag{Name: "stream", Usage: "only the timers of the stream `NAME`"},
+					&cli.StringFlag{Name: "prefix", Usage: "only the timers whose name begins with `TEXT`"},
 					limitFlag(),
 				},
 				Action: run(noArgs, listTimers),
 			},
 			{
 				Name:      "cancel",
-				Usage:     "withdraw a timer's event; exits with 1 if none is pending",
+				Usage:     "cancel a timer, and exit with 1 if it is not pending",
 				ArgsUsage: "STREAM NAME",
 				Action:    run(exactly(2), cancelTimer),
 			},

@@ -18,13 +18,18 @@ func waitCommand() *cli.Command {
 		Name:      "wait",
 		Usage:     "wait until an event has been applied, or until groups have caught up with a stream",
 		ArgsUsage: "[EVENT_ID]",
-		Description: "Exits 1 at the timeout, and at once if waiting cannot help: the event is a dead letter, held,\n" +
-			"discarded, skipped or not in the outbox, or the group is paused.",
+		Description: "The command exits with 1 at the timeout. It also does so as soon as waiting cannot help:\n\n" +
+			"  - the event is a dead letter, or is waiting behind one;\n" +
+			"  - the event was discarded or skipped, or is not in the outbox;\n" +
+			"  - the group is paused or has stopped.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "stream", Usage: "wait for all that the stream `NAME` has committed so far"},
-			&cli.StringSliceFlag{Name: "group", Usage: "wait for the group `NAME`, not for all of the kit's (repeatable)"},
-			&cli.BoolFlag{Name: "caused", Usage: "also wait for the events that its handlers wrote, and so on"},
-			&cli.StringFlag{Name: "timeout", Value: "1m", Usage: "give up after this `DURATION`; 0 waits for ever"},
+			&cli.StringFlag{Name: "stream", Usage: "wait for every event committed so far to the stream `NAME`"},
+			&cli.StringSliceFlag{
+				Name:  "group",
+				Usage: "wait only for the group `NAME`; repeatable (default: every group that uses consumerkit or push)",
+			},
+			&cli.BoolFlag{Name: "caused", Usage: "also wait for every event that the event led to, through handlers"},
+			&cli.StringFlag{Name: "timeout", Value: "1m", Usage: "give up after this `DURATION`; 0 means no limit"},
 		},
 		Action: operate(atMost(1), runWait),
 	}

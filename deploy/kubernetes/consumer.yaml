@@ -10,7 +10,7 @@ spec:
     metadata:
       labels: {app: billing}
     spec:
-      terminationGracePeriodSeconds: 30 # more than the kit's ShutdownTimeout
+      terminationGracePeriodSeconds: 30 # more than the consumer's ShutdownTimeout
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}

@@ -1,7 +1,7 @@
 # These scale on the relay's metrics, because KEDA's Redis scaler sees one shard only, and goes by
 # a lag field that Redis may leave empty. Every relay reports the same figures, hence max.
 # Pending entries and parked events that have a due time count, or a retry would be stranded at zero
-# replicas. For a group that is not on the kit, leave tailpost_group_due_events out.
+# replicas. For a group of plain Redis clients, leave tailpost_group_due_events out.
 #
 # A figure that is unknown has no series, as when the relays are down. KEDA would read that as 0,
 # so it is made an error, and the fallback keeps consumers running. Due events are also unknown

@@ -37,7 +37,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The file of databases has a fault, so some database may have no relay.
+          summary: The file given with --databases has an error, so some databases may have no relay.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostdatabasesfile
 
       - alert: TailpostStreamHeld
@@ -110,7 +110,7 @@ groups:
         annotations:
           summary: Group {{ $labels.group }} of {{ $labels.stream }} has {{ $value | printf "%.0f" }} event(s) waiting behind dead letters.
           description: >-
-            Mend what `tailpost dlq summary` shows, then free them with
+            Fix the cause that `tailpost dlq summary` shows. Then retry the dead letters with
             `tailpost dlq retry --stream {{ $labels.stream }} --group {{ $labels.group }}`.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostkeysheld
 
@@ -119,7 +119,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Group {{ $labels.group }} of {{ $labels.stream }} has parked all that it may, and reads no more.
+          summary: Group {{ $labels.group }} of {{ $labels.stream }} has reached its limit of parked events, and has stopped reading.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostparkingfull
 
       - alert: TailpostGroupStopped
@@ -127,9 +127,9 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Group {{ $labels.group }} of {{ $labels.stream }} has stopped, because its database went back.
+          summary: Group {{ $labels.group }} of {{ $labels.stream }} has stopped, because its database went back in time.
           description: >-
-            `tailpost group recover {{ $labels.stream }} {{ $labels.group }}` says what was lost, and how to go on.
+            `tailpost group recover {{ $labels.stream }} {{ $labels.group }}` says what was lost, and how to continue.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupstopped
 
       - alert: TailpostRedisNearlyFull
@@ -137,7 +137,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Redis has used nine tenths of its maxmemory.
+          summary: Redis has used 90% of its maxmemory.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredisnearlyfull
 
       - alert: TailpostRedisLosesData
@@ -145,5 +145,5 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Redis has lost or evicted data, which the relay sends again.
+          summary: Redis has lost or evicted data. The relay sends the events again automatically.
           runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredislosesdata

@@ -125,7 +125,7 @@ tests:
             exp_annotations:
               summary: Group billing of orders has 7 event(s) waiting behind dead letters.
               description: >-
-                Mend what `tailpost dlq summary` shows, then free them with
+                Fix the cause that `tailpost dlq summary` shows. Then retry the dead letters with
                 `tailpost dlq retry --stream orders --group billing`.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostkeysheld
 
@@ -139,7 +139,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: shop, stream: orders, group: billing}
             exp_annotations:
-              summary: Group billing of orders has parked all that it may, and reads no more.
+              summary: Group billing of orders has reached its limit of parked events, and has stopped reading.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostparkingfull
 
   - interval: 1m
@@ -152,7 +152,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: shop}
             exp_annotations:
-              summary: Redis has used nine tenths of its maxmemory.
+              summary: Redis has used 90% of its maxmemory.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredisnearlyfull
 
   - interval: 1m
@@ -165,7 +165,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: shop}
             exp_annotations:
-              summary: Redis has lost or evicted data, which the relay sends again.
+              summary: Redis has lost or evicted data. The relay sends the events again automatically.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostredislosesdata
 
   - interval: 1m
@@ -202,8 +202,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: shop, stream: orders, group: billing}
             exp_annotations:
-              summary: Group billing of orders has stopped, because its database went back.
-              description: '`tailpost group recover orders billing` says what was lost, and how to go on.'
+              summary: Group billing of orders has stopped, because its database went back in time.
+              description: '`tailpost group recover orders billing` says what was lost, and how to continue.'
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostgroupstopped
 
   # Databases share a job. The relay of crm dies, and trial is taken out of a file of databases.
@@ -233,7 +233,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: shop}
             exp_annotations:
-              summary: The file of databases has a fault, so some database may have no relay.
+              summary: The file given with --databases has an error, so some databases may have no relay.
               runbook_url: https://github.com/tailpost/tailpost/blob/main/docs/runbook.md#tailpostdatabasesfile
 
   - interval: 1m

@@ -92,7 +92,7 @@ func (a Admin) Backfill(ctx context.Context, plan Backfill, report func(Backfill
 			err = errors.New("it was stopped")
 		}
 		if err != nil {
-			return b.run.Events, fmt.Errorf("after %d event(s), %w. The same command goes on from there", b.run.Events, err)
+			return b.run.Events, fmt.Errorf("after %d event(s), %w. Run the same command to continue", b.run.Events, err)
 		}
 		report(BackfillProgress{Events: b.run.Events, Waiting: waiting})
 	}

@@ -185,7 +185,7 @@ func checkPersistence(node redisrun.Node) Finding {
 	return Finding{
 		Check: "persistence",
 		Level: Warning,
-		Text:  "no append-only file: a restart loses no event, but the relay has to send the streams again",
+		Text:  "there is no append-only file, so after a restart the relay has to send the streams again; no event is lost",
 		Cure:  cure.TurnOnAppendOnly(),
 	}
 }
@@ -239,7 +239,7 @@ func checkMissedRows(c checkup) Finding {
 	return Finding{
 		Check: "unsequenced",
 		Level: Problem,
-		Text:  fmt.Sprintf("%d outbox row(s) were copied in with foreign transaction ids, and never sequenced", c.missedRows),
+		Text:  fmt.Sprintf("%d outbox row(s) were copied in from another database, and never published", c.missedRows),
 		Cure:  cure.Rescan(),
 	}
 }

@@ -110,7 +110,7 @@ func groupProblems(name group.Name, g *Group) []Finding {
 	if g.parkingIsFull() {
 		add(Finding{
 			Check: "parked",
-			Text:  "has parked all that it may, and reads no more",
+			Text:  "has reached its limit of parked events, so it has stopped reading the stream",
 			Cure:  cureForParked(name, g),
 		})
 	}

@@ -131,7 +131,7 @@ func stoppedGroup(name group.Name, recovery Recovery) Finding {
 // missingSource is the problem of a group that has asked one of its Recovery's MissingSources for events.
 func missingSource(name group.Name, source string) Finding {
 	const format = "the database of %s went back, and may lack events of source %s, " +
-		"which has no relay at work on the stream to send them again"
+		"which has no relay working on the stream to send them again"
 	return Finding{
 		Check: "recoveries",
 		Level: Problem,

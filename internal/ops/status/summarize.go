@@ -237,8 +237,8 @@ func whoIgnoresControl(idleByConsumer map[string]time.Duration, members []group.
 		isRunning := group.IsReading(idleByConsumer[name])
 		reports := slices.ContainsFunc(members, func(member group.Report) bool { return member.Name == name })
 		if isRunning && !reports {
-			return fmt.Sprintf("consumer %q sends no reports, so unless it has only just started or stopped, "+
-				"it is of an older release or another client, and ignores it", name)
+			return fmt.Sprintf("consumer %q sends no reports. Unless it has only just started or stopped, "+
+				"it is an older release or a plain Redis client, which ignores this setting", name)
 		}
 	}
 	return ""

@@ -106,7 +106,7 @@ func TestFindings(t *testing.T) {
 			f.loseRedis()
 		},
 		problems: []string{"problem redis", "problem relay"},
-		says:     "for as long as it cannot reach Redis",
+		says:     "Fix the connection to Redis first",
 	}, {
 		name:     "a Redis without the relay's markers",
 		change:   func(f *facts) { f.surveys["orders"] = make([]window.Survey, 2) },

@@ -45,8 +45,8 @@ func (t *Table) holdForRedisError(l *lane, err error) {
 	switch {
 	case isOutOfMemory(err):
 		t.outOfMemoryAt = t.now
-		cause := "Redis is at maxmemory. It frees itself as groups acknowledge entries; " +
-			"or raise maxmemory, or drop a group that is no longer read" + whoIsSlowest(l)
+		cause := "Redis is at maxmemory. Memory is freed as groups acknowledge entries. " +
+		"To make room now, raise maxmemory, or drop a group that is no longer read" + whoIsSlowest(l)
 		t.hold(l, wire.Hold{Kind: wire.HoldNoMemory, Cause: cause})
 	case strings.Contains(err.Error(), "WRONGTYPE"):
 		cause := fmt.Sprintf("the Redis key %q holds something other than a stream. Rename or delete that key", l.key)
@@ -93,8 +93,8 @@ func (t *Table) holdForRemovals(l *lane) {
 	l.retryAt = t.now.Add(min(restingCheck, t.timings.RemovalRest.First))
 	cause := fmt.Sprintf("another program keeps removing entries that a group has yet to acknowledge, "+
 		"so the next refill waits until %s. "+
-		"Stop its XTRIM, XDEL or XADD MAXLEN on %q, and have any XACKDEL or XDELEX say ACKED; "+
-		"or if the entries may be lost, run `%s`",
+		"Stop its XTRIM, XDEL or XADD MAXLEN on %q, and have any XACKDEL or XDELEX say ACKED. "+
+		"If the entries may be lost, you can instead run `%s`",
 		l.losses.restUntil.UTC().Format(time.RFC3339), l.key, t.shellLine("tailpost stream set --on-full trim", l.Stream))
 	t.hold(l, wire.Hold{Kind: wire.HoldRemoved, Cause: cause})
 }
@@ -128,7 +128,7 @@ func mustDrain(group string, keysWanted int) wire.Hold {
 // sourcesDisagree is the reason of a stream whose old keys another database still writes.
 func sourcesDisagree(otherSource string, theirShards, ourShards int) wire.Hold {
 	cause := fmt.Sprintf("this database asks for %d shard(s), but the database with source id %s writes %d. "+
-		"Set the same --shards on both, or if that one is gone, run `tailpost source retire %s`",
+		"Set the same --shards on both. If that database is gone, run `tailpost source retire %s`",
 		ourShards, otherSource, theirShards, otherSource)
 	return wire.Hold{Kind: wire.HoldDisagreed, Cause: cause}
 }

@@ -110,7 +110,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 }
 
 var errPartial = errors.New("the file of --databases may be half written, so no database was removed or changed: " +
-	"mend any faulty line, and end the last line with a newline")
+	"fix any faulty line, and end the last line with a newline")
 
 // follow stops and starts relays as the file's text says. It returns what is wrong with the text.
 func (s *Supervisor) follow(ctx context.Context, text string) error {

@@ -42,7 +42,7 @@ func Trace(w io.Writer, trace status.Trace) {
 		}
 		isSetAside := g.State == status.Dead || g.State == status.Parked
 		if isSetAside && !g.Stored {
-			fmt.Fprintf(w, "\nFor its error in group %q, give the group's database with --consumer-database-url.\n", g.Name)
+			fmt.Fprintf(w, "\nTo see its error in group %q, give the group's database with --consumer-database-url.\n", g.Name)
 		}
 		if g.MayBeOvertaken {
 			fmt.Fprintf(w, "\nIn group %q it %s.\n", g.Name, overtaken)

@@ -21,7 +21,7 @@ func Status(w io.Writer, s status.Status) {
 	fmt.Fprintf(w, "Relay: %s (source %s)\n\n", Text(relay), Text(source))
 
 	if len(s.Streams) == 0 {
-		fmt.Fprintln(w, "No stream yet. Write an event, say with `tailpost emit orders hello`.")
+		fmt.Fprintln(w, "There is no stream yet. Write an event, for example with `tailpost emit orders hello`.")
 	} else {
 		streamsAndGroups(w, s.Streams)
 	}
@@ -35,7 +35,7 @@ func findingsAsProse(w io.Writer, prefix string, findings []status.Finding) {
 		if f.Level == status.Problem {
 			heading = "Problem"
 		}
-		fmt.Fprintf(w, "\n%s: %s.\n   Cure: %s.\n", heading, Text(prefix+f.Text), Text(f.Cure))
+		fmt.Fprintf(w, "\n%s: %s.\n    Fix: %s.\n", heading, Text(prefix+f.Text), Text(f.Cure))
 	}
 }
 
@@ -141,7 +141,7 @@ func Findings(w io.Writer, findings []status.Finding) {
 	for _, f := range findings {
 		t.add(string(f.Level), words(f.Check), f.Text)
 		if f.Cure != "" {
-			t.add(blank, blank, "Cure: "+f.Cure)
+			t.add(blank, blank, "Fix: "+f.Cure)
 		}
 	}
 	t.print(w)

@@ -30,7 +30,7 @@ func (b button) isAboutGroup() bool { return b.examples == nil }
 var buttons = map[string]button{
 	"retry": {
 		Label:       "Retry",
-		Consequence: "A running consumer gives each one more attempt. One that fails again stays a dead letter.",
+		Consequence: "A running consumer tries each event once more. If it fails again, it stays a dead letter.",
 		noun:        "dead letter",
 		question:    "Retry %s?",
 		done:        "%s will be retried.",
@@ -39,7 +39,7 @@ var buttons = map[string]button{
 	},
 	"discard": {
 		Label:       "Discard",
-		Consequence: "Each is deleted for good, and never tried again. A key that it holds goes on without it.",
+		Consequence: "Each dead letter is deleted permanently, and never tried again. Events that wait behind it go ahead.",
 		Destroys:    true,
 		noun:        "dead letter",
 		question:    "Discard %s?",
@@ -49,7 +49,7 @@ var buttons = map[string]button{
 	},
 	"hurry": {
 		Label:       "Try now",
-		Consequence: "A failure uses an attempt, as ever.",
+		Consequence: "A failure still uses up one of the event's attempts.",
 		noun:        "parked event",
 		question:    "Try %s now?",
 		done:        "%s will be tried now.",
@@ -58,7 +58,7 @@ var buttons = map[string]button{
 	},
 	"pause": {
 		Label:       "Pause",
-		Consequence: "Its events wait in the stream. A stream that fills up holds its other groups too.",
+		Consequence: "The group's events wait in the stream. If the stream fills up, its other groups have to wait too.",
 		noun:        "group",
 		question:    "Pause %s?",
 		done:        "%s paused.",
@@ -66,7 +66,7 @@ var buttons = map[string]button{
 	},
 	"resume": {
 		Label:       "Resume",
-		Consequence: "It goes on where it stopped.",
+		Consequence: "The group continues where it stopped.",
 		noun:        "group",
 		question:    "Resume %s?",
 		done:        "%s resumed.",

@@ -61,7 +61,8 @@ func (d *dashboard) confirm(ctx context.Context, v visit) (confirmation, error) 
 			strings.ToLower(pressed.Label)))
 	}
 	if planned.size > maxShown {
-		return confirmation{}, mistake(fmt.Sprintf("That is %s, and a page takes at most %s: use the `tailpost` command.",
+		return confirmation{}, mistake(fmt.Sprintf("That is %s, and the dashboard handles at most %s: "+
+			"use the `tailpost` command.",
 			counted(planned.size, pressed.noun), number(maxShown)))
 	}
 

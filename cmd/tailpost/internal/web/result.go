@@ -138,7 +138,7 @@ func (r result) describeCounts(pressed button) string {
 	}
 	if r.changed > 0 && r.retrying > 0 {
 		sentences = append(sentences, "A retry had been asked for. "+
-			"If it had begun, whatever it did outside the consumer's transaction stands.")
+			"If it had begun, anything that it did outside the consumer's transaction is not undone.")
 	}
 	return strings.Join(sentences, " ")
 }

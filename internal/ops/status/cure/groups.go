@@ -33,7 +33,7 @@ func RetryLetters(s Store) string {
 func RetryParked(s Store) string {
 	return s.advise(
 		fmt.Sprintf("See what the keys wait for with `%s`, and fix that", filtered("tailpost parked list", s.Name)),
-		fmt.Sprintf("To spare them the wait for their next try, then run `%s`", filtered("tailpost parked retry", s.Name)))
+		fmt.Sprintf("Then, to retry them without waiting, run `%s`", filtered("tailpost parked retry", s.Name)))
 }
 
 // Resume is for a paused group.
@@ -49,7 +49,7 @@ func StartOrDrop(name group.Name) string {
 
 // RestoreService is for a group that waits out an outage.
 func RestoreService() string {
-	return "Bring the service back, or deploy a fixed handler. The group goes on by itself, and loses nothing meanwhile"
+	return "Bring the service back, or deploy a fixed handler. The group then continues automatically, and loses nothing"
 }
 
 // ReplaceClient is for a program that ignores a pause or a start time.
@@ -60,7 +60,7 @@ func FixConsumer() string { return "Fix that, or stop the consumer. Its log has 
 
 // MakeGroupReport is for a group of which it is unknown whether it has dead letters.
 func MakeGroupReport() string {
-	return "Run a consumer of this release, or give --consumer-database-url. Other clients have none"
+	return "Run a consumer of this release, or give --consumer-database-url. Plain Redis clients have no dead letters"
 }
 
 // PlaceGroup is for a group of which it is unknown whether it has a database.

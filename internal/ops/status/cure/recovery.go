@@ -22,7 +22,7 @@ func Repeat(name group.Name, reason wire.StopReason) string {
 
 // AcceptGap is for a group that has stopped because some of its lost events cannot be sent again.
 func AcceptGap(name group.Name) string {
-	return fmt.Sprintf("%s. To go on without those events, run `%s`",
+	return fmt.Sprintf("%s. To continue without those events, run `%s`",
 		restoreLaterCopy, shell.Line("tailpost group recover --accept-gap", name.Stream, name.Group))
 }
 

@@ -19,7 +19,7 @@ func StartOtherRelay() string {
 
 // FixRedisFirst is for a finding that follows from a Redis that is out of reach.
 func FixRedisFirst() string {
-	return "A relay can do nothing for as long as it cannot reach Redis, so fix that first"
+	return "Fix the connection to Redis first, because a relay cannot work without it"
 }
 
 // CheckRedis is for a Redis that fails to answer.
@@ -62,7 +62,9 @@ func Grant(role string, privileges []string) string {
 }
 
 // AllowInfo is for a Redis that does not describe itself.
-func AllowInfo() string { return "Allow this user INFO, or check those with the service's own tools" }
+func AllowInfo() string {
+	return "Allow this user to run INFO, or check those settings with your provider's tools"
+}
 
 // UpgradeRedis is for a Redis that is too old.
 func UpgradeRedis() string { return "Upgrade to Redis 6.2 or later, or Valkey" }
@@ -75,7 +77,7 @@ func StopEviction() string { return "Set maxmemory-policy noeviction" }
 
 // TurnOnAppendOnly is for a Redis that forgets its streams at a restart.
 func TurnOnAppendOnly() string {
-	return "To spare it that, set appendonly yes or, where there is no such setting, as on ElastiCache, add a replica"
+	return "To avoid that, set appendonly yes. If there is no such setting, as on ElastiCache, add a replica"
 }
 
 // LimitMemory is for a Redis with no maxmemory.
@@ -92,7 +94,7 @@ func SeparatePubSub() string { return "To keep environments apart, give each a R
 
 // AwaitRelay is for a restored database.
 func AwaitRelay() string {
-	return "None is needed: the next relay takes in every event that it has not sequenced"
+	return "None is needed: the next relay to work finds every event that has not been sent"
 }
 
 // Rescan is for outbox rows that the relay has passed by.
@@ -106,6 +108,6 @@ func SeparateSources(otherID string) string {
 
 // GiveURL is for a database that a command needs and was not given. The flag is the one that would name it.
 func GiveURL(flag, databaseID string) string {
-	return fmt.Sprintf("give its URL with %s or, if it is gone for good, run `%s`",
+	return fmt.Sprintf("give its URL with %s. If it is gone for good, run `%s`",
 		flag, shell.Line("tailpost source retire", databaseID))
 }

@@ -33,7 +33,7 @@ func EndWait(w Wait) string {
 		steps = append(steps, "Start the consumers of "+listGroups(w.Stopped))
 	}
 	if len(steps) == 0 {
-		steps = append(steps, "It goes on automatically as its groups catch up")
+		steps = append(steps, "The stream continues automatically as its groups catch up")
 	}
 	if w.EventID != "" {
 		trace := shell.Line("tailpost trace", w.EventID)
