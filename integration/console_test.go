@@ -293,5 +293,5 @@ func (e *env) keysOfAllNodes() []string {
 		all = append(all, keys...)
 		return err
 	}))
-	return all
+	return slices.DeleteFunc(all, isRelaysPresence)
 }

@@ -221,9 +221,10 @@ func reply[T any](e *env, cmd interface{ Result() (T, error) }) T {
 // keys leaves out the one by which a relay shows that it works, which belongs to no stream.
 func (e *env) keys(pattern string) []string {
 	e.Helper()
-	isPresence := func(key string) bool { return strings.Contains(key, "tailpost:relay:") }
-	return slices.DeleteFunc(reply(e, e.redis.Keys(e.ctx, pattern)), isPresence)
+	return slices.DeleteFunc(reply(e, e.redis.Keys(e.ctx, pattern)), isRelaysPresence)
 }
+
+func isRelaysPresence(key string) bool { return strings.Contains(key, "tailpost:relay:") }
 
 // info returns the number that follows the given text in Redis's INFO.
 func (e *env) info(text string) (n int) {
