@@ -30,7 +30,7 @@ test-scale: ## Run the tests of large backlogs and tables, and one round of the 
 	@scripts/install postgres redis
 	$(TEST) -race -parallel 3 -run '$(SCALE)' ./integration
 
-test-compat: ## Run the last release's programs beside today's; needs the git history
+test-compat: ## Run the released versions' programs beside today's; needs the git history
 	@scripts/install postgres redis
 	$(TEST) -race -run '$(COMPAT)' ./integration
 

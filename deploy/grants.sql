@@ -1,5 +1,5 @@
 -- The least that each role needs. Run it as the owner of the tailpost schema, after the migrations:
---   psql -v producer=shop -v relay=tailpost -v consumer=billing -f grants.sql
+--   psql -v producer=shop -v relay=relay -v consumer=billing -f grants.sql
 GRANT USAGE ON SCHEMA tailpost TO :"producer", :"relay", :"consumer";
 
 -- Some databases close functions by default. These change nothing that their caller could not change without them.

@@ -56,14 +56,12 @@ func (e *env) allMetrics() (all []string) {
 	return all
 }
 
-// metricsOfOtherTests take too much to bring about here. The tests of outages, of a database that goes back, and of
-// many databases see them.
+// metricsOfOtherTests take too much to bring about here. The tests of outages and of many databases see them.
 var metricsOfOtherTests = []string{
 	"tailpost_build_info gauge version",
 	"tailpost_database_removed gauge database",
 	"tailpost_databases_file_ok gauge",
 	"tailpost_group_outage_type gauge group stream type",
-	"tailpost_group_recovery_timestamp_seconds gauge group stream",
 }
 
 // databaseLabel is what a relay of one database calls it.

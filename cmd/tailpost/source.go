@@ -24,13 +24,13 @@ func sourceCommand() *cli.Command {
 				ArgsUsage: "[NAME]",
 				Description: "A namespace lets several databases share one Redis without mixing their streams.\n" +
 					"Set it before you write the first event, because it cannot be changed afterwards.\n" +
-					"Give your consumers the same Namespace.\n\n" +
+					"A consumer that uses another database needs the same name in Config.Namespace.\n\n" +
 					"Without a NAME, the command prints the current namespace.",
 				Action: operate(atMost(1), setNamespace),
 			},
 			{
 				Name:   "renew",
-				Usage:  "give a copy of a database an identity of its own",
+				Usage:  "give a copy of a database a source id of its own",
 				Flags:  []cli.Flag{yesFlag()},
 				Action: operate(noArgs, renewSource),
 			},

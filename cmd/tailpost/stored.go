@@ -25,7 +25,7 @@ type stores struct {
 // noneFound ends a sentence such as "No dead letters", without claiming more than is known.
 func (s stores) noneFound(sentence string) string {
 	if s.isPartial {
-		return sentence + " in the places that were reached."
+		return sentence + " in the databases that were reached."
 	}
 	return sentence + "."
 }
@@ -48,7 +48,7 @@ func onStores(args argCount, do func(context.Context, *call, stores) error) cli.
 		// What was not found may be in a place that was not reached, so "not found" would be a false answer.
 		foundNothing := errors.Is(err, errNoLetter) || errors.Is(err, action.ErrNotParked)
 		if foundNothing && reached.isPartial {
-			c.tell("Nothing matches in the places that were reached.")
+			c.tell("Nothing matches in the databases that were reached.")
 			return trouble
 		}
 		if err != nil {

@@ -101,7 +101,7 @@ func Describe(gaps []Gap) []string {
 		lines = append(lines, gap.String())
 	}
 	if len(gaps) > most {
-		lines = append(lines, fmt.Sprintf("%d more place(s)", len(gaps)-most))
+		lines = append(lines, fmt.Sprintf("%d more", len(gaps)-most))
 	}
 	return lines
 }

@@ -86,7 +86,7 @@ func describeHold(kind wire.HoldKind) string {
 	case wire.HoldRefused:
 		return "Redis refuses its events"
 	case wire.HoldCloned:
-		return "two databases with the same identity write it"
+		return "two databases with the same source id write it"
 	case wire.HoldResharding:
 		return "it must drain before its keys change"
 	case wire.HoldDisagreed:

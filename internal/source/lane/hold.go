@@ -109,7 +109,7 @@ func (t *Table) holdForTakenKey(place, owner *lane) {
 // haltAsCloned stops a lane that two databases would otherwise refill in turns for ever.
 func (t *Table) haltAsCloned(l *lane) {
 	t.enter(l, halted)
-	cause := "another database with the same identity writes this stream, so one is a copy of the other. " +
+	cause := "another database with the same source id writes this stream, so one is a copy of the other. " +
 		"Run `tailpost source renew` against the copy; if this is the original, then restart its relay"
 	t.hold(l, wire.Hold{Kind: wire.HoldCloned, Cause: cause})
 }

@@ -32,7 +32,7 @@ type outcome string
 const (
 	// finished means that whatever it has not changed had gone already.
 	finished outcome = "finished"
-	// unreached means that whatever it has not changed may be in a place that is out of reach.
+	// unreached means that whatever it has not changed may be in a database that is out of reach.
 	unreached outcome = "unreached"
 	// onlyStored means that Postgres has a pause or its end, and Redis has not.
 	onlyStored outcome = "stored"
@@ -129,7 +129,7 @@ func (r result) describeCounts(pressed button) string {
 	missed := counted(r.asked-r.changed, pressed.noun)
 	switch {
 	case r.outcome == unreached:
-		sentences = append(sentences, missed+" had been dealt with meanwhile, or may be in a place that is out of reach.")
+		sentences = append(sentences, missed+" had been dealt with meanwhile, or may be in a database that is out of reach.")
 	case r.changed < r.asked:
 		sentences = append(sentences, missed+" had been dealt with meanwhile, by a consumer or an operator.")
 	}
