@@ -52,55 +52,6 @@ BEGIN
     END;
 END $$;
 
-CREATE FUNCTION tailpost.emit(stream text, payload bytea, key text DEFAULT '', type text DEFAULT '',
-    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
-RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    event_id := coalesce(event_id, tailpost.uuidv7()::text);
-    key := coalesce(key, '');
-    type := coalesce(type, '');
-    IF deliver_at IS NULL OR deliver_at <= clock_timestamp() THEN
-        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
-        VALUES (event_id, stream, key, type, headers, payload);
-    ELSIF EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = emit.event_id) THEN
-        RAISE unique_violation USING MESSAGE = format('tailpost: event id %L is already in the outbox', event_id),
-            HINT = 'Give each event an id of its own, or leave it out.';
-    ELSE
-        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload)
-        VALUES (deliver_at, event_id, stream, key, type, headers, payload);
-    END IF;
-    RETURN event_id;
-END $$;
-
--- A bare literal resolves to this one, so its backslashes stay as typed.
-CREATE FUNCTION tailpost.emit(stream text, payload text, key text DEFAULT '', type text DEFAULT '',
-    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
-RETURNS text LANGUAGE sql
-RETURN tailpost.emit(stream, convert_to(payload, 'UTF8'), key, type, event_id, headers, deliver_at);
-
-CREATE FUNCTION tailpost.emit(stream text, payload json, key text DEFAULT '', type text DEFAULT '',
-    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
-RETURNS text LANGUAGE sql
-RETURN tailpost.emit(stream, payload::text, key, type, event_id, headers, deliver_at);
-
-CREATE FUNCTION tailpost.emit(stream text, payload jsonb, key text DEFAULT '', type text DEFAULT '',
-    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
-RETURNS text LANGUAGE sql
-RETURN tailpost.emit(stream, payload::text, key, type, event_id, headers, deliver_at);
-
--- Moves delayed events into the outbox. One whose id the outbox already holds is the same event
--- by definition, and is dropped as repeated.
-CREATE FUNCTION tailpost.undelay(ids text[]) RETURNS TABLE (due_id text, repeated boolean) LANGUAGE sql AS $$
-    WITH due AS (
-        DELETE FROM tailpost.delayed WHERE event_id = ANY (ids) RETURNING *
-    ), written AS (
-        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
-        SELECT event_id, stream, key, type, headers, payload FROM due ORDER BY deliver_at, id
-        ON CONFLICT (event_id) DO NOTHING RETURNING event_id
-    )
-    SELECT event_id, event_id NOT IN (SELECT event_id FROM written) FROM due
-$$;
-
 -- What Redis has been told must survive a crash of Postgres, whatever the pool's default.
 CREATE FUNCTION tailpost.commit_durably() RETURNS text LANGUAGE sql VOLATILE
 RETURN CASE WHEN current_setting('synchronous_commit') <> 'remote_apply' THEN set_config('synchronous_commit', 'on', true) END;
@@ -240,74 +191,6 @@ BEGIN
     RETURN next_revision;
 END $$;
 
--- Takes one bounded step of clean-up, and says whether there may be more to do.
-CREATE FUNCTION tailpost.clean(retention interval) RETURNS boolean LANGUAGE plpgsql
-SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    max_events CONSTANT int := 10000;
-    max_bytes CONSTANT int := 33554432;
-    progress tailpost.relay;
-    due record;
-    due_batches bigint[] := '{}';
-    due_ids int8multirange[] := '{}';
-    events bigint := 0;
-    bytes bigint := 0;
-    last_swept bigint;
-BEGIN
-    IF NOT pg_try_advisory_xact_lock(1952541036, 2) THEN
-        RETURN false;
-    END IF;
-    SELECT * INTO progress FROM tailpost.relay;
-
-    -- Leftovers whose floor has risen. Whatever part is still above it is listed again below.
-    IF EXISTS (SELECT FROM tailpost.leftovers) THEN
-        FOR due IN SELECT x.*, (SELECT l.bytes / l.events FROM tailpost.log l WHERE l.batch = x.batch) AS mean
-                   FROM tailpost.floors f, LATERAL (
-                       SELECT * FROM tailpost.leftovers x WHERE x.stream = f.stream AND x.batch <= f.batch
-                         AND (x.batch < f.batch OR lower(x.ids) <= f.id) ORDER BY x.batch) x LOOP
-            DELETE FROM tailpost.leftovers WHERE stream = due.stream AND batch = due.batch;
-            due_batches := due_batches || due.batch;
-            due_ids := due_ids || due.ids;
-            SELECT events + sum(upper(r) - lower(r)), bytes + sum(upper(r) - lower(r)) * due.mean
-            INTO events, bytes FROM unnest(due.ids) r;
-            EXIT WHEN events >= max_events OR bytes >= max_bytes;
-        END LOOP;
-    END IF;
-
-    FOR due IN SELECT l.batch, l.ids, l.events, l.bytes, l.created_at FROM tailpost.log l
-               WHERE l.batch > progress.swept AND (l.batch, 9223372036854775807) <= (progress.checkpoint_batch, progress.checkpoint_id)
-               ORDER BY l.batch LIMIT max_events LOOP
-        EXIT WHEN events >= max_events OR bytes >= max_bytes OR due.created_at > now() - retention;
-        due_batches := due_batches || due.batch;
-        due_ids := due_ids || due.ids;
-        events := events + due.events;
-        bytes := bytes + due.bytes;
-        last_swept := due.batch;
-    END LOOP;
-    IF due_batches = '{}' THEN
-        RETURN false;
-    END IF;
-
-    WITH event AS MATERIALIZED (
-        SELECT o.place, o.id, o.stream, d.batch, coalesce((d.batch, o.id) <= (f.batch, f.id), false) AS spent
-        FROM unnest(due_batches, due_ids) d (batch, ids) CROSS JOIN unnest(d.ids) r
-        CROSS JOIN LATERAL (SELECT ctid AS place, id, stream FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) OFFSET 0) o
-        -- A full join can only be hashed or merged: never a scan of the floors for each event.
-        FULL JOIN tailpost.floors f ON f.stream = o.stream
-    ), gone AS (
-        DELETE FROM tailpost.outbox WHERE ctid = ANY (ARRAY(SELECT place FROM event WHERE spent))
-    )
-    INSERT INTO tailpost.leftovers
-    SELECT stream, batch, range_agg(int8range(id, id + 1)) FROM event WHERE NOT spent AND id IS NOT NULL GROUP BY stream, batch;
-
-    -- The checkpoint's batch anchors the relay's reads, so it goes one step after it was swept.
-    DELETE FROM tailpost.log l
-    WHERE l.batch = ANY (due_batches || progress.swept) AND l.batch < progress.checkpoint_batch
-      AND NOT EXISTS (SELECT FROM tailpost.leftovers x WHERE x.batch = l.batch);
-    UPDATE tailpost.relay SET swept = last_swept WHERE last_swept IS NOT NULL;
-    RETURN true;
-END $$;
-
 -- COMMIT runs the query of every open WITH HOLD cursor. The kit opens one on this function and
 -- closes it after the handler, so a handler's own COMMIT fails and rolls back.
 CREATE FUNCTION tailpost.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
@@ -316,99 +199,12 @@ BEGIN
         HINT = 'Return nil, and the kit commits.';
 END $$;
 
--- Tells one database from another to a role that may not read tailpost.relay.
-CREATE FUNCTION tailpost.identity() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog
-RETURN (SELECT source FROM tailpost.relay);
-
--- Finding an id is no proof that it is durable: its COMMIT may have been cancelled while it waited
--- for a standby. Locking a row is a write, so this transaction's COMMIT waits for all earlier ones.
-CREATE FUNCTION tailpost.confirm(for_group text, for_stream text, ids text[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    PERFORM FROM tailpost.inbox WHERE event_id = ANY (ids) AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream]
-    LIMIT 1 FOR KEY SHARE;
-END $$;
-
--- Records the ids and returns those that were new. Sorted, so that two rivals cannot deadlock.
-CREATE FUNCTION tailpost.record(for_group text, for_stream text, ids text[], at timestamptz) RETURNS text[]
-LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
-DECLARE
-    fresh text[];
-BEGIN
-    WITH claimed AS (
-        INSERT INTO tailpost.inbox SELECT for_group, for_stream, id, at FROM unnest(ids) id ORDER BY id COLLATE "C"
-        ON CONFLICT DO NOTHING RETURNING event_id
-    ) SELECT coalesce(array_agg(event_id), '{}') INTO fresh FROM claimed;
-    IF fresh = '{}' THEN
-        PERFORM tailpost.confirm(for_group, for_stream, ids);
-    END IF;
-    RETURN fresh;
-END $$;
-
--- Undoes the claims of entries that the transaction is not going to reach.
-CREATE FUNCTION tailpost.give_back(for_group text, for_stream text, ids text[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    DELETE FROM tailpost.inbox WHERE event_id = ANY (ids) AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
-END $$;
-
 -- Lets those of the keys go that have nothing left to wait for. The caller has locked them.
 CREATE FUNCTION tailpost.settle(keys bytea[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     DELETE FROM tailpost.waiting_keys k WHERE id = ANY (keys) AND letter IS NULL
       AND NOT EXISTS (SELECT FROM tailpost.parked p WHERE p.key_id = k.id AND p.n >= k.first OFFSET 0);
-END $$;
-
--- Parks entries. One with a wait begins its key's; any other only follows a key that waits already.
--- Besides n and k it answers f, if the key does not wait, and b, if another transaction has it.
-CREATE FUNCTION tailpost.park(for_group text, for_stream text, hold_keys boolean, ids text[], keys bytea[], whole_keys bytea[],
-    routes bigint[], waits_ms bigint[], entry_ids text[], shown_keys text[], types text[], entries bytea[],
-    failures bigint[], strike_counts bigint[], errors text[]) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    locked bytea[];
-    begun bytea[];
-    fresh text[];
-    verdicts text;
-BEGIN
-    locked := ARRAY(SELECT id FROM tailpost.waiting_keys WHERE id = ANY (keys) FOR UPDATE SKIP LOCKED);
-    WITH created AS (
-        INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, due)
-        SELECT key, for_group, for_stream, whole, route, hold_keys, clock_timestamp()
-        FROM unnest(keys, whole_keys, routes, waits_ms) e (key, whole, route, wait)
-        WHERE wait >= 0 AND NOT EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) ORDER BY key
-        ON CONFLICT DO NOTHING RETURNING id
-    ) SELECT coalesce(array_agg(id), '{}') INTO begun FROM created;
-    locked := locked || begun;
-
-    -- Dated so that no consumer prunes them while they are parked. Only then are they numbered.
-    fresh := tailpost.record(for_group, for_stream,
-        ARRAY(SELECT id FROM unnest(ids, keys) e (id, key) WHERE key IN (SELECT unnest(locked))), '9999-01-01 00:00+00');
-    WITH event AS (
-        SELECT *, row_number() OVER run AS n, sum(octet_length(entry)) OVER run AS bytes
-        FROM unnest(ids, keys, waits_ms, entry_ids, shown_keys, types, entries, failures, strike_counts, errors)
-             WITH ORDINALITY e (id, key, wait, entry_id, shown_key, type, entry, attempts, strikes, error, i)
-        WHERE id IN (SELECT unnest(fresh))
-        WINDOW run AS (PARTITION BY key ORDER BY i)
-    ), added AS (
-        INSERT INTO tailpost.parked
-        SELECT e.key, k.last + e.n, k.bytes + e.bytes - octet_length(e.entry), e.id, e.entry_id, e.shown_key, e.type, e.entry, e.attempts, e.strikes, e.error
-        FROM event e, LATERAL (SELECT last, bytes FROM tailpost.waiting_keys WHERE id = e.key OFFSET 0) k
-    )
-    UPDATE tailpost.waiting_keys k SET last = k.last + t.events, bytes = k.bytes + t.bytes,
-        due = CASE WHEN k.id = ANY (begun) AND t.wait > 0 THEN clock_timestamp() + t.wait * interval '1 ms' ELSE k.due END
-    FROM (SELECT key, max(n) AS events, max(bytes) AS bytes, max(wait) AS wait FROM event GROUP BY key) t
-    WHERE k.id = t.key AND k.id = ANY (locked);
-    PERFORM tailpost.settle(begun);
-
-    SELECT string_agg(CASE
-        WHEN id IN (SELECT unnest(fresh)) THEN 'n'
-        WHEN key IN (SELECT unnest(locked)) THEN 'k'
-        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) THEN 'b'
-        ELSE 'f' END, '' ORDER BY i)
-    INTO verdicts FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i);
-    RETURN verdicts;
 END $$;
 
 -- Splits a parked event's fields, as a dead letter keeps them.
@@ -424,87 +220,6 @@ BEGIN
         at := at + 4 + size;
     END LOOP;
     RETURN fields;
-END $$;
-
--- Lets the keys go on that these dead letters held.
-CREATE FUNCTION tailpost.release(for_group text, for_stream text, letters text[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    keys bytea[];
-BEGIN
-    WITH released AS (
-        UPDATE tailpost.waiting_keys SET letter = NULL, due = clock_timestamp()
-        WHERE letter = ANY (letters) AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream] RETURNING id
-    ) SELECT array_agg(id) INTO keys FROM released;
-    IF keys IS NOT NULL THEN
-        PERFORM tailpost.settle(keys);
-    END IF;
-END $$;
-
--- Notes that these letters, which the caller has deleted, were given up. Returns how many they are.
-CREATE FUNCTION tailpost.discard(for_group text, for_stream text, letters text[]) RETURNS int
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    UPDATE tailpost.inbox SET discarded = true WHERE event_id = ANY (letters) AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
-    PERFORM tailpost.release(for_group, for_stream, letters);
-    RETURN cardinality(letters);
-END $$;
-
--- Records what became of parked events' tries. A wait that is not negative sets the key's due time.
-CREATE FUNCTION tailpost.note(ids text[], keys bytea[], numbers bigint[], waits_ms bigint[], failures bigint[], strike_counts bigint[],
-    errors text[], marks text[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    PERFORM FROM tailpost.waiting_keys WHERE id = ANY (keys) ORDER BY id FOR UPDATE;
-    FOR i IN 1 .. cardinality(ids) LOOP
-        UPDATE tailpost.parked SET attempts = failures[i], strikes = strike_counts[i], error = errors[i], running = marks[i]
-        WHERE key_id = keys[i] AND n = numbers[i] AND event_id || '' = ids[i];
-        IF FOUND AND waits_ms[i] >= 0 THEN
-            UPDATE tailpost.waiting_keys SET due = clock_timestamp() + waits_ms[i] * interval '1 ms' WHERE id = keys[i] AND letter IS NULL;
-        END IF;
-    END LOOP;
-END $$;
-
--- Counts what a group has stored. Orphans are letters that have gone, but still hold a key.
-CREATE FUNCTION tailpost.census(for_group text, for_stream text, OUT database text, OUT letters bigint, OUT retries bigint,
-    OUT parked bigint, OUT due bigint, OUT parked_bytes bigint, OUT keys bigint, OUT held_keys bigint,
-    OUT oldest_id text, OUT oldest_key text, OUT oldest_error text, OUT oldest_since timestamptz, OUT orphans text[])
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
-DECLARE
-    oldest bytea;
-BEGIN
-    database := tailpost.identity();
-    SELECT count(*), count(*) FILTER (WHERE retry) INTO letters, retries
-    FROM tailpost.dead_letters WHERE group_name = for_group AND stream = for_stream;
-    SELECT coalesce(sum(w.events), 0), coalesce(sum(w.events) FILTER (WHERE w.letter IS NULL), 0), coalesce(sum(w.bytes), 0),
-           count(*), count(w.letter), min(w.since),
-           array_agg(w.letter) FILTER (WHERE w.letter IS NOT NULL AND NOT EXISTS (
-               SELECT FROM tailpost.dead_letters d WHERE d.event_id = w.letter AND ARRAY[d.group_name, d.stream] = ARRAY[for_group, for_stream] OFFSET 0))
-    INTO parked, due, parked_bytes, keys, held_keys, oldest_since, orphans
-    FROM tailpost.waiting w WHERE w.group_name = for_group AND w.stream = for_stream;
-
-    SELECT id INTO oldest FROM tailpost.waiting_keys WHERE group_name = for_group AND stream = for_stream AND since = oldest_since LIMIT 1;
-    SELECT coalesce(d.event_id, w.event_id, ''), coalesce(d.key, w.key, ''), left(coalesce(d.error, w.error, ''), 500)
-    INTO oldest_id, oldest_key, oldest_error
-    FROM (SELECT) one LEFT JOIN tailpost.waiting w ON w.id = oldest
-    LEFT JOIN LATERAL (SELECT * FROM tailpost.dead_letters WHERE event_id = w.letter AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream] OFFSET 0) d ON true;
-END $$;
-
--- Deletes some of a group's ids that are older than keep, and that no refill can bring back. The
--- minutes allow for the clocks of other servers. The id of a dead letter stays, or a replay and a
--- retry could both apply its event.
-CREATE FUNCTION tailpost.prune(for_group text, for_stream text, after timestamptz, keep interval, most int, OUT deleted int, OUT reached timestamptz)
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-DECLARE
-    before timestamptz := least(now() - keep, (SELECT min(since) - interval '10 min' FROM tailpost.horizons WHERE stream = for_stream));
-BEGIN
-    WITH gone AS (
-        DELETE FROM tailpost.inbox WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM tailpost.inbox i
-            WHERE group_name = for_group AND stream = for_stream AND processed_at >= after AND processed_at < before AND NOT EXISTS (
-                SELECT FROM tailpost.dead_letters d WHERE d.event_id = i.event_id AND ARRAY[d.group_name, d.stream] = ARRAY[for_group, for_stream] OFFSET 0)
-            ORDER BY processed_at LIMIT most FOR UPDATE SKIP LOCKED)) RETURNING processed_at
-    ) SELECT count(*), coalesce(max(processed_at), after) INTO deleted, reached FROM gone;
 END $$;
 
 -- Raises settled_id, where a long run starts. No snapshot can tell which ids may still be committed,
@@ -539,39 +254,6 @@ BEGIN
     UPDATE tailpost.relay SET settled_id = greatest(settled_id, ended_id), next_id = head.top, next_writers = writers;
 END $$;
 
--- Moves a bounded number of the events that have fallen due, of those after a place in that order.
--- Under an old snapshot the index keeps every event that ever did, so a start from the first is slow.
-CREATE FUNCTION tailpost.promote(after_time timestamptz, after_id bigint)
-RETURNS TABLE (due_id text, repeated boolean, due_time timestamptz, due_number bigint) LANGUAGE plpgsql
-SET lock_timeout = '20ms' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-    ids text[];
-    times timestamptz[];
-    numbers bigint[];
-BEGIN
-    SELECT array_agg(event_id), array_agg(deliver_at), array_agg(id) INTO ids, times, numbers FROM (
-        SELECT *, sum(bytes) OVER (ORDER BY deliver_at, id) - bytes AS bytes_before
-        FROM (SELECT event_id, deliver_at, id, octet_length(payload) AS bytes FROM tailpost.delayed
-              WHERE (deliver_at, id) > (after_time, after_id) AND deliver_at <= statement_timestamp()
-              ORDER BY deliver_at, id LIMIT 1000 FOR UPDATE SKIP LOCKED) due
-    ) due WHERE bytes_before < 16777216;
-    IF ids IS NULL THEN
-        RETURN;
-    END IF;
-    RETURN QUERY SELECT u.*, e.at, e.n FROM tailpost.undelay(ids) u JOIN unnest(ids, times, numbers) e (id, at, n) ON e.id = u.due_id ORDER BY 3, 4;
-EXCEPTION WHEN lock_not_available THEN
-    -- An open transaction wrote one of the ids. Find that event, and have it step aside. Few at
-    -- a time: beyond 64 subtransactions, every snapshot on the server slows.
-    FOR i IN 1 .. least(coalesce(cardinality(ids), 0), 60) LOOP
-        BEGIN
-            RETURN QUERY SELECT u.*, times[i], numbers[i] FROM tailpost.undelay(ids[i:i]) u;
-        EXCEPTION WHEN lock_not_available THEN
-            UPDATE tailpost.delayed SET deliver_at = clock_timestamp() + interval '1 s'
-            WHERE event_id = (SELECT event_id FROM tailpost.delayed WHERE event_id = ids[i] FOR UPDATE SKIP LOCKED);
-        END;
-    END LOOP;
-END $$;
-
 -- A program is known by the schema version that it was built for. A migration raises this number only
 -- if older programs would do harm, because services that share a database deploy on different days.
 CREATE FUNCTION tailpost.oldest_program() RETURNS int LANGUAGE sql STABLE RETURN 7;
@@ -587,51 +269,217 @@ END $$;
 CREATE FUNCTION tailpost.check_program(version int) RETURNS boolean LANGUAGE sql VOLATILE
 RETURN CASE WHEN version >= tailpost.oldest_program() THEN true ELSE tailpost.refuse_program(version) END;
 
--- Makes the calling transaction fit for a consumer's work. It ends by itself if its client freezes,
--- and it is durable by the time Redis hears of it.
+-- Makes the calling transaction fit for a consumer's work. It ends by itself if its client freezes.
+-- Its commit need not be durable: Redis hears of it only after a checkpoint, which is.
 --
 -- Each claim calls this after it has locked the inbox, so that it sees a migration for which it waited.
 CREATE FUNCTION tailpost.begin_work(program int, patience_ms int) RETURNS text LANGUAGE sql VOLATILE
 RETURN CASE WHEN tailpost.check_program(program) THEN
-    set_config('idle_in_transaction_session_timeout', patience_ms::text, true) || tailpost.commit_durably()
+    set_config('idle_in_transaction_session_timeout', patience_ms::text, true)
 END;
+
+-- The id is a hash of the names. With a serial number, a database that went back in time could give the id that a
+-- running consumer has to another subscription.
+CREATE FUNCTION tailpost.add_subscription(for_namespace text, for_stream text, for_group text)
+RETURNS tailpost.subscriptions LANGUAGE plpgsql AS $$
+DECLARE
+    new_id int := hashtext(ARRAY[for_namespace, for_stream, for_group]::text COLLATE "C") & 1073741823;
+    added tailpost.subscriptions;
+BEGIN
+    WHILE EXISTS (SELECT FROM tailpost.subscriptions WHERE id = new_id) LOOP
+        new_id := new_id + 1;
+    END LOOP;
+    INSERT INTO tailpost.subscriptions (id, namespace, stream, group_name)
+    VALUES (new_id, for_namespace, for_stream, for_group)
+    RETURNING * INTO added;
+    RETURN added;
+END $$;
+
+-- An event id as the inbox has it: a canonical UUID as a zero byte and 16 more, and any other id as its text, which
+-- never has a zero byte.
+CREATE FUNCTION tailpost.pack_id(id text) RETURNS bytea LANGUAGE sql STABLE
+RETURN CASE
+    WHEN id COLLATE "C" LIKE '________-____-____-____-____________'
+         AND octet_length(replace(id, '-', '')) = 32
+         AND id COLLATE "C" !~ '[^0-9a-f-]'
+    THEN '\x00'::bytea || uuid_send(id::uuid)
+    ELSE convert_to(id, 'SQL_ASCII')
+END;
+
+CREATE FUNCTION tailpost.unpack_id(packed bytea) RETURNS text LANGUAGE sql STABLE
+RETURN CASE
+    WHEN substr(packed, 1, 1) = '\x00' THEN encode(substr(packed, 2), 'hex')::uuid::text
+    ELSE convert_from(packed, 'SQL_ASCII')
+END;
+
+-- The index of ages has times in steps of ten seconds, because a B-tree stores equal values only once.
+CREATE FUNCTION tailpost.age_step(at timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN date_bin('10 s', at, '2000-01-01 00:00+00');
+
+-- Returns a group's subscription. It writes only if that is new, or has yet to be adopted.
+CREATE FUNCTION tailpost.subscribe(for_namespace text, for_stream text, for_group text) RETURNS tailpost.subscriptions
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own tailpost.subscriptions;
+BEGIN
+    SELECT * INTO own FROM tailpost.subscriptions
+    WHERE stream = for_stream AND group_name = for_group AND namespace = for_namespace;
+    IF FOUND THEN
+        RETURN own;
+    END IF;
+
+    -- This also finds the row of a rival for whom it has waited.
+    PERFORM pg_advisory_xact_lock(1952541036, 22), tailpost.commit_durably();
+    UPDATE tailpost.subscriptions SET namespace = for_namespace
+    WHERE stream = for_stream AND group_name = for_group AND coalesce(namespace, for_namespace) = for_namespace
+    RETURNING * INTO own;
+    IF FOUND THEN
+        RETURN own;
+    END IF;
+
+    own := tailpost.add_subscription(for_namespace, for_stream, for_group);
+    PERFORM FROM tailpost.subscriptions original, LATERAL (
+        SELECT FROM tailpost.inbox
+        WHERE subscription = original.id AND processed_at < 'infinity'
+          AND tailpost.age_step(processed_at) <= original.migrated_at
+        ORDER BY tailpost.age_step(processed_at) LIMIT 1) migrated_id
+    WHERE original.stream = for_stream AND original.group_name = for_group;
+    IF FOUND THEN
+        UPDATE tailpost.subscriptions SET copy_after = '' WHERE id = own.id RETURNING * INTO own;
+    END IF;
+    RETURN own;
+END $$;
+
+-- Copies some of the migrated ids that the group has adopted in another namespace, since they may be this one's.
+-- It says whether there may be more.
+CREATE FUNCTION tailpost.copy_migrated_ids(for_subscription int) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    own tailpost.subscriptions;
+    original tailpost.subscriptions;
+    last_id bytea;
+BEGIN
+    SELECT * INTO own FROM tailpost.subscriptions WHERE id = for_subscription AND copy_after IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    SELECT * INTO original FROM tailpost.subscriptions
+    WHERE stream = own.stream AND group_name = own.group_name AND migrated_at IS NOT NULL;
+
+    SELECT (array_agg(event_id))[count(*)] INTO last_id
+    FROM (SELECT event_id FROM tailpost.inbox WHERE event_id > own.copy_after ORDER BY event_id LIMIT 10000) next;
+
+    -- What has been erased since the migration has no fingerprint either. A parked event's id is dated far ahead.
+    INSERT INTO tailpost.inbox (processed_at, subscription, discarded, event_id)
+    SELECT least(processed_at, now()), for_subscription, discarded, event_id FROM tailpost.inbox
+    WHERE event_id > own.copy_after AND event_id <= last_id AND subscription = original.id
+      AND fingerprint IS NULL AND (NOT discarded OR processed_at <= original.migrated_at)
+    ON CONFLICT DO NOTHING;
+
+    UPDATE tailpost.subscriptions SET copy_after = last_id WHERE id = for_subscription;
+    RETURN last_id IS NOT NULL;
+END $$;
+
+-- Records the ids and returns those that were new, packed. Sorted, so that two rivals cannot deadlock.
+CREATE FUNCTION tailpost.record(for_subscription int, ids text[], fingerprints bigint[], at timestamptz) RETURNS bytea[]
+LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+DECLARE
+    new_ids bytea[];
+BEGIN
+    WITH claimed AS (
+        INSERT INTO tailpost.inbox (processed_at, fingerprint, subscription, event_id)
+        SELECT at, e.fingerprint, for_subscription, tailpost.pack_id(e.id) AS packed
+        FROM unnest(ids, fingerprints) e (id, fingerprint) ORDER BY packed
+        ON CONFLICT DO NOTHING RETURNING event_id
+    )
+    SELECT coalesce(array_agg(event_id), '{}') INTO new_ids FROM claimed;
+    RETURN new_ids;
+END $$;
+
+-- Undoes the claims of entries that the transaction is not going to reach.
+CREATE FUNCTION tailpost.give_back(for_subscription int, ids text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    DELETE FROM tailpost.inbox
+    WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(id) FROM unnest(ids) id)) AND subscription = for_subscription;
+END $$;
+
+-- The id that an event gets if a different event has the one that it came with. Go's store.Item makes the same.
+CREATE FUNCTION tailpost.reused_id(id text, fingerprint bigint) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN id || '~reused-' || lpad(to_hex(fingerprint), 16, '0');
+
+-- Says whether a different event has the id, and this one has yet to be recorded under an id of its own.
+CREATE FUNCTION tailpost.is_reused(for_subscription int, id text, own_fingerprint bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own_id CONSTANT text := tailpost.reused_id(id, own_fingerprint);
+BEGIN
+    PERFORM FROM tailpost.inbox
+    WHERE event_id = tailpost.pack_id(id) AND subscription = for_subscription AND fingerprint <> own_fingerprint;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM FROM tailpost.inbox WHERE event_id = tailpost.pack_id(own_id) AND subscription = for_subscription;
+    RETURN NOT FOUND;
+END $$;
+
+-- Keeps an id for as long as the event that has reused it could come again. Without it, that event would pass for new.
+CREATE FUNCTION tailpost.renew_id(for_subscription int, id text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE tailpost.inbox SET processed_at = greatest(processed_at, now())
+    WHERE event_id = tailpost.pack_id(id) AND subscription = for_subscription;
+END $$;
 
 -- Claims entries of a stream. The keys are looked up after the wait for the ids, in a fresh
 -- snapshot: whoever had an id may have parked its event, which the key's next must not overtake.
-CREATE FUNCTION tailpost.claim_entries(for_group text, for_stream text, ids text[], keys bytea[], program int, patience_ms int)
+CREATE FUNCTION tailpost.claim_entries(for_subscription int, ids text[], fingerprints bigint[], keys bytea[],
+    program int, patience_ms int)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    new_ids text[];
+    new_ids bytea[];
     waiting bytea[];
     settings text;
     verdicts text;
+    unused_ids text[];
 BEGIN
-    new_ids := tailpost.record(for_group, for_stream, ids, now());
+    new_ids := tailpost.record(for_subscription, ids, fingerprints, now());
     waiting := ARRAY(SELECT id FROM tailpost.waiting_keys WHERE id = ANY (keys));
     settings := tailpost.begin_work(program, patience_ms);
     IF cardinality(new_ids) = cardinality(ids) AND cardinality(waiting) = 0 THEN
         RETURN repeat('n', cardinality(ids));
     END IF;
 
-    WITH event AS (
-        SELECT id, i, CASE
-            WHEN id NOT IN (SELECT unnest(new_ids)) THEN 'k'
+    WITH event AS MATERIALIZED (
+        SELECT id, key, i, CASE
+            WHEN tailpost.pack_id(id) IN (SELECT unnest(new_ids)) THEN 'n'
+            WHEN tailpost.is_reused(for_subscription, id, fingerprint) THEN 'r'
+            ELSE 'k'
+        END AS by_id
+        FROM unnest(ids, fingerprints, keys) WITH ORDINALITY e (id, fingerprint, key, i)
+    ), judged AS (
+        SELECT id, i, by_id, CASE
+            WHEN by_id = 'k' THEN 'k'
             WHEN key IN (SELECT unnest(waiting)) THEN 'w'
-            ELSE 'n'
+            WHEN bool_or(by_id = 'r') OVER earlier THEN 'a'
+            ELSE by_id
         END AS verdict
-        FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i)
-    ), given_back AS (
-        DELETE FROM tailpost.inbox
-        WHERE event_id = ANY (ARRAY(SELECT id FROM event WHERE verdict = 'w'))
-          AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream]
+        FROM event
+        WINDOW earlier AS (PARTITION BY key ORDER BY i ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     )
-    SELECT string_agg(verdict, '' ORDER BY i) INTO verdicts FROM event;
+    SELECT string_agg(verdict, '' ORDER BY i), array_agg(id) FILTER (WHERE by_id = 'n' AND verdict <> 'n')
+    INTO verdicts, unused_ids FROM judged;
+    IF unused_ids IS NOT NULL THEN
+        PERFORM tailpost.give_back(for_subscription, unused_ids);
+    END IF;
     RETURN verdicts;
 END $$;
 
--- The same for one entry, in as few expressions as can be: each is set up anew in every transaction.
+-- The same for one entry, and it checks the ticket too. Most events come this way, so it has as few queries and
+-- expressions as can be: each is set up anew in every transaction.
 -- The settings are made by hand, because with a SET clause Postgres walks all of them on each call.
-CREATE FUNCTION tailpost.claim_entry(for_group text, for_stream text, new_id text, key_id bytea, program int, patience_ms int)
+CREATE FUNCTION tailpost.claim_entry(for_subscription int, new_id text, new_fingerprint bigint, key_id bytea,
+    program int, patience_ms int, presented text)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     usual_timeout text := current_setting('lock_timeout');
@@ -639,16 +487,23 @@ DECLARE
     settings text := set_config('lock_timeout', '500ms', true) || set_config('enable_seqscan', 'off', true);
     verdict text := 'n';
 BEGIN
-    INSERT INTO tailpost.inbox VALUES (for_group, for_stream, new_id) ON CONFLICT DO NOTHING;
+    INSERT INTO tailpost.inbox (fingerprint, subscription, event_id)
+    VALUES (new_fingerprint, for_subscription, tailpost.pack_id(new_id)) ON CONFLICT DO NOTHING;
     IF FOUND THEN
-        PERFORM FROM tailpost.waiting_keys WHERE id = key_id;
-        IF FOUND THEN
-            verdict := 'w';
-            PERFORM tailpost.give_back(for_group, for_stream, ARRAY[new_id]);
+        PERFORM FROM tailpost.current_ticket WHERE ticket = presented AND
+            NOT EXISTS (SELECT FROM tailpost.waiting_keys WHERE id = key_id);
+        IF NOT FOUND THEN
+            verdict := 'w'; -- unless it is the ticket, which is checked below
+            PERFORM tailpost.give_back(for_subscription, ARRAY[new_id]);
         END IF;
+    ELSIF tailpost.is_reused(for_subscription, new_id, new_fingerprint) THEN
+        PERFORM FROM tailpost.waiting_keys k WHERE k.id = key_id;
+        verdict := CASE WHEN FOUND THEN 'w' ELSE 'r' END;
     ELSE
         verdict := 'k';
-        PERFORM tailpost.confirm(for_group, for_stream, ARRAY[new_id]);
+    END IF;
+    IF verdict <> 'n' THEN
+        PERFORM tailpost.check_ticket(presented);
     END IF;
     settings := set_config('lock_timeout', usual_timeout, true)
         || set_config('enable_seqscan', usual_scans, true)
@@ -656,38 +511,48 @@ BEGIN
     RETURN verdict;
 END $$;
 
--- Answers as claim_entries would, from one snapshot, and claims nothing.
-CREATE FUNCTION tailpost.look_up(for_group text, for_stream text, ids text[], keys bytea[]) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+-- Answers as claim_entry would for each of the entries, from one snapshot, and claims nothing.
+CREATE FUNCTION tailpost.look_up(for_subscription int, ids text[], fingerprints bigint[], keys bytea[]) RETURNS text
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     verdicts text;
 BEGIN
+    WITH event AS MATERIALIZED (
+        SELECT e.key, e.i, CASE
+            WHEN known.event_id IS NULL THEN 'n'
+            WHEN (known.fingerprint <> e.fingerprint) IS NOT true THEN 'k'
+            WHEN tailpost.is_reused(for_subscription, e.id, e.fingerprint) THEN 'r'
+            ELSE 'k'
+        END AS by_id
+        FROM unnest(ids, fingerprints, keys) WITH ORDINALITY e (id, fingerprint, key, i)
+        LEFT JOIN LATERAL (
+            SELECT event_id, fingerprint FROM tailpost.inbox
+            WHERE event_id = tailpost.pack_id(e.id) AND subscription = for_subscription OFFSET 0) known ON true
+    )
     SELECT string_agg(CASE
-        WHEN EXISTS (
-            SELECT FROM tailpost.inbox
-            WHERE event_id = e.id AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream] OFFSET 0) THEN 'k'
-        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) THEN 'w'
-        ELSE 'n'
+        WHEN by_id = 'k' THEN 'k'
+        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = event.key OFFSET 0) THEN 'w'
+        ELSE by_id
     END, '' ORDER BY i)
-    INTO verdicts FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i);
-    IF strpos(verdicts, 'k') > 0 THEN
-        PERFORM tailpost.confirm(for_group, for_stream, ids);
-    END IF;
+    INTO verdicts FROM event;
     RETURN verdicts;
 END $$;
 
 -- Claims parked events, by deleting their rows. A key's numbers start again once it has gone on,
 -- so each event must match by its id too.
-CREATE FUNCTION tailpost.claim_parked(for_group text, for_stream text, ids text[], keys bytea[], numbers bigint[],
+CREATE FUNCTION tailpost.claim_parked(for_subscription int, ids text[], keys bytea[], numbers bigint[],
     program int, patience_ms int) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     verdicts text := '';
     waiting_key record;
 BEGIN
     FOR i IN 1 .. cardinality(ids) LOOP
         IF i = 1 OR keys[i] <> keys[i - 1] THEN
-            SELECT letter IS NULL AS may_run, last INTO waiting_key FROM tailpost.waiting_keys WHERE id = keys[i] FOR UPDATE;
+            SELECT letter IS NULL AS may_run, last INTO waiting_key
+            FROM tailpost.waiting_keys WHERE id = keys[i] FOR UPDATE;
         END IF;
         IF waiting_key.may_run IS NOT true THEN
             verdicts := verdicts || 'w';
@@ -701,7 +566,7 @@ BEGIN
         END IF;
         verdicts := verdicts || 'n';
         UPDATE tailpost.inbox SET processed_at = now()
-        WHERE event_id = ids[i] AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
+        WHERE event_id = tailpost.pack_id(ids[i]) AND subscription = for_subscription;
         IF numbers[i] = waiting_key.last THEN
             PERFORM tailpost.settle(ARRAY[keys[i]]);
         END IF;
@@ -712,35 +577,228 @@ END $$;
 
 -- Claims a dead letter that is to be retried. Its id is recorded already, so deleting the letter is
 -- the claim. An entry that could not be decoded was buried under another id than its own.
-CREATE FUNCTION tailpost.claim_letter(for_group text, for_stream text, letter_id text, own_id text, program int, patience_ms int)
+CREATE FUNCTION tailpost.claim_letter(for_subscription int, letter_id text, own_id text, own_fingerprint bigint,
+    program int, patience_ms int)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
-    verdict text := 'k';
+    verdict text := 'n';
+    new_ids bytea[];
 BEGIN
-    DELETE FROM tailpost.dead_letters
-    WHERE event_id = letter_id AND ARRAY[group_name, stream, retry::text] = ARRAY[for_group, for_stream, 'true'];
-    IF FOUND THEN
-        UPDATE tailpost.inbox SET processed_at = now()
-        WHERE event_id = letter_id AND ARRAY[group_name, stream] = ARRAY[for_group, for_stream];
-        PERFORM tailpost.release(for_group, for_stream, ARRAY[letter_id]);
-        IF own_id = letter_id THEN
-            verdict := 'n';
-        ELSIF tailpost.record(for_group, for_stream, ARRAY[own_id], now()) <> '{}' THEN
-            verdict := 'n';
+    PERFORM FROM tailpost.dead_letters
+    WHERE event_id = letter_id AND subscription + 0 = for_subscription AND retry::int = 1 FOR UPDATE;
+    IF NOT FOUND THEN
+        PERFORM tailpost.begin_work(program, patience_ms);
+        RETURN 'k';
+    END IF;
+
+    IF own_id <> letter_id THEN
+        new_ids := tailpost.record(for_subscription, ARRAY[own_id], ARRAY[own_fingerprint], now());
+        IF new_ids = '{}' THEN
+            verdict := CASE WHEN tailpost.is_reused(for_subscription, own_id, own_fingerprint) THEN 'r' ELSE 'k' END;
         END IF;
+    END IF;
+    IF verdict = 'r' THEN
+        PERFORM tailpost.renew_id(for_subscription, own_id);
+    ELSE
+        DELETE FROM tailpost.dead_letters WHERE event_id = letter_id AND subscription + 0 = for_subscription;
+        UPDATE tailpost.inbox SET processed_at = now()
+        WHERE event_id = tailpost.pack_id(letter_id) AND subscription = for_subscription;
+        PERFORM tailpost.release(for_subscription, ARRAY[letter_id]);
     END IF;
     PERFORM tailpost.begin_work(program, patience_ms);
     RETURN verdict;
 END $$;
 
+-- Parks entries. One with a wait begins its key's; any other only follows a key that waits already.
+-- Besides n and k it answers f, if the key does not wait, and b, if another transaction has it.
+-- An event that reuses an id is parked under an id of its own, so that it dies in its turn.
+CREATE FUNCTION tailpost.park(for_subscription int, hold_keys boolean, ids text[], fingerprints bigint[], keys bytea[],
+    whole_keys bytea[], routes bigint[], waits_ms bigint[], entry_ids text[], shown_keys text[], types text[],
+    entries bytea[], failures bigint[], strike_counts bigint[], errors text[], refundables bigint[],
+    outage_starts_ms bigint[], troubles text[], trouble_types text[]) RETURNS text
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    -- No consumer prunes an id with this date.
+    while_parked CONSTANT timestamptz := '9999-01-01 00:00+00';
+    locked bytea[];
+    begun bytea[];
+    wanted record;
+    new_ids bytea[];
+    reuser record;
+    verdicts text;
+BEGIN
+    locked := ARRAY(SELECT id FROM tailpost.waiting_keys WHERE id = ANY (keys) FOR UPDATE SKIP LOCKED);
+    WITH created AS (
+        INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, due)
+        SELECT key, for_subscription, whole, route, hold_keys, clock_timestamp()
+        FROM unnest(keys, whole_keys, routes, waits_ms) e (key, whole, route, wait)
+        WHERE wait >= 0 AND NOT EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) ORDER BY key
+        ON CONFLICT DO NOTHING RETURNING id
+    )
+    SELECT coalesce(array_agg(id), '{}') INTO begun FROM created;
+    locked := locked || begun;
+
+    SELECT array_agg(id) AS ids, array_agg(fingerprint) AS fingerprints INTO wanted
+    FROM unnest(ids, fingerprints, keys) e (id, fingerprint, key) WHERE key IN (SELECT unnest(locked));
+    new_ids := tailpost.record(for_subscription, wanted.ids, wanted.fingerprints, while_parked);
+
+    FOR reuser IN
+        SELECT id, fingerprint, i FROM unnest(ids, fingerprints, keys) WITH ORDINALITY e (id, fingerprint, key, i)
+        WHERE cardinality(new_ids) < cardinality(wanted.ids) AND key IN (SELECT unnest(locked))
+          AND tailpost.is_reused(for_subscription, id, fingerprint)
+    LOOP
+        PERFORM tailpost.renew_id(for_subscription, reuser.id);
+        ids[reuser.i] := tailpost.reused_id(reuser.id, reuser.fingerprint);
+        new_ids := new_ids
+            || tailpost.record(for_subscription, ARRAY[ids[reuser.i]], ARRAY[reuser.fingerprint], while_parked);
+    END LOOP;
+
+    -- Only the events that are new are numbered.
+    WITH event AS (
+        SELECT *, row_number() OVER run AS n, sum(octet_length(entry)) OVER run AS bytes
+        FROM unnest(ids, keys, waits_ms, entry_ids, shown_keys, types, entries, failures, strike_counts, errors,
+                    refundables, outage_starts_ms, troubles, trouble_types)
+             WITH ORDINALITY e (id, key, wait, entry_id, shown_key, type, entry, attempts, strikes, error,
+                                refundable, outage_start_ms, trouble, trouble_type, i)
+        WHERE tailpost.pack_id(id) IN (SELECT unnest(new_ids))
+        WINDOW run AS (PARTITION BY key ORDER BY i)
+    ), added AS (
+        INSERT INTO tailpost.parked
+            (key_id, n, bytes_before, event_id, entry_id, key, type, fields, attempts, strikes, error,
+             refundable, outage_start_ms)
+        SELECT e.key, k.last + e.n, k.bytes + e.bytes - octet_length(e.entry),
+               e.id, e.entry_id, e.shown_key, e.type, e.entry, e.attempts, e.strikes, e.error,
+               e.refundable, e.outage_start_ms
+        FROM event e, LATERAL (SELECT last, bytes FROM tailpost.waiting_keys WHERE id = e.key OFFSET 0) k
+    )
+    UPDATE tailpost.waiting_keys k
+    SET last = k.last + t.events,
+        bytes = k.bytes + t.bytes,
+        due = CASE WHEN t.begins THEN clock_timestamp() + t.wait * interval '1 ms' ELSE k.due END,
+        -- Keys that are parked together keep their order, so that the newest can be told.
+        scheduled_at = CASE WHEN t.begins THEN statement_timestamp() + t.i * interval '1 us' ELSE k.scheduled_at END,
+        trouble = CASE WHEN t.begins THEN t.trouble ELSE k.trouble END,
+        trouble_type = CASE WHEN t.begins THEN t.trouble_type ELSE k.trouble_type END
+    FROM (SELECT key, max(n) AS events, max(bytes) AS bytes, max(wait) AS wait, min(i) AS i,
+                 max(wait) > 0 AND key IN (SELECT unnest(begun)) AS begins,
+                 nullif(max(trouble), '') AS trouble, max(trouble_type) AS trouble_type
+          FROM event GROUP BY key) t
+    WHERE k.id = t.key AND k.id = ANY (locked);
+    PERFORM tailpost.settle(begun);
+
+    SELECT string_agg(CASE
+        WHEN tailpost.pack_id(id) IN (SELECT unnest(new_ids)) THEN 'n'
+        WHEN key IN (SELECT unnest(locked)) THEN 'k'
+        WHEN EXISTS (SELECT FROM tailpost.waiting_keys k WHERE k.id = e.key OFFSET 0) THEN 'b'
+        ELSE 'f'
+    END, '' ORDER BY i)
+    INTO verdicts FROM unnest(ids, keys) WITH ORDINALITY e (id, key, i);
+    RETURN verdicts;
+END $$;
+
+-- Deletes some of a group's ids that are older than keep, and that no refill can bring back. The
+-- minutes allow for the clocks of other servers. The id of a dead letter stays, and so does one that a letter has
+-- reused, or a replay and a retry could both apply the event.
+CREATE FUNCTION tailpost.prune(for_subscription int, after timestamptz, keep interval, most int,
+    OUT deleted int, OUT reached timestamptz)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    for_stream CONSTANT text := (SELECT stream FROM tailpost.subscriptions WHERE id = for_subscription);
+    horizon CONSTANT timestamptz := (SELECT min(since) FROM tailpost.horizons WHERE stream = for_stream);
+    before CONSTANT timestamptz := least(now() - keep, horizon - interval '10 min');
+BEGIN
+    WITH gone AS (
+        DELETE FROM tailpost.inbox WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tailpost.inbox i
+            WHERE subscription = for_subscription AND processed_at < 'infinity'
+              AND tailpost.age_step(processed_at) BETWEEN after AND before AND processed_at < before
+              AND NOT EXISTS (
+                  SELECT FROM tailpost.dead_letters d
+                  WHERE d.event_id = tailpost.unpack_id(i.event_id) AND d.subscription + 0 = for_subscription OFFSET 0)
+              AND NOT EXISTS (
+                  SELECT FROM tailpost.dead_letters d
+                  WHERE d.event_id BETWEEN tailpost.reused_id(tailpost.unpack_id(i.event_id), 0)
+                                       AND tailpost.reused_id(tailpost.unpack_id(i.event_id), -1)
+                    AND d.subscription + 0 = for_subscription OFFSET 0)
+            ORDER BY tailpost.age_step(processed_at) LIMIT most FOR UPDATE SKIP LOCKED))
+        RETURNING processed_at
+    )
+    SELECT count(*), coalesce(tailpost.age_step(max(processed_at)), after) INTO deleted, reached FROM gone;
+END $$;
+
+-- Counts what a group has stored.
+CREATE FUNCTION tailpost.census(for_subscription int, OUT database text, OUT letters bigint, OUT retries bigint,
+    OUT parked bigint, OUT due bigint, OUT parked_bytes bigint, OUT keys bigint, OUT held_keys bigint,
+    OUT oldest_id text, OUT oldest_key text, OUT oldest_error text, OUT oldest_since timestamptz)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
+DECLARE
+    oldest bytea;
+BEGIN
+    database := tailpost.identity();
+    SELECT count(*), count(*) FILTER (WHERE retry) INTO letters, retries
+    FROM tailpost.dead_letters WHERE subscription = for_subscription;
+    SELECT coalesce(sum(w.events), 0), coalesce(sum(w.events) FILTER (WHERE w.letter IS NULL), 0),
+           coalesce(sum(w.bytes), 0), count(*), count(w.letter), min(w.since)
+    INTO parked, due, parked_bytes, keys, held_keys, oldest_since
+    FROM tailpost.waiting w WHERE w.subscription = for_subscription;
+
+    SELECT id INTO oldest FROM tailpost.waiting_keys
+    WHERE subscription = for_subscription AND since = oldest_since LIMIT 1;
+    SELECT coalesce(d.event_id, w.event_id, ''), coalesce(d.key, w.key, ''), left(coalesce(d.error, w.error, ''), 500)
+    INTO oldest_id, oldest_key, oldest_error
+    FROM (SELECT) one
+    LEFT JOIN tailpost.waiting w ON w.id = oldest
+    LEFT JOIN LATERAL (
+        SELECT * FROM tailpost.dead_letters
+        WHERE event_id = w.letter AND subscription + 0 = for_subscription OFFSET 0) d ON true;
+END $$;
+
 -- Tells a consumer, whose role may not read tailpost.relay, which namespace its database has.
-CREATE FUNCTION tailpost.namespace() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog
+CREATE FUNCTION tailpost.namespace() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT namespace FROM tailpost.relay);
 
+-- Lets the keys go on that these dead letters held.
+CREATE FUNCTION tailpost.release(for_subscription int, letters text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    keys bytea[];
+BEGIN
+    WITH released AS (
+        UPDATE tailpost.waiting_keys SET letter = NULL, due = clock_timestamp()
+        WHERE letter = ANY (letters) AND subscription + 0 = for_subscription RETURNING id
+    )
+    SELECT array_agg(id) INTO keys FROM released;
+    IF keys IS NOT NULL THEN
+        PERFORM tailpost.settle(keys);
+    END IF;
+END $$;
+
+-- Notes that these letters, which the caller has deleted, were given up. Returns how many they are.
+-- With erase, nothing of their content is kept.
+CREATE FUNCTION tailpost.discard(for_subscription int, letters text[], erase boolean) RETURNS int
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE tailpost.inbox
+    SET discarded = true, processed_at = now(), fingerprint = CASE WHEN NOT erase THEN fingerprint END
+    WHERE event_id = ANY (ARRAY(SELECT tailpost.pack_id(id) FROM unnest(letters) id))
+      AND subscription = for_subscription;
+    PERFORM tailpost.release(for_subscription, letters);
+    RETURN cardinality(letters);
+END $$;
+
+-- A dead letter's entry, or NULL if the letter has gone.
+CREATE FUNCTION tailpost.letter_fields(for_subscription int, letter_id text) RETURNS bytea[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT fields FROM tailpost.dead_letters WHERE event_id = letter_id AND subscription + 0 = for_subscription);
+END $$;
+
 -- Makes a dead letter of an entry or, given its number, of a parked event. With hold, its key waits for it.
-CREATE FUNCTION tailpost.bury(for_group text, for_stream text, dead_id text, key_id bytea, number bigint, hold boolean,
-    whole_key bytea, key_route bigint, shown_key text, event_type text, entry text, cause text, failures int,
-    entry_fields bytea[], overtakable boolean)
+-- If it answers r, the caller is to bury the event under an id of its own.
+CREATE FUNCTION tailpost.bury(for_subscription int, dead_id text, dead_fingerprint bigint, key_id bytea, number bigint,
+    hold boolean, whole_key bytea, key_route bigint, shown_key text, event_type text, entry text, cause text,
+    failures int, entry_fields bytea[], overtakable boolean)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
     -- The caller has checked its own version.
@@ -749,22 +807,29 @@ DECLARE
     verdict text;
 BEGIN
     IF number = 0 THEN
-        verdict := tailpost.claim_entry(for_group, for_stream, dead_id, key_id, program, patience_ms);
+        verdict := tailpost.claim_entries(
+            for_subscription, ARRAY[dead_id], ARRAY[dead_fingerprint], ARRAY[key_id], program, patience_ms);
     ELSE
-        verdict := tailpost.claim_parked(for_group, for_stream, ARRAY[dead_id], ARRAY[key_id], ARRAY[number], program, patience_ms);
+        verdict := tailpost.claim_parked(
+            for_subscription, ARRAY[dead_id], ARRAY[key_id], ARRAY[number], program, patience_ms);
+    END IF;
+    IF verdict = 'r' THEN
+        PERFORM tailpost.renew_id(for_subscription, dead_id);
     END IF;
     IF verdict <> 'n' THEN
         RETURN verdict;
     END IF;
-    INSERT INTO tailpost.dead_letters (group_name, stream, event_id, key, type, entry_id, error, attempts, fields, may_be_overtaken)
-    VALUES (for_group, for_stream, dead_id, shown_key, event_type, entry, cause, failures, entry_fields, overtakable)
+
+    INSERT INTO tailpost.dead_letters
+        (subscription, event_id, key, type, entry_id, error, attempts, fields, may_be_overtaken)
+    VALUES (for_subscription, dead_id, shown_key, event_type, entry, cause, failures, entry_fields, overtakable)
     ON CONFLICT DO NOTHING;
     IF hold THEN
-        INSERT INTO tailpost.waiting_keys (id, group_name, stream, key, route, holds, letter)
-        VALUES (key_id, for_group, for_stream, whole_key, key_route, true, dead_id)
-        ON CONFLICT (id) DO UPDATE SET letter = dead_id, due = NULL;
+        INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, letter)
+        VALUES (key_id, for_subscription, whole_key, key_route, true, dead_id)
+        ON CONFLICT (id) DO UPDATE SET letter = dead_id, due = NULL, trouble = NULL;
     ELSIF number > 0 THEN
-        UPDATE tailpost.waiting_keys SET due = clock_timestamp() WHERE id = key_id;
+        UPDATE tailpost.waiting_keys SET due = clock_timestamp(), trouble = NULL WHERE id = key_id;
     END IF;
     RETURN verdict;
 END $$;
@@ -775,16 +840,148 @@ BEGIN
     RETURN NEW;
 END $$;
 
--- Returns the oldest events of some keys that are due, and sends those keys to the back. Of a key
--- whose oldest has failed, it returns only that: the rest would most often be read in vain.
-CREATE FUNCTION tailpost.take_due(for_group text, for_stream text, due_after timestamptz, parts bigint, mine bigint[],
-    skip bytea[], max_keys int, max_events int, max_bytes bigint)
-RETURNS TABLE (whole_key bytea, key_route bigint, overdue_ms bigint, event tailpost.parked)
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+-- Records what became of parked events' tries. A wait that is not negative sets what the key waits for.
+CREATE FUNCTION tailpost.note(ids text[], keys bytea[], numbers bigint[], waits_ms bigint[], failures bigint[],
+    strike_counts bigint[], errors text[], marks text[], refundables bigint[], outage_starts_ms bigint[],
+    troubles text[], trouble_types text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM FROM tailpost.waiting_keys WHERE id = ANY (keys) ORDER BY id FOR UPDATE;
+    FOR i IN 1 .. cardinality(ids) LOOP
+        -- The empty string keeps the planner off the index of event ids.
+        UPDATE tailpost.parked
+        SET attempts = failures[i], strikes = strike_counts[i], error = errors[i], running = marks[i],
+            refundable = refundables[i], outage_start_ms = outage_starts_ms[i]
+        WHERE key_id = keys[i] AND n = numbers[i] AND event_id || '' = ids[i];
+        IF FOUND AND waits_ms[i] >= 0 THEN
+            UPDATE tailpost.waiting_keys
+            SET due = clock_timestamp() + waits_ms[i] * interval '1 ms',
+                trouble = nullif(troubles[i], ''),
+                trouble_type = trouble_types[i]
+            WHERE id = keys[i] AND letter IS NULL;
+        END IF;
+    END LOOP;
+END $$;
+
+-- Returns the types that keys are in trouble with. It looks into the index once for each.
+CREATE FUNCTION tailpost.trouble_types(for_subscription int) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
+    type text COLLATE "C";
+BEGIN
+    SELECT trouble_type INTO type FROM tailpost.waiting_keys
+    WHERE subscription = for_subscription AND trouble IS NOT NULL ORDER BY trouble_type LIMIT 1;
+    WHILE type IS NOT NULL LOOP
+        RETURN NEXT type;
+        SELECT trouble_type INTO type FROM tailpost.waiting_keys
+        WHERE subscription = for_subscription AND trouble IS NOT NULL AND trouble_type > type
+        ORDER BY trouble_type LIMIT 1;
+    END LOOP;
+END $$;
+
+-- Returns the keys with one kind of trouble that began to wait last. It leaves out those that are due anyway.
+CREATE FUNCTION tailpost.newest_troubled(for_subscription int, of_type text, kind text, parts bigint, mine bigint[],
+    skip bytea[], most int) RETURNS SETOF tailpost.waiting_keys
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM tailpost.waiting_keys
+    WHERE subscription = for_subscription AND trouble_type = of_type COLLATE "C" AND trouble = kind
+      AND due > statement_timestamp() AND route % parts = ANY (mine) AND id <> ALL (skip)
+    ORDER BY scheduled_at AT TIME ZONE 'UTC' DESC LIMIT most;
+END $$;
+
+-- Like newest_troubled, but returns the id of one key at random, or NULL. A route is a hash of 32 bits.
+CREATE FUNCTION tailpost.random_troubled(for_subscription int, of_type text, kind text, parts bigint, mine bigint[],
+    skip bytea[]) RETURNS bytea
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    from_route bigint;
+    chosen bytea;
+BEGIN
+    FOREACH from_route IN ARRAY ARRAY[(random() * 2 ^ 32)::bigint, 0] LOOP
+        SELECT id INTO chosen FROM tailpost.waiting_keys
+        WHERE subscription = for_subscription AND trouble_type = of_type COLLATE "C" AND trouble = kind
+          AND route >= from_route AND due > statement_timestamp() AND route % parts = ANY (mine) AND id <> ALL (skip)
+        ORDER BY route LIMIT 1;
+        EXIT WHEN FOUND;
+    END LOOP;
+    RETURN chosen;
+END $$;
+
+-- Returns the ids of the keys that a load is to take before they are due: a probe, the keys that are recalled, and the
+-- newest of those that are released, in that order.
+CREATE FUNCTION tailpost.choose_troubled(for_subscription int, parts bigint, mine bigint[], skip bytea[], max_keys int,
+    outage_types text[], stopped_types text[], may_release boolean, probe_type text, probe_newest boolean,
+    OUT probe bytea, OUT recalled bytea[], OUT released bytea[])
+LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+    IF probe_type IS NOT NULL AND probe_newest THEN
+        SELECT id INTO probe FROM tailpost.newest_troubled(for_subscription, probe_type, 'untried', parts, mine, skip, 1);
+    ELSIF probe_type IS NOT NULL THEN
+        probe := tailpost.random_troubled(for_subscription, probe_type, 'untried', parts, mine, skip);
+    END IF;
+    IF probe_type IS NOT NULL AND probe IS NULL THEN
+        probe := tailpost.random_troubled(for_subscription, probe_type, 'tried', parts, mine, skip);
+    END IF;
+
+    recalled := ARRAY(
+        SELECT k.id
+        FROM unnest(outage_types) type,
+             tailpost.newest_troubled(for_subscription, type, 'refundable', parts, mine, skip, max_keys) k
+        LIMIT max_keys);
+
+    -- The consumer runs the last of them first.
+    released := ARRAY(
+        SELECT id FROM (
+            SELECT k.id, k.trouble = 'untried' AS is_untried, k.scheduled_at
+            FROM (SELECT type, kind
+                  FROM tailpost.trouble_types(for_subscription) type, unnest(ARRAY['untried', 'tried']) kind
+                  WHERE may_release AND type <> ALL (CASE kind WHEN 'tried' THEN outage_types ELSE stopped_types END)
+                  OFFSET 0) ended,
+                 tailpost.newest_troubled(for_subscription, ended.type, ended.kind, parts, mine, skip, max_keys) k
+            WHERE k.id IS DISTINCT FROM probe
+            ORDER BY is_untried DESC, scheduled_at DESC LIMIT max_keys) newest
+        ORDER BY is_untried, scheduled_at);
+END $$;
+
+-- Returns the keys of each type, of any replica, that failed last with no sign that other keys succeed.
+CREATE FUNCTION tailpost.failing_keys(for_subscription int)
+RETURNS TABLE (whole_key bytea, key_route bigint, type text, is_refundable boolean, failed_ms_ago bigint,
+    entry_id text, error text)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    max_types CONSTANT int := 200;
+    keys_for_outage CONSTANT int := 3;
+    every_part CONSTANT bigint[] := '{0}';
+BEGIN
+    RETURN QUERY
+    SELECT k.key, k.route, k.trouble_type, k.trouble = 'refundable',
+           (extract(epoch FROM statement_timestamp() - k.scheduled_at) * 1000)::bigint,
+           head.entry_id, left(head.error, 500)
+    FROM (SELECT name FROM tailpost.trouble_types(for_subscription) name LIMIT max_types) types,
+         unnest(ARRAY['refundable', 'tried']) kind,
+         tailpost.newest_troubled(for_subscription, types.name, kind, 1, every_part, '{}', keys_for_outage) k,
+         LATERAL (SELECT * FROM tailpost.parked p WHERE p.key_id = k.id AND p.n >= k.first ORDER BY p.n LIMIT 1) head;
+END $$;
+
+-- Returns the oldest events of some keys that are due or that choose_troubled picks, and sends those keys to the back.
+-- Of a key whose oldest has failed, it returns only that: the rest would most often be read in vain.
+CREATE FUNCTION tailpost.take_due(for_subscription int, due_after timestamptz, parts bigint, mine bigint[],
+    skip bytea[], max_keys int, max_events int, max_bytes bigint,
+    outage_types text[], stopped_types text[], may_release boolean, probe_type text, probe_newest boolean)
+RETURNS TABLE (whole_key bytea, key_route bigint, overdue_ms bigint, waited_ms bigint, reason text,
+    event tailpost.parked)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    chosen record;
     taken tailpost.waiting_keys[];
     k tailpost.waiting_keys;
     head record;
+    later_events int;
     byte_share bigint;
     -- The second allows for keys that are scheduled while this statement runs.
     future timestamptz := clock_timestamp() + interval '1 s';
@@ -796,26 +993,48 @@ BEGIN
         SELECT id FROM tailpost.waiting_keys WHERE scheduled_at > future
         ORDER BY scheduled_at LIMIT 1000 FOR UPDATE SKIP LOCKED));
 
+    chosen := tailpost.choose_troubled(for_subscription, parts, mine, skip, max_keys,
+        outage_types, stopped_types, may_release, probe_type, probe_newest);
     taken := ARRAY(
+        SELECT locked.w
+        FROM unnest(chosen.probe || chosen.recalled || chosen.released) WITH ORDINALITY wanted (id, place),
+             LATERAL (SELECT w FROM tailpost.waiting_keys w WHERE w.id = wanted.id FOR UPDATE SKIP LOCKED) locked
+        WHERE (locked.w).trouble IS NOT NULL AND (locked.w).due > statement_timestamp()
+        ORDER BY place);
+    taken := taken || ARRAY(
         SELECT w FROM tailpost.waiting_keys w
-        WHERE group_name = for_group AND stream = for_stream AND due >= due_after AND due <= statement_timestamp()
+        WHERE subscription = for_subscription AND due >= due_after AND due <= statement_timestamp()
           AND route % parts = ANY (mine) AND id <> ALL (skip)
         ORDER BY due LIMIT max_keys FOR UPDATE SKIP LOCKED);
+
     byte_share := max_bytes / greatest(cardinality(taken), 1) + 1;
     FOREACH k IN ARRAY taken LOOP
-        SELECT n, bytes_before, attempts + strikes > 0 AS tried INTO head
+        SELECT n, bytes_before, attempts + strikes > 0 OR error <> '' AS tried INTO head
         FROM tailpost.parked WHERE key_id = k.id AND n >= k.first ORDER BY n LIMIT 1;
         IF NOT FOUND THEN
             PERFORM tailpost.settle(ARRAY[k.id]);
             CONTINUE;
         END IF;
-        UPDATE tailpost.waiting_keys SET first = head.n, due = clock_timestamp() WHERE id = k.id;
+        UPDATE tailpost.waiting_keys SET first = head.n, due = clock_timestamp(), trouble = NULL WHERE id = k.id;
+
         whole_key := k.key;
         key_route := k.route;
-        overdue_ms := extract(epoch FROM statement_timestamp() - k.due) * 1000;
-        FOR event IN SELECT * FROM tailpost.parked
-                     WHERE key_id = k.id AND n BETWEEN head.n AND head.n + CASE WHEN head.tried THEN 0 ELSE max_events / cardinality(taken) END
-                       AND bytes_before < head.bytes_before + byte_share ORDER BY n LOOP
+        overdue_ms := greatest(extract(epoch FROM statement_timestamp() - k.due) * 1000, 0);
+        waited_ms := greatest(extract(epoch FROM statement_timestamp() - k.scheduled_at) * 1000, 0);
+        reason := CASE
+            WHEN k.id = chosen.probe THEN 'probe'
+            WHEN k.id = ANY (chosen.recalled) THEN 'recalled'
+            -- Only an operator makes such a key due.
+            WHEN k.trouble IN ('untried', 'tried') AND k.due <= statement_timestamp() THEN 'probe'
+            ELSE 'due'
+        END;
+        later_events := CASE WHEN head.tried OR reason <> 'due' THEN 0 ELSE max_events / cardinality(taken) END;
+        FOR event IN
+            SELECT * FROM tailpost.parked
+            WHERE key_id = k.id AND n BETWEEN head.n AND head.n + later_events
+              AND bytes_before < head.bytes_before + byte_share
+            ORDER BY n
+        LOOP
             max_bytes := max_bytes - octet_length(event.fields);
             RETURN NEXT;
         END LOOP;
@@ -944,6 +1163,8 @@ BEGIN
             'put right. Relaying goes on when its transaction ends', blocker);
     END IF;
 
+    -- These events committed long ago, so the trigger commit_order must not move them behind newer ones.
+    PERFORM set_config('tailpost.commit_order', 'settled', true);
     WITH reused AS (
         SELECT id, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before
         FROM (SELECT * FROM tailpost.written_here(run.ended_below, last_logged) WHERE id <= run.reused_to LIMIT 4096) next
@@ -1173,7 +1394,7 @@ END $$;
 
 -- For whoever may change settings, but not read the outbox. In a copy, the sequence may be behind the rows.
 CREATE FUNCTION tailpost.id_range(OUT oldest bigint, OUT newest bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET row_security = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 BEGIN
     SELECT min(id), greatest(max(id), pg_sequence_last_value('tailpost.outbox_id_seq'), 0)
     INTO oldest, newest FROM tailpost.outbox;
@@ -1222,10 +1443,16 @@ BEGIN
     WHERE s.stream = name;
 END $$;
 
+-- A trigger that has its owner's rights calls this if someone has put it on another table, whose rows they could forge.
+CREATE FUNCTION tailpost.refuse_table(other regclass) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE insufficient_privilege USING MESSAGE = format('tailpost: this trigger is not for table %s: drop it', other);
+END $$;
+
 -- Until a change of mode commits, other sessions write under the old mode, and the relay treats their events so.
 -- This runs at the commit, and extends the old mode over them.
 CREATE FUNCTION tailpost.commit_mode() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     changed_at CONSTANT bigint := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
     committed_at CONSTANT bigint := (tailpost.id_range()).newest;
@@ -1233,10 +1460,14 @@ DECLARE
     wrote_to_stream boolean;
     mode_meanwhile text := coalesce(OLD.mode, 'stream');
 BEGIN
+    IF TG_RELID <> 'tailpost.settings'::regclass THEN
+        PERFORM tailpost.refuse_table(TG_RELID);
+    END IF;
     SELECT count(*), bool_or(stream = NEW.stream) INTO own_events, wrote_to_stream
     FROM (SELECT id, stream FROM tailpost.outbox WHERE txid = NEW.mode_changed_by OFFSET 0) own
     WHERE id > changed_at;
-    IF own_events = committed_at - changed_at THEN
+    -- If the trigger commit_order has given its events new ids, some may have been written before the change.
+    IF own_events = committed_at - changed_at AND current_setting('tailpost.events_moved', true) IS DISTINCT FROM 'on' THEN
         RETURN NULL;
     END IF;
     -- Its own events are owed the new mode, and lie among the others. Going both ways loses none of either.
@@ -1252,7 +1483,8 @@ END $$;
 
 -- Says whether the rows that every database starts with are there, to a role that may not read them.
 CREATE FUNCTION tailpost.seeded() RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off SET row_security = off AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET row_security = off AS $$
 BEGIN
     RETURN (SELECT max(batch) FROM tailpost.log) IS NOT NULL
        AND (SELECT max(batch) FROM tailpost.published) IS NOT NULL
@@ -1347,4 +1579,977 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 7;
+-- Fails unless the ticket is the current one.
+CREATE FUNCTION tailpost.check_ticket(presented text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM tailpost.current_ticket WHERE ticket = presented;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'tailpost: the database has been restarted, restored or replaced' USING ERRCODE = 'TP001';
+    END IF;
+    RETURN true;
+END $$;
+
+-- The timeline tells a database that has restarted from one that has been replaced. It outlasts a crash, which loses
+-- no durable commit. A promotion, a point-in-time restore, a restore from a dump or a TEMPLATE changes a part of it.
+CREATE FUNCTION tailpost.current_timeline() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN concat_ws(' ',
+        (SELECT system_identifier FROM pg_control_system()),
+        -- A WAL file's name begins with Postgres's timeline. pg_control_checkpoint() lags after a promotion.
+        left(pg_walfile_name(pg_current_wal_lsn()), 8),
+        (SELECT oid FROM pg_database WHERE datname = current_database()),
+        'tailpost.ticket'::regclass::oid);
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR object_not_in_prerequisite_state
+    OR undefined_function THEN
+    -- A server may withhold these functions. Each of its restarts then has to count as a replacement.
+    RETURN (SELECT ticket FROM tailpost.current_ticket);
+END $$;
+
+-- A restore fills all tables before it adds their primary keys, and adds the foreign keys last. pg_restore may work on
+-- several tables at once, so that the application's own can still be empty when Tailpost's are whole.
+CREATE FUNCTION tailpost.is_being_restored() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    keyed_tables regclass[] := ARRAY['tailpost.ticket', 'tailpost.subscriptions', 'tailpost.inbox', 'tailpost.parked',
+        'tailpost.waiting_keys', 'tailpost.dead_letters', 'tailpost.histories', 'tailpost.progress'];
+    primary_keys bigint;
+    has_foreign_key boolean;
+    has_been_used boolean;
+BEGIN
+    SELECT count(*) FILTER (WHERE contype = 'p'), bool_or(contype = 'f' AND conrelid = 'tailpost.progress'::regclass)
+    INTO primary_keys, has_foreign_key
+    FROM pg_constraint WHERE conrelid = ANY (keyed_tables::oid[]);
+    IF primary_keys < cardinality(keyed_tables) OR NOT has_foreign_key THEN
+        RETURN true;
+    END IF;
+
+    -- If consumers have worked under this ticket, any pg_restore is loading something else.
+    has_been_used := EXISTS (SELECT FROM tailpost.histories JOIN tailpost.current_ticket USING (ticket));
+    RETURN NOT has_been_used AND EXISTS (
+        SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore');
+END $$;
+
+-- Returns the current ticket. It writes only if there is none.
+CREATE FUNCTION tailpost.draw_ticket() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    IF tailpost.is_being_restored() THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'tailpost: the database is being restored, or a restore has left its tables without their keys: finish the restore';
+    END IF;
+    IF NOT EXISTS (SELECT FROM tailpost.current_ticket) THEN
+        INSERT INTO tailpost.ticket DEFAULT VALUES ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN (SELECT ticket FROM tailpost.current_ticket);
+END $$;
+
+-- Begins a history, unless the subscription's latest is no longer the previous one. Returns whether it did.
+-- If the shard count has changed, each shard starts at the given positions, and the first takes over the totals.
+CREATE FUNCTION tailpost.begin_history(for_subscription int, previous_id text, new_id text, new_ticket text,
+    new_earlier text[], new_abandoned text[], shards int, start_positions jsonb) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+DECLARE
+    old_shards int;
+    totals record;
+BEGIN
+    INSERT INTO tailpost.histories AS stored (subscription, id, ticket, timeline, earlier, abandoned)
+    VALUES (for_subscription, new_id, new_ticket, tailpost.current_timeline(), new_earlier, new_abandoned)
+    ON CONFLICT (subscription) DO UPDATE
+    SET id = new_id, ticket = new_ticket, timeline = excluded.timeline, earlier = new_earlier, abandoned = new_abandoned
+    WHERE stored.id = previous_id;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    -- The rows are locked in the order in which a checkpoint locks them.
+    SELECT count(*) INTO old_shards
+    FROM (SELECT FROM tailpost.progress WHERE subscription = for_subscription ORDER BY shard FOR UPDATE) locked;
+    IF old_shards = shards THEN
+        UPDATE tailpost.progress SET history = new_id WHERE subscription = for_subscription;
+        RETURN true;
+    END IF;
+
+    WITH gone AS (DELETE FROM tailpost.progress WHERE subscription = for_subscription RETURNING *)
+    SELECT coalesce(sum(calls), 0) AS calls, coalesce(sum(call_ms), 0) AS call_ms,
+           coalesce(sum(underived), 0) AS underived
+    INTO totals FROM gone;
+    INSERT INTO tailpost.progress (subscription, shard, history, positions)
+    SELECT for_subscription, shard, new_id, start_positions FROM generate_series(0, shards - 1) shard;
+    UPDATE tailpost.progress SET calls = totals.calls, call_ms = totals.call_ms, underived = totals.underived
+    WHERE subscription = for_subscription AND shard = 0;
+    RETURN true;
+END $$;
+
+-- Takes a checkpoint of each of some shards, and returns a JSON array of those that it took.
+--
+-- It takes none of a shard that is in another history, or lacks the checkpoint `after`. A later one will do, since
+-- consumers that compete share their shards. An entry or a position that is not known leaves the one that is stored.
+CREATE FUNCTION tailpost.take_checkpoints(shards jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    given record;
+    one jsonb;
+    taken jsonb[] := '{}';
+BEGIN
+    FOR given IN
+        SELECT * FROM jsonb_to_recordset(shards) s (subscription int, shard int, history text, after bigint,
+            entry text, positions jsonb, calls bigint, call_ms bigint, underived bigint)
+        ORDER BY subscription, shard -- so that two competitors cannot deadlock
+    LOOP
+        UPDATE tailpost.progress p SET
+            checkpoint = p.checkpoint + 1,
+            entry = coalesce(given.entry, p.entry),
+            positions = coalesce(
+                (SELECT jsonb_object_agg(source, coalesce(nullif(marker, ''), p.positions ->> source, ''))
+                 FROM jsonb_each_text(given.positions) located (source, marker)),
+                p.positions),
+            calls = p.calls + given.calls,
+            call_ms = p.call_ms + given.call_ms,
+            underived = p.underived + given.underived
+        WHERE p.subscription = given.subscription AND p.shard = given.shard
+          AND p.history = given.history AND p.checkpoint >= given.after
+        RETURNING jsonb_build_object('subscription', p.subscription, 'shard', p.shard, 'history', p.history,
+            'checkpoint', p.checkpoint, 'calls', p.calls, 'call_ms', p.call_ms, 'underived', p.underived)
+        INTO one;
+        IF FOUND THEN
+            taken := array_append(taken, one);
+        END IF;
+    END LOOP;
+    RETURN to_jsonb(taken);
+END $$;
+
+-- Fails if the database cannot record an id. A full disk may still have room for a checkpoint, which stays in its page.
+CREATE FUNCTION tailpost.probe_inbox(for_subscription int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    added tid;
+BEGIN
+    INSERT INTO tailpost.inbox (subscription, event_id)
+    VALUES (for_subscription, tailpost.pack_id(gen_random_uuid()::text))
+    RETURNING ctid INTO added;
+    DELETE FROM tailpost.inbox WHERE ctid = added;
+END $$;
+
+-- Takes one bounded step of clean-up, and says whether there may be more to do.
+CREATE FUNCTION tailpost.clean(retention interval) RETURNS boolean LANGUAGE plpgsql
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    max_events CONSTANT int := 10000;
+    max_bytes CONSTANT int := 33554432;
+    progress tailpost.relay;
+    due record;
+    due_batches bigint[] := '{}';
+    due_ids int8multirange[] := '{}';
+    events bigint := 0;
+    bytes bigint := 0;
+    last_swept bigint;
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(1952541036, 2) THEN
+        RETURN false;
+    END IF;
+    SELECT * INTO progress FROM tailpost.relay;
+
+    -- Leftovers whose floor has risen. Whatever part is still above it is listed again below.
+    IF EXISTS (SELECT FROM tailpost.leftovers) THEN
+        FOR due IN SELECT x.*, (SELECT l.bytes / l.events FROM tailpost.log l WHERE l.batch = x.batch) AS mean
+                   FROM tailpost.floors f, LATERAL (
+                       SELECT * FROM tailpost.leftovers x WHERE x.stream = f.stream AND x.batch <= f.batch
+                         AND (x.batch < f.batch OR lower(x.ids) <= f.id) ORDER BY x.batch) x LOOP
+            DELETE FROM tailpost.leftovers WHERE stream = due.stream AND batch = due.batch;
+            due_batches := due_batches || due.batch;
+            due_ids := due_ids || due.ids;
+            SELECT events + sum(upper(r) - lower(r)), bytes + sum(upper(r) - lower(r)) * due.mean
+            INTO events, bytes FROM unnest(due.ids) r;
+            EXIT WHEN events >= max_events OR bytes >= max_bytes;
+        END LOOP;
+    END IF;
+
+    FOR due IN SELECT l.batch, l.ids, l.events, l.bytes, l.created_at FROM tailpost.log l
+               WHERE l.batch > progress.swept AND (l.batch, 9223372036854775807) <= (progress.checkpoint_batch, progress.checkpoint_id)
+               ORDER BY l.batch LIMIT max_events LOOP
+        EXIT WHEN events >= max_events OR bytes >= max_bytes OR due.created_at > now() - retention;
+        due_batches := due_batches || due.batch;
+        due_ids := due_ids || due.ids;
+        events := events + due.events;
+        bytes := bytes + due.bytes;
+        last_swept := due.batch;
+    END LOOP;
+    IF due_batches = '{}' THEN
+        RETURN false;
+    END IF;
+
+    WITH event AS MATERIALIZED (
+        SELECT o.place, o.id, o.stream, d.batch, coalesce((d.batch, o.id) <= (f.batch, f.id), false) AS spent
+        FROM unnest(due_batches, due_ids) d (batch, ids) CROSS JOIN unnest(d.ids) r
+        CROSS JOIN LATERAL (SELECT ctid AS place, id, stream FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) OFFSET 0) o
+        -- A full join can only be hashed or merged: never a scan of the floors for each event.
+        FULL JOIN tailpost.floors f ON f.stream = o.stream
+    ), gone AS (
+        DELETE FROM tailpost.outbox WHERE ctid = ANY (ARRAY(SELECT place FROM event WHERE spent))
+    ), noted AS (
+        INSERT INTO tailpost.cleaned AS stored
+        SELECT newest.stream, newest.last[1], newest.last[2],
+               (SELECT l.token FROM tailpost.log l WHERE l.batch = newest.last[1])
+        FROM (SELECT stream, max(ARRAY[batch, id]) AS last FROM event WHERE spent AND id IS NOT NULL GROUP BY stream) newest
+        ON CONFLICT (stream) DO UPDATE SET batch = excluded.batch, id = excluded.id, token = excluded.token
+        WHERE (stored.batch, stored.id) < (excluded.batch, excluded.id)
+    )
+    INSERT INTO tailpost.leftovers
+    SELECT stream, batch, range_agg(int8range(id, id + 1)) FROM event WHERE NOT spent AND id IS NOT NULL GROUP BY stream, batch;
+
+    -- The checkpoint's batch anchors the relay's reads, so it goes one step after it was swept.
+    DELETE FROM tailpost.log l
+    WHERE l.batch = ANY (due_batches || progress.swept) AND l.batch < progress.checkpoint_batch
+      AND NOT EXISTS (SELECT FROM tailpost.leftovers x WHERE x.batch = l.batch);
+    UPDATE tailpost.relay SET swept = last_swept WHERE last_swept IS NOT NULL;
+    RETURN true;
+END $$;
+
+-- Says whether a relay has work that it did not have at a snapshot. It looks only at the transactions that have
+-- ended since, and so costs the same however busy the server's other databases are.
+CREATE FUNCTION tailpost.glance(idle_at text, OUT has_events boolean, OUT snapshot text)
+LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    seen CONSTANT pg_snapshot := idle_at::pg_snapshot;
+    present CONSTANT pg_snapshot := pg_current_snapshot();
+    were_open CONSTANT xid8[] := ARRAY(SELECT pg_snapshot_xip(seen));
+BEGIN
+    snapshot := present::text;
+    -- Transaction ids go back after a restore.
+    has_events := pg_snapshot_xmax(present) < pg_snapshot_xmax(seen)
+        OR EXISTS (SELECT FROM tailpost.outbox WHERE txid >= pg_snapshot_xmax(seen) AND txid < pg_snapshot_xmax(present))
+        OR EXISTS (SELECT FROM tailpost.outbox WHERE txid = ANY (were_open))
+        OR EXISTS (SELECT FROM tailpost.delayed WHERE deliver_at <= statement_timestamp());
+END $$;
+
+-- Begins a chunk's transaction, and fails it unless the run is where the caller last saw it. So two commands that
+-- share a run never write the same chunk.
+CREATE FUNCTION tailpost.claim_chunk(of_run uuid, after_key jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM tailpost.backfills WHERE run = of_run AND done_key IS NOT DISTINCT FROM after_key FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE serialization_failure USING MESSAGE = 'tailpost: another command has moved this backfill on';
+    END IF;
+END $$;
+
+CREATE FUNCTION tailpost.note_end_of_dropping() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    -- The seconds allow for a relay that has yet to see the change.
+    NEW.dropped_until := clock_timestamp() + interval '5 s';
+    RETURN NEW;
+END $$;
+
+CREATE FUNCTION tailpost.note_former_start() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.former_start := greatest(OLD.former_start, OLD.start_at);
+    RETURN NEW;
+END $$;
+
+-- The number that, modulo any count of shards, is an event's shard. Go's wire.Route makes the same: it is the CRC-32
+-- of the key or, if that is empty, of the id. Postgres has no function for that before version 18.
+CREATE FUNCTION tailpost.route(key bytea, event_id bytea) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    bytes CONSTANT bytea := coalesce(nullif(key, ''), event_id);
+    all_ones CONSTANT bigint := 4294967295;
+    -- What each value of four bits leaves when it is divided by the polynomial.
+    remainders CONSTANT bigint[] := '[0:15]={
+        0, 498536548, 997073096, 651767980, 1994146192, 1802195444, 1303535960, 1342533948,
+        3988292384, 4027552580, 3604390888, 3412177804, 2607071920, 2262029012, 2685067896, 3183342108}';
+    crc bigint := all_ones;
+BEGIN
+    FOR i IN 0 .. length(bytes) - 1 LOOP
+        crc := crc # get_byte(bytes, i);
+        crc := (crc >> 4) # remainders[crc & 15];
+        crc := (crc >> 4) # remainders[crc & 15];
+    END LOOP;
+    RETURN crc # all_ones;
+END $$;
+
+-- Fails unless the session's role may read event ids, as a producer may. It is for functions that run as their owner.
+CREATE FUNCTION tailpost.check_reader() RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    caller CONSTANT name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+BEGIN
+    IF NOT has_column_privilege(caller, 'tailpost.outbox', 'event_id', 'SELECT') THEN
+        RAISE insufficient_privilege USING MESSAGE = format(
+            'tailpost: role %I may not ask about events: GRANT SELECT (event_id) ON tailpost.outbox to it', caller);
+    END IF;
+END $$;
+
+-- Says where each of the events is that the database has. A delayed one has the id 0, and batch is 0 until it has
+-- been sequenced. Times beyond those that JSON can hold show as the last that it can. key_hash is Go's group.KeyHash.
+--
+-- The log has no index on ids, so the search starts at the time when the row was written: a batch is younger than its
+-- rows. The minute before that allows for a clock that was set back. It is searched only for an event that should be
+-- in the log by now, because a busy minute has many batches.
+CREATE FUNCTION tailpost.locate_events(event_ids text[])
+RETURNS TABLE (given_id text, stream text, key_hash bytea, route bigint, only_group bytea, at timestamptz,
+    sequenced_at timestamptz, batch bigint, id bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    run record;
+BEGIN
+    PERFORM tailpost.check_reader();
+    SELECT tailpost.ended(l.ended_below, l.still_open) AS ended, l.copied_to INTO run
+    FROM tailpost.log l ORDER BY l.batch DESC LIMIT 1;
+
+    RETURN QUERY
+    SELECT given, event.stream::text,
+           substr(sha256(tailpost.utf8(event.key)), 1, 12),
+           tailpost.route(tailpost.utf8(event.key), tailpost.utf8(given)),
+           coalesce(tailpost.utf8(event.headers->>'tailpost_only_group'), ''),
+           greatest(least(event.at, '9999-12-31 00:00+00'), '0001-01-02 00:00+00'),
+           event.sequenced_at, coalesce(event.batch, 0), event.id
+    FROM unnest(event_ids) given, tailpost.spellings(given) spelling, LATERAL (
+        SELECT o.stream, o.key, o.headers, o.created_at AS at, logged.created_at AS sequenced_at, logged.batch, o.id
+        FROM tailpost.outbox o
+        LEFT JOIN LATERAL (
+            (SELECT l.batch, l.created_at FROM tailpost.log l
+             WHERE l.created_at >= least(o.created_at, now()) AND l.ids @> o.id
+             ORDER BY l.created_at LIMIT 1)
+            UNION ALL
+            (SELECT l.batch, l.created_at FROM tailpost.log l
+             WHERE (run.ended @> o.txid::text::bigint OR o.id <= run.copied_to)
+               AND l.created_at < least(o.created_at, now())
+               AND l.created_at > least(o.created_at, now()) - interval '1 min' AND l.ids @> o.id
+             ORDER BY l.created_at DESC LIMIT 1)
+            LIMIT 1) logged ON true
+        WHERE o.event_id = spelling
+        UNION ALL
+        SELECT d.stream, d.key, d.headers, d.deliver_at, NULL, NULL, 0 FROM tailpost.delayed d WHERE d.event_id = spelling
+        LIMIT 1) event;
+END $$;
+
+-- Returns the catalog of the named streams or, given NULL, of all that have a lane. See fate/source.go for its form.
+CREATE FUNCTION tailpost.describe_streams(names text[]) RETURNS json
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM tailpost.check_reader();
+    IF names IS NULL THEN
+        names := ARRAY(SELECT DISTINCT stream FROM tailpost.lanes);
+    END IF;
+    RETURN (
+        SELECT json_build_object(
+            'id', source,
+            'namespace', namespace,
+            'relay_works', expires_at BETWEEN clock_timestamp() AND clock_timestamp() + interval '6 s',
+            'checkpoint', json_build_object('batch', checkpoint_batch, 'id', checkpoint_id),
+            'streams', ARRAY(
+                SELECT json_build_object(
+                    'name', wanted,
+                    'settings', (
+                        SELECT row_to_json(s) FROM (
+                            SELECT on_full, dropped_until, mode, earlier_modes, earlier_ids
+                            FROM tailpost.settings WHERE stream = wanted) s),
+                    'cleaned', (
+                        SELECT json_build_object('batch', batch, 'id', id) FROM tailpost.cleaned WHERE stream = wanted),
+                    'lanes', ARRAY(
+                        SELECT json_build_object(
+                            'shard', shard, 'shards', shards, 'replays', replays, 'behind', behind,
+                            'floor', json_build_object('batch', floor_batch, 'id', floor_id),
+                            'head', json_build_object('batch', head_batch, 'id', head_id),
+                            'groups', groups, 'hold', json_build_object('kind', hold, 'cause', cause))
+                        FROM tailpost.lanes WHERE stream = wanted ORDER BY shard),
+                    'declared', ARRAY(SELECT name FROM tailpost.declared_groups WHERE stream = wanted),
+                    'with_database', ARRAY(
+                        SELECT group_name FROM tailpost.places WHERE stream = wanted AND database <> ''),
+                    'controls', (
+                        SELECT json_object_agg(group_name, json_build_object(
+                            'revision', revision, 'paused', paused,
+                            'start_micros', (extract(epoch FROM start_at) * 1e6)::bigint,
+                            'former_start_micros', (extract(epoch FROM former_start) * 1e6)::bigint))
+                        FROM tailpost.group_controls WHERE stream = wanted),
+                    'beginnings', (
+                        SELECT json_object_agg(group_name, json_build_object(
+                            'after', json_build_object('batch', after_batch, 'id', after_id), 'assumed', assumed,
+                            'doubt', json_build_object('batch', doubt_batch, 'id', doubt_id)))
+                        FROM tailpost.beginnings WHERE stream = wanted))
+                FROM unnest(names) wanted))
+        FROM tailpost.relay);
+END $$;
+
+-- Returns a position that none of a stream's events is beyond, of those that had committed in a snapshot. The position
+-- is NULL while any of them has yet to be sequenced. Without a snapshot, it takes one and returns that too.
+-- Without a stream it is about all events, and delayed ones that are due count as not sequenced.
+CREATE FUNCTION tailpost.end_of_stream(name text, INOUT snapshot text, OUT batch bigint, OUT id bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    seen CONSTANT pg_snapshot := coalesce(snapshot::pg_snapshot, pg_current_snapshot());
+    run record;
+    unsequenced int8multirange;
+BEGIN
+    PERFORM tailpost.check_reader();
+    snapshot := seen::text;
+    SELECT l.ended_below, l.still_open, l.copied_to, l.todo IS NOT NULL OR l.xmin <> l.writer::xid AS is_under_way
+    INTO run FROM tailpost.log l ORDER BY l.batch DESC LIMIT 1;
+    unsequenced := int8multirange(int8range(0, pg_snapshot_xmax(seen)::text::bigint))
+        - tailpost.ended(run.ended_below, run.still_open);
+
+    IF run.is_under_way AND EXISTS (SELECT FROM tailpost.outbox) THEN
+        RETURN;
+    END IF;
+    PERFORM FROM unnest(unsequenced) r, LATERAL (
+        SELECT FROM tailpost.outbox o
+        WHERE o.txid >= lower(r)::text::xid8 AND o.txid < upper(r)::text::xid8 AND o.stream = coalesce(name, o.stream)
+          AND pg_visible_in_snapshot(o.txid, seen) AND (o.id > run.copied_to OR o.xmin = o.txid::xid)
+        LIMIT 1) event
+    LIMIT 1;
+    IF FOUND OR (name IS NULL AND EXISTS (SELECT FROM tailpost.delayed WHERE deliver_at <= now())) THEN
+        RETURN;
+    END IF;
+
+    SELECT r.checkpoint_batch, r.checkpoint_id INTO batch, id FROM tailpost.relay r;
+    SELECT newest.batch, newest.id INTO batch, id FROM (
+        (SELECT l.batch, upper(l.ids) - 1 AS id FROM tailpost.log l
+         WHERE l.batch >= end_of_stream.batch AND l.events > 0 AND (name IS NULL OR name = ANY (l.streams))
+         ORDER BY l.batch DESC LIMIT 1)
+        UNION ALL
+        SELECT end_of_stream.batch, end_of_stream.id
+        LIMIT 1) newest;
+END $$;
+
+-- Unless pg_temp is named, it is searched first, and a caller's temporary type could stand in for one of Postgres's.
+CREATE FUNCTION tailpost.identity() RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN (SELECT source FROM tailpost.relay);
+
+-- This is a function because every INSERT parses a trigger's condition anew, which costs more than the call.
+CREATE FUNCTION tailpost.is_in_handler() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN current_setting('tailpost.cause', true) <> '';
+END $$;
+
+-- Returns the id of the handler's next event in the stream, or NULL if there is no one cause to derive it from.
+-- The id has the form that wire.IsDerivedID tests. It begins as the seed does, so that ids of one time sort together.
+CREATE FUNCTION tailpost.derived_id(stream text) RETURNS text LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    cause CONSTANT text := current_setting('tailpost.cause', true);
+    seed CONSTANT text := split_part(cause, ':', 1);
+    counts CONSTANT text := coalesce(current_setting('tailpost.counts', true), '');
+    label CONSTANT text := left(encode(sha256(convert_to(stream, 'UTF8')), 'hex'), 16) || '=';
+    earlier text;
+    number bigint;
+    hash text;
+BEGIN
+    IF cause IS NULL OR seed = cause THEN
+        RETURN NULL;
+    END IF;
+    -- Plain text, because to parse JSON for each event would slow a handler that writes to thousands of streams.
+    earlier := split_part(split_part(counts, label, 2), ';', 1);
+    number := coalesce(nullif(earlier, '')::bigint, 0) + 1;
+    PERFORM set_config('tailpost.counts', replace(counts, label || earlier || ';', '') || label || number || ';', true);
+
+    hash := encode(sha256(convert_to(seed || ':' || number || ':' || stream, 'UTF8')), 'hex');
+    RETURN set_config('tailpost.derived_id', format('%s-%s%s-8d1d-a%s-%s',
+        substr(seed, 1, 8), substr(seed, 9, 2), substr(hash, 1, 2), substr(hash, 3, 3), substr(hash, 6, 12)), true);
+END $$;
+
+-- Returns an event's own headers together with those that it inherits from the cause. The two that name the cause
+-- never push it over the limit. Those of Config.Propagate do, because an event must not lose its tenant unnoticed.
+CREATE FUNCTION tailpost.inherited_headers(own jsonb, cause text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    encoded CONSTANT bytea := decode(split_part(cause, ':', 2), 'base64');
+    encoding name := 'UTF8';
+    inherited jsonb;
+    headers jsonb;
+BEGIN
+    IF encoded = '' THEN
+        RETURN own;
+    END IF;
+    -- Where the connection converts nothing, text is stored as it is sent: see tailpost.utf8.
+    IF pg_client_encoding() IN (getdatabaseencoding(), 'SQL_ASCII')
+        AND pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) = 1 THEN
+        encoding := 'SQL_ASCII';
+    END IF;
+    inherited := convert_from(encoded, encoding);
+    headers := inherited || coalesce(own, '{}');
+    IF octet_length(headers::text) > 65536 THEN
+        headers := (inherited - 'causation_id' - 'correlation_id') || coalesce(own, '{}');
+    END IF;
+    RETURN headers;
+END $$;
+
+-- Has the kit run the calls of a shared transaction again, each in a transaction of its own.
+-- No EXCEPTION WHEN OTHERS catches this code, so a user's trigger cannot swallow the error and lose its event.
+CREATE FUNCTION tailpost.refuse_sharing() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE assert_failure USING MESSAGE =
+        'tailpost: an event was written in a shared transaction, and its cause is unknown. '
+        'The consumer handles these events again, one at a time';
+END $$;
+
+-- The kit calls this before it commits a shared transaction.
+CREATE FUNCTION tailpost.end_calls() RETURNS text LANGUAGE sql VOLATILE
+RETURN CASE current_setting('tailpost.wrote')
+    WHEN 'unnamed' THEN tailpost.refuse_sharing()
+    ELSE set_config('tailpost.cause', 'ended', true)
+END;
+
+-- Says whether the outbox or a delayed event has this id. It is for tailpost.inherit, whose rights and settings it needs.
+CREATE FUNCTION tailpost.has_event(wanted text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    is_free boolean;
+BEGIN
+    IF current_setting('transaction_isolation') <> 'serializable' THEN
+        RETURN EXISTS (SELECT FROM tailpost.outbox WHERE event_id = wanted)
+            OR EXISTS (SELECT FROM tailpost.delayed WHERE event_id = wanted);
+    END IF;
+
+    -- A read would lock a page of the index, and fail handlers that have nothing to do with each other.
+    -- So try the id, and take that back.
+    BEGIN
+        PERFORM set_config('tailpost.cause', '', true);
+        INSERT INTO tailpost.outbox (event_id, stream, payload) VALUES (wanted, 'trial', '') ON CONFLICT DO NOTHING;
+        is_free := FOUND;
+        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, payload)
+        VALUES ('infinity', wanted, 'trial', '', '', '') ON CONFLICT DO NOTHING;
+        is_free := is_free AND FOUND;
+        RAISE SQLSTATE 'TP000';
+    EXCEPTION WHEN SQLSTATE 'TP000' THEN
+        RETURN NOT is_free;
+    END;
+END $$;
+
+-- Runs before each event that is written in a handler's transaction, by whatever statement.
+-- It has its owner's rights, so that a producer needs no further grant and no policy hides an id from it.
+CREATE FUNCTION tailpost.inherit() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    cause CONSTANT text := current_setting('tailpost.cause');
+    wrote text;
+BEGIN
+    IF TG_RELID NOT IN ('tailpost.outbox'::regclass, 'tailpost.delayed'::regclass) THEN
+        PERFORM tailpost.refuse_table(TG_RELID);
+    END IF;
+    IF cause = 'ended' THEN
+        PERFORM tailpost.refuse_sharing();
+    END IF;
+    IF NEW.event_id IS NULL THEN
+        NEW.event_id := coalesce(tailpost.derived_id(NEW.stream), tailpost.uuidv7()::text);
+    END IF;
+
+    IF cause = 'unnamed' THEN
+        wrote := 'unnamed';
+    ELSIF NEW.event_id IS DISTINCT FROM current_setting('tailpost.derived_id', true) THEN
+        wrote := 'underivable';
+    ELSIF tailpost.has_event(NEW.event_id) THEN
+        RETURN NULL; -- An earlier run of the handler has written it.
+    ELSIF current_setting('tailpost.wrote', true) = 'nothing' THEN
+        wrote := 'derived';
+    END IF;
+    IF wrote IS NOT NULL THEN
+        PERFORM set_config('tailpost.wrote', wrote, false);
+    END IF;
+
+    NEW.headers := tailpost.inherited_headers(NEW.headers, cause);
+    RETURN NEW;
+END $$;
+
+-- Postgres sets an expression up in each transaction that reaches it, at a price for each function and operator.
+-- So the first tests accept the usual event with few of them, and only other events pay for the exact limits.
+CREATE FUNCTION tailpost.within_limits() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF octet_length(concat(NEW.stream, NEW.key, NEW.type, NEW.event_id)) <= 255
+        AND octet_length(NEW.payload) <= 8388608 AND NEW.event_id <> ''
+        AND NEW.stream NOT LIKE ALL (ARRAY['', 'tailpost:%', '%:dlq']) AND getdatabaseencoding() = 'UTF8' THEN
+        IF NEW.headers IS NULL THEN
+            RETURN NEW;
+        ELSIF jsonb_typeof(NEW.headers) = 'object' AND NOT NEW.headers @? 'strict $.* ? (@.type() != "string")'
+            AND octet_length(NEW.headers::text) <= 65536 THEN
+            RETURN NEW;
+        END IF;
+    END IF;
+
+    -- A missing value is left to its column's NOT NULL.
+    IF num_nulls(NEW.stream, NEW.key, NEW.type, NEW.event_id, NEW.payload) = 0 THEN
+        PERFORM tailpost.check_event(NEW.stream, NEW.key, NEW.type, NEW.event_id, NEW.headers, NEW.payload);
+    END IF;
+    RETURN NEW;
+END $$;
+
+-- Withdraws the stream's pending event of that name, and says whether there was one.
+CREATE FUNCTION tailpost.cancel_timer(stream text, name text) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    spelling text;
+    rounds int := 0;
+BEGIN
+    -- One spelling at a time: given a list, a plan made while the table was empty reads all of the stream's timers.
+    FOR spelling IN SELECT tailpost.spellings(name) LOOP
+        -- A DELETE that waits for a transaction which replaces the event misses the new one, so look again.
+        WHILE EXISTS (SELECT FROM tailpost.delayed d WHERE d.stream = cancel_timer.stream AND d.timer = spelling) LOOP
+            DELETE FROM tailpost.delayed d WHERE d.stream = cancel_timer.stream AND d.timer = spelling;
+            IF FOUND THEN
+                RETURN true;
+            END IF;
+            rounds := rounds + 1;
+            IF rounds = 10000 THEN
+                RAISE insufficient_privilege USING
+                    MESSAGE = format('tailpost: this role can see timer %L of stream %L, but not delete it', name, stream),
+                    HINT = 'Check the row-level policies of tailpost.delayed.';
+            END IF;
+        END LOOP;
+    END LOOP;
+    RETURN false;
+END $$;
+
+-- Writes a delayed event in place of the stream's pending event of the same name.
+CREATE FUNCTION tailpost.set_timer(stream text, payload bytea, key text, type text, event_id text, headers jsonb,
+    deliver_at timestamptz, timer text, is_derived boolean)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_column
+BEGIN
+    IF is_derived AND EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = set_timer.event_id) THEN
+        RETURN; -- An earlier run of the handler has set it.
+    END IF;
+    -- An INSERT that conflicts has waited for another transaction, which set the timer and committed. The next round
+    -- replaces that event. The bound is for an event that a policy hides from this role.
+    FOR round IN 1 .. 10000 LOOP
+        PERFORM tailpost.cancel_timer(stream, timer);
+        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload, timer)
+        VALUES (deliver_at, event_id, stream, key, type, headers, payload, timer)
+        ON CONFLICT (stream, timer) WHERE timer IS NOT NULL DO NOTHING;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    RAISE insufficient_privilege USING
+        MESSAGE = format('tailpost: timer %L of stream %L is set, and this role cannot see it', timer, stream),
+        HINT = 'Under row-level security, put the tenant in the name of the timer.';
+END $$;
+
+CREATE FUNCTION tailpost.emit(stream text, payload bytea, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    derived text;
+BEGIN
+    IF event_id IS NULL AND current_setting('tailpost.cause', true) <> '' THEN
+        derived := tailpost.derived_id(stream);
+    END IF;
+    event_id := coalesce(event_id, derived, tailpost.uuidv7()::text);
+    key := coalesce(key, '');
+    type := coalesce(type, '');
+
+    IF timer IS NULL AND (deliver_at IS NULL OR deliver_at <= clock_timestamp()) THEN
+        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
+        VALUES (event_id, stream, key, type, headers, payload);
+        RETURN event_id;
+    END IF;
+
+    IF octet_length(timer) NOT BETWEEN 1 AND 255 THEN
+        PERFORM tailpost.refuse(format('the name of the timer is %s bytes', octet_length(timer)), 'Use 1 to 255 bytes.');
+    ELSIF deliver_at IS NULL THEN
+        PERFORM tailpost.refuse(format('timer %L has no time', timer), 'Give deliver_at too.');
+    END IF;
+
+    IF EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = emit.event_id) THEN
+        -- A derived id is there because an earlier run of the handler wrote this event, and it has fallen due.
+        IF derived IS NULL THEN
+            RAISE unique_violation USING MESSAGE = format('tailpost: event id %L is already in the outbox', event_id),
+                HINT = 'Give each event an id of its own, or leave it out.';
+        END IF;
+    ELSIF timer IS NULL THEN
+        INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload)
+        VALUES (deliver_at, event_id, stream, key, type, headers, payload);
+    ELSE
+        -- A timer whose time has passed waits in the table too, so that of two that race only one is left.
+        PERFORM tailpost.set_timer(stream, payload, key, type, event_id, headers,
+            deliver_at => greatest(deliver_at, clock_timestamp()), timer => timer, is_derived => derived IS NOT NULL);
+    END IF;
+    RETURN event_id;
+END $$;
+
+-- A bare literal resolves to this one, so its backslashes stay as typed.
+CREATE FUNCTION tailpost.emit(stream text, payload text, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE sql
+RETURN tailpost.emit(stream, convert_to(payload, 'UTF8'), key, type, event_id, headers, deliver_at, timer);
+
+CREATE FUNCTION tailpost.emit(stream text, payload json, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE sql
+RETURN tailpost.emit(stream, payload::text, key, type, event_id, headers, deliver_at, timer);
+
+CREATE FUNCTION tailpost.emit(stream text, payload jsonb, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, timer text DEFAULT NULL)
+RETURNS text LANGUAGE sql
+RETURN tailpost.emit(stream, payload::text, key, type, event_id, headers, deliver_at, timer);
+
+-- The other three of this name call this one.
+CREATE FUNCTION tailpost.emit_without_timer(stream text, payload bytea, key text DEFAULT '', type text DEFAULT '',
+    event_id text DEFAULT NULL, headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN tailpost.emit(stream, payload, key, type, event_id, headers, deliver_at);
+END $$;
+
+-- The id for a delayed event whose own was taken while it waited. It is the same if the database goes back.
+CREATE FUNCTION tailpost.spare_id(event_id text, number bigint, payload bytea) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN octet_length(event_id) <= 230 THEN event_id ELSE left(event_id, 57) END
+    || '~delayed-' || left(encode(sha256(int8send(number) || payload), 'hex'), 16);
+
+-- Moves delayed events into the outbox, in order, and says under which id each was written. That is NULL for an event
+-- that the outbox has already, with the same id, stream, key, type and payload.
+CREATE FUNCTION tailpost.undelay(ids text[]) RETURNS TABLE (due_id text, sent_as text) LANGUAGE sql AS $$
+    WITH due AS (
+        DELETE FROM tailpost.delayed WHERE event_id = ANY (ids) RETURNING *
+    ), named AS (
+        SELECT due.*, CASE
+            WHEN holder.is_same IS NULL THEN due.event_id
+            WHEN NOT holder.is_same THEN tailpost.spare_id(due.event_id, due.id, due.payload)
+        END AS sent_as
+        FROM due LEFT JOIN LATERAL (
+            SELECT (o.stream, o.key, o.type, o.payload) = (due.stream, due.key, due.type, due.payload) AS is_same
+            FROM tailpost.outbox o WHERE o.event_id = due.event_id OFFSET 0
+        ) holder ON true
+    ), written AS (
+        INSERT INTO tailpost.outbox (event_id, stream, key, type, headers, payload)
+        SELECT sent_as, stream, key, type, headers, payload FROM named WHERE sent_as IS NOT NULL ORDER BY deliver_at, id
+    )
+    SELECT event_id, sent_as FROM named
+$$;
+
+-- Moves a bounded number of the events that have fallen due, of those after a place in that order.
+-- Under an old snapshot the index keeps every event that ever did, so a start from the first is slow.
+CREATE FUNCTION tailpost.promote(after_time timestamptz, after_id bigint)
+RETURNS TABLE (due_id text, sent_as text, due_time timestamptz, due_number bigint) LANGUAGE plpgsql
+SET lock_timeout = '20ms' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    ids text[];
+    times timestamptz[];
+    numbers bigint[];
+BEGIN
+    SELECT array_agg(event_id), array_agg(deliver_at), array_agg(id) INTO ids, times, numbers FROM (
+        SELECT *, sum(bytes) OVER (ORDER BY deliver_at, id) - bytes AS bytes_before
+        FROM (SELECT event_id, deliver_at, id, octet_length(payload) AS bytes FROM tailpost.delayed
+              WHERE (deliver_at, id) > (after_time, after_id) AND deliver_at <= statement_timestamp()
+              ORDER BY deliver_at, id LIMIT 1000 FOR UPDATE SKIP LOCKED) due
+    ) due WHERE bytes_before < 16777216;
+    IF ids IS NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT moved.due_id, moved.sent_as, due.at, due.number
+    FROM tailpost.undelay(ids) moved JOIN unnest(ids, times, numbers) due (id, at, number) ON due.id = moved.due_id
+    ORDER BY due.at, due.number;
+EXCEPTION WHEN lock_not_available OR unique_violation THEN
+    -- Another transaction wrote one of the ids, and is open or has just committed. Find that event, and have it step
+    -- aside if it must. Few at a time: beyond 64 subtransactions, every snapshot on the server slows.
+    FOR i IN 1 .. least(coalesce(cardinality(ids), 0), 60) LOOP
+        BEGIN
+            -- The failure has released the rows, so a timer may have been set again since, under the same id.
+            PERFORM FROM tailpost.delayed WHERE event_id = ids[i] AND id = numbers[i] FOR UPDATE SKIP LOCKED;
+            CONTINUE WHEN NOT FOUND;
+            RETURN QUERY SELECT moved.due_id, moved.sent_as, times[i], numbers[i] FROM tailpost.undelay(ids[i:i]) moved;
+        EXCEPTION WHEN lock_not_available THEN
+            UPDATE tailpost.delayed SET deliver_at = clock_timestamp() + interval '1 s'
+            WHERE event_id = (
+                SELECT event_id FROM tailpost.delayed WHERE event_id = ids[i] AND id = numbers[i] FOR UPDATE SKIP LOCKED);
+        END;
+    END LOOP;
+END $$;
+
+-- Says whether to queue the trigger for an event that has just been written. It is queued for the first that has a
+-- key, and deals with all that follow. Only under SERIALIZABLE is it queued for each of those: see move_event.
+--
+-- This is a function because every INSERT parses a trigger's condition anew, which costs more than the call.
+CREATE FUNCTION tailpost.queue_commit_order(key text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('tailpost.commit_order', true) <> '' THEN
+        RETURN current_setting('transaction_isolation') = 'serializable';
+    ELSIF key = '' THEN
+        RETURN false;
+    END IF;
+    RETURN set_config('tailpost.commit_order', 'queued', true) IS NOT NULL;
+END $$;
+
+-- This transaction's events in a range of ids, with their places in the table.
+CREATE FUNCTION tailpost.own_events(first_id bigint, last_id bigint) RETURNS TABLE (id bigint, place tid)
+LANGUAGE sql STABLE AS $$
+    SELECT id, ctid
+    FROM (SELECT id, ctid, xmin, txid FROM tailpost.outbox WHERE txid = pg_current_xact_id() OFFSET 0) same_txid
+    -- A row that was restored from another server may have the same txid, but is older than this transaction.
+    WHERE id BETWEEN first_id AND last_id AND age(xmin) <= age(txid::xid)
+$$;
+
+-- The lowest id of this transaction's that has been overtaken: a committed event of the same stream and key has a
+-- higher one. It is NULL if there is none. There is no join here, so there is no plan that could be slow.
+CREATE FUNCTION tailpost.first_overtaken(first_id bigint, last_id bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT min(first_own) FROM (
+            SELECT min(id) FILTER (WHERE txid = pg_current_xact_id()) AS first_own,
+                   max(id) FILTER (WHERE txid <> pg_current_xact_id()) AS last_other
+            FROM tailpost.outbox
+            WHERE id BETWEEN first_id AND last_id AND key <> ''
+            -- In other encodings a key has several spellings, which have only their ASCII in common.
+            GROUP BY stream, CASE getdatabaseencoding()
+                WHEN 'UTF8' THEN key
+                ELSE regexp_replace(key, '[^\x01-\x7f]', '', 'g')
+            END COLLATE "C"
+        ) by_key
+        WHERE first_own < last_other);
+END $$;
+
+-- Gives new ids to this transaction's events, in their order, from the first that may have been overtaken. Moving more
+-- than that costs time but does no harm, so it is what happens when there is no telling.
+--
+-- The settings leave one plan for each statement, whatever the statistics say. The caller may have turned row security
+-- off, under which a policy would fail its commit.
+CREATE FUNCTION tailpost.move_overtaken(first_id bigint, last_id bigint) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET row_security = on SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_tidscan = on SET enable_indexscan = on SET enable_nestloop = on SET max_parallel_workers_per_gather = 0 AS $$
+DECLARE
+    ids_drawn CONSTANT bigint := last_id - first_id + 1;
+    own CONSTANT bigint := (SELECT count(*) FROM tailpost.own_events(first_id, last_id));
+    -- An older snapshot or a policy may hide the event that has overtaken.
+    sees_all CONSTANT boolean := current_setting('transaction_isolation') = 'read committed'
+        AND NOT row_security_active('tailpost.outbox'::regclass);
+    -- After a long transaction, moving its events is quicker than reading all that were written meanwhile.
+    is_worth_a_look CONSTANT boolean := ids_drawn <= 500 + 16 * own;
+    move_from bigint := first_id;
+BEGIN
+    IF own = 0 OR own = ids_drawn THEN
+        RETURN;
+    END IF;
+    IF sees_all AND is_worth_a_look THEN
+        move_from := tailpost.first_overtaken(first_id, last_id);
+    END IF;
+    IF move_from IS NULL THEN
+        RETURN;
+    END IF;
+
+    -- The time moves too, because groups and replays may start from one.
+    UPDATE tailpost.outbox SET id = DEFAULT, created_at = DEFAULT
+    FROM (SELECT place FROM tailpost.own_events(move_from, last_id) ORDER BY id OFFSET 0) moving
+    WHERE outbox.ctid = moving.place;
+    PERFORM set_config('tailpost.events_moved', 'on', true);
+END $$;
+
+-- Gives a new id to one event, and says whether it was still in that place. It reads no index: under SERIALIZABLE, a
+-- read would conflict with every other producer's INSERT, and fail transactions that have nothing in common.
+CREATE FUNCTION tailpost.move_event(place tid) RETURNS boolean LANGUAGE plpgsql
+SET row_security = on SET enable_seqscan = off SET enable_tidscan = on AS $$
+DECLARE
+    noted CONSTANT text := set_config('tailpost.events_moved', 'on', true);
+BEGIN
+    UPDATE tailpost.outbox SET id = DEFAULT, created_at = DEFAULT WHERE ctid = place;
+    RETURN FOUND;
+END $$;
+
+-- Nearly every commit that has an event runs this, and each expression costs it a microsecond or two. So it only
+-- deals with the usual cases, and leaves the rest to move_overtaken.
+--
+-- Left to choose, Postgres plans the look anew for each commit once the outbox is large. The kept plan expects a
+-- share of the table, so it must not be compiled or run in parallel.
+CREATE FUNCTION tailpost.commit_order() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_indexscan = on
+SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
+DECLARE
+    last_id CONSTANT bigint := pg_sequence_last_value('tailpost.outbox_id_seq');
+    -- This lets an event that is written later, as by another deferred trigger, queue this one again.
+    -- PERFORM would cost several times as much as an assignment.
+    cleared CONSTANT text := set_config('tailpost.commit_order', '', true);
+    is_moved boolean := false;
+BEGIN
+    -- Nobody has written an event since.
+    IF last_id = NEW.id THEN
+        RETURN NULL;
+    END IF;
+    IF TG_RELID <> 'tailpost.outbox'::regclass THEN
+        PERFORM tailpost.refuse_table(TG_RELID);
+    END IF;
+
+    IF last_id - NEW.id < 500 AND current_setting('transaction_isolation') = 'read committed'
+        AND getdatabaseencoding() = 'UTF8' AND NOT row_security_active(TG_RELID) THEN
+        -- It is the transaction's last event, and none of the few that others have committed since has its key.
+        PERFORM FROM tailpost.outbox
+        WHERE id > NEW.id AND id <= last_id AND (txid = NEW.txid OR key = NEW.key AND stream = NEW.stream);
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+
+        -- It is the transaction's last event, so it has been overtaken, and is the only one to move.
+        -- IS TRUE keeps the plan off the index on txid, where one transaction may have millions of earlier events.
+        PERFORM FROM tailpost.outbox WHERE id > NEW.id AND id <= last_id AND (txid = NEW.txid) IS TRUE;
+        IF NOT FOUND AND NEW.txid = pg_current_xact_id() THEN
+            is_moved := tailpost.move_event(NEW.ctid);
+        END IF;
+    END IF;
+
+    IF is_moved THEN
+        RETURN NULL;
+    ELSIF NEW.txid <> pg_current_xact_id() THEN
+        RETURN NULL; -- It is being copied in from another database.
+    ELSIF current_setting('transaction_isolation') = 'serializable' THEN
+        is_moved := tailpost.move_event(NEW.ctid);
+        -- Whatever is written from now on must be moved too, to stay behind the events that are still queued.
+        PERFORM set_config('tailpost.commit_order', 'queued', true);
+    ELSE
+        PERFORM tailpost.move_overtaken(NEW.id, last_id);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE FUNCTION tailpost.queue_delayed_order() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('tailpost.delayed_order', true) <> '' THEN
+        RETURN current_setting('transaction_isolation') = 'serializable';
+    END IF;
+    RETURN set_config('tailpost.delayed_order', 'queued', true) IS NOT NULL;
+END $$;
+
+CREATE FUNCTION tailpost.own_delayed(first_id bigint) RETURNS TABLE (id bigint, deliver_at timestamptz, place tid)
+LANGUAGE sql STABLE AS $$
+    SELECT id, deliver_at, ctid
+    FROM (SELECT id, deliver_at, ctid FROM tailpost.delayed WHERE txid = pg_current_xact_id() OFFSET 0) same_txid
+    WHERE id >= first_id
+$$;
+
+CREATE FUNCTION tailpost.delayed_order() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET row_security = on SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_tidscan = on SET enable_indexscan = on SET enable_nestloop = on SET max_parallel_workers_per_gather = 0 AS $$
+DECLARE
+    isolation CONSTANT text := current_setting('transaction_isolation');
+    is_newest CONSTANT boolean := pg_sequence_last_value('tailpost.delayed_id_seq') = NEW.id;
+BEGIN
+    IF TG_RELID <> 'tailpost.delayed'::regclass THEN
+        PERFORM tailpost.refuse_table(TG_RELID);
+    END IF;
+    IF isolation = 'serializable' THEN
+        IF NEW.txid = pg_current_xact_id() AND NOT is_newest THEN
+            UPDATE tailpost.delayed SET id = DEFAULT WHERE ctid = NEW.ctid;
+        END IF;
+        RETURN NULL;
+    END IF;
+
+    PERFORM set_config('tailpost.delayed_order', '', true);
+    IF is_newest THEN
+        RETURN NULL;
+    END IF;
+    IF isolation = 'read committed' AND NOT row_security_active(TG_RELID) THEN
+        PERFORM
+        FROM (SELECT deliver_at, min(id) AS first_id FROM tailpost.own_delayed(NEW.id) GROUP BY deliver_at) own,
+             LATERAL (
+                 SELECT FROM tailpost.delayed other
+                 WHERE other.deliver_at = own.deliver_at AND other.id > own.first_id
+                   AND other.txid <> pg_current_xact_id()
+                 LIMIT 1
+             ) overtaker
+        LIMIT 1;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+
+    UPDATE tailpost.delayed SET id = DEFAULT
+    FROM (SELECT place FROM tailpost.own_delayed(NEW.id) ORDER BY id OFFSET 0) moving
+    WHERE delayed.ctid = moving.place;
+    RETURN NULL;
+END $$;
+
+CREATE FUNCTION tailpost.schema_version() RETURNS int LANGUAGE sql STABLE RETURN 8;
