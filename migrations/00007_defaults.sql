@@ -1833,37 +1833,43 @@ CALL tailpost.copy_grants('tailpost.inbox', '{SELECT}', 'tailpost.current_ticket
 -- --------------------------------------------------------------------------------------------------------------
 -- What a source must know to send a group's events again: where the group began, and what has been cleaned up.
 
--- Where in the log each group began. It is never given the events up to `after`, since it may have had later ones.
+-- Where in the log each group began. It is never given the events up to there, since it may have had later ones.
 CREATE TABLE tailpost.beginnings (
-    stream      text COLLATE "C",
-    group_name  text COLLATE "C",
-    -- The stream's floor at that time. It is certainly before the group's first event, even if Redis misled the relay.
-    floor_batch bigint NOT NULL,
-    floor_id    bigint NOT NULL,
-    floor_token uuid NOT NULL,
-    after_batch bigint NOT NULL,
-    after_id    bigint NOT NULL,
+    stream        text COLLATE "C",
+    group_name    text COLLATE "C",
+    -- The stream's floor at that time, from which all of the group's events can be sent again.
+    floor_batch   bigint NOT NULL,
+    floor_id      bigint NOT NULL,
+    floor_token   uuid NOT NULL,
+    -- The last position before the group's first event, for each shard that the stream had then.
+    after_batches bigint[] NOT NULL,
+    after_ids     bigint[] NOT NULL,
     -- The group is older than this table, so it is not known which of the earlier events it got.
-    assumed     boolean NOT NULL DEFAULT false,
-    -- Where Redis could not tell exactly, the group may have missed events beyond `after`, but none beyond this.
-    doubt_batch bigint NOT NULL DEFAULT 0,
-    doubt_id    bigint NOT NULL DEFAULT 0,
+    assumed       boolean NOT NULL DEFAULT false,
+    -- Where Redis could not tell exactly, the group may have missed later events too, but none beyond this.
+    doubt_batch   bigint NOT NULL DEFAULT 0,
+    doubt_id      bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (stream, group_name)
 );
 
--- Every group has finished with the events up to the floor, and may have forgotten their ids.
+-- Every group has finished with the events up to each shard's floor, and may have forgotten their ids.
 INSERT INTO tailpost.beginnings
-SELECT known.stream, known.name, lowest.floor_batch, lowest.floor_id, lowest.floor_token, floors.batch, floors.id, true
+SELECT known.stream, known.name, lowest.floor_batch, lowest.floor_id, lowest.floor_token, by_shard.batches, by_shard.ids, true
 FROM (SELECT DISTINCT stream, unnest(groups) AS name FROM tailpost.lanes) known
 JOIN (SELECT DISTINCT ON (stream) * FROM tailpost.lanes ORDER BY stream, floor_batch, floor_id) lowest USING (stream)
-JOIN tailpost.floors USING (stream);
+JOIN (SELECT stream, array_agg(floor_batch ORDER BY shard) AS batches, array_agg(floor_id ORDER BY shard) AS ids
+      FROM tailpost.lanes GROUP BY stream) by_shard USING (stream);
 
--- The position of each stream's last event that clean-up has deleted. The outbox has all the later ones.
+-- The position of each shard's last event that clean-up has deleted. The outbox has all the later ones.
+-- A row whose count of shards is not the stream's present one holds for all of its shards.
 CREATE TABLE tailpost.cleaned (
-    stream text COLLATE "C" PRIMARY KEY,
+    stream text COLLATE "C",
+    shards int,
+    shard  int,
     batch  bigint NOT NULL,
     id     bigint NOT NULL,
-    token  uuid NOT NULL
+    token  uuid NOT NULL,
+    PRIMARY KEY (stream, shards, shard)
 ) WITH (fillfactor = 50);
 
 -- Roles that exist go on working. Whoever may read or change the lanes may do the same to these tables.
@@ -1875,6 +1881,8 @@ SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cach
 DECLARE
     max_events CONSTANT int := 10000;
     max_bytes CONSTANT int := 33554432;
+    -- Routing is slow in SQL, and so many of a stream's newest keys reach nearly every shard that had an event.
+    routed_keys_per_shard CONSTANT int := 16;
     progress tailpost.relay;
     due record;
     due_batches bigint[] := '{}';
@@ -1918,19 +1926,35 @@ BEGIN
     END IF;
 
     WITH event AS MATERIALIZED (
-        SELECT o.place, o.id, o.stream, d.batch, coalesce((d.batch, o.id) <= (f.batch, f.id), false) AS spent
+        SELECT o.place, o.id, o.stream, d.batch, coalesce((d.batch, o.id) <= (f.batch, f.id), false) AS spent,
+               sharded.shards,
+               CASE WHEN sharded.shards > 1 THEN o.key END AS key,
+               CASE WHEN sharded.shards > 1 AND o.key = '' THEN o.event_id ELSE '' END AS keyless_id
         FROM unnest(due_batches, due_ids) d (batch, ids) CROSS JOIN unnest(d.ids) r
-        CROSS JOIN LATERAL (SELECT ctid AS place, id, stream FROM tailpost.outbox WHERE id >= lower(r) AND id < upper(r) OFFSET 0) o
+        CROSS JOIN LATERAL (
+            SELECT ctid AS place, id, stream, key, event_id FROM tailpost.outbox
+            WHERE id >= lower(r) AND id < upper(r) OFFSET 0) o
         -- A full join can only be hashed or merged: never a scan of the floors for each event.
         FULL JOIN tailpost.floors f ON f.stream = o.stream
+        FULL JOIN (SELECT stream, shards FROM tailpost.lanes WHERE shard = 0 AND shards > 1) sharded ON sharded.stream = o.stream
     ), gone AS (
         DELETE FROM tailpost.outbox WHERE ctid = ANY (ARRAY(SELECT place FROM event WHERE spent))
+    ), keyed AS (
+        SELECT stream, shards, key, keyless_id, max(ARRAY[batch, id]) AS last,
+               row_number() OVER (PARTITION BY stream ORDER BY max(ARRAY[batch, id]) DESC) AS age
+        FROM event WHERE spent AND id IS NOT NULL GROUP BY stream, shards, key, keyless_id
+    ), routed AS (
+        SELECT stream, shards, tailpost.route(tailpost.utf8(key), tailpost.utf8(keyless_id)) % shards AS shard, last
+        FROM keyed WHERE age <= routed_keys_per_shard * shards
+        UNION ALL
+        -- The others count as events of an unsharded stream, and so for every shard.
+        SELECT stream, 1, 0, last FROM keyed WHERE shards IS NULL OR age > routed_keys_per_shard * shards
     ), noted AS (
         INSERT INTO tailpost.cleaned AS stored
-        SELECT newest.stream, newest.last[1], newest.last[2],
+        SELECT newest.stream, newest.shards, newest.shard, newest.last[1], newest.last[2],
                (SELECT l.token FROM tailpost.log l WHERE l.batch = newest.last[1])
-        FROM (SELECT stream, max(ARRAY[batch, id]) AS last FROM event WHERE spent AND id IS NOT NULL GROUP BY stream) newest
-        ON CONFLICT (stream) DO UPDATE SET batch = excluded.batch, id = excluded.id, token = excluded.token
+        FROM (SELECT stream, shards, shard, max(last) AS last FROM routed GROUP BY stream, shards, shard) newest
+        ON CONFLICT (stream, shards, shard) DO UPDATE SET batch = excluded.batch, id = excluded.id, token = excluded.token
         WHERE (stored.batch, stored.id) < (excluded.batch, excluded.id)
     )
     INSERT INTO tailpost.leftovers
@@ -2132,7 +2156,8 @@ BEGIN
                             SELECT on_full, dropped_until, mode, earlier_modes, earlier_ids
                             FROM tailpost.settings WHERE stream = wanted) s),
                     'cleaned', (
-                        SELECT json_build_object('batch', batch, 'id', id) FROM tailpost.cleaned WHERE stream = wanted),
+                        SELECT json_build_object('batch', batch, 'id', id) FROM tailpost.cleaned WHERE stream = wanted
+                        ORDER BY batch DESC, id DESC LIMIT 1),
                     'lanes', ARRAY(
                         SELECT json_build_object(
                             'shard', shard, 'shards', shards, 'replays', replays, 'behind', behind,
@@ -2151,7 +2176,10 @@ BEGIN
                         FROM tailpost.group_controls WHERE stream = wanted),
                     'beginnings', (
                         SELECT json_object_agg(group_name, json_build_object(
-                            'after', json_build_object('batch', after_batch, 'id', after_id), 'assumed', assumed,
+                            'after', ARRAY(
+                                SELECT json_build_object('batch', a.batch, 'id', a.id)
+                                FROM unnest(after_batches, after_ids) WITH ORDINALITY a (batch, id, n) ORDER BY a.n),
+                            'assumed', assumed,
                             'doubt', json_build_object('batch', doubt_batch, 'id', doubt_id)))
                         FROM tailpost.beginnings WHERE stream = wanted))
                 FROM unnest(names) wanted))

@@ -69,13 +69,16 @@ type Stream struct {
 	FormerStarts map[string]time.Time
 }
 
-// A Beginning is where in the log a group began: see catalog.Beginning.
+// A Beginning is where in the log a group began.
 type Beginning struct {
-	After   wire.Position
+	After wire.Beginning
+	// Assumed means that the group is older than this record, so it may have got the earlier events.
 	Assumed bool
-	// Doubt is a position beyond which the group has certainly missed no event.
+	// Doubt is a position beyond which the group has missed no event that After lets through.
 	Doubt wire.Position
 }
+
+func (b Beginning) excludes(event Event) bool { return b.After.Excludes(event.Position, event.Route) }
 
 // PublishesOnly reports whether a row of the outbox goes to Pub/Sub, and not to the stream.
 func (s Stream) PublishesOnly(event Event) bool {
@@ -190,10 +193,10 @@ type Entry struct {
 	Standing Standing
 	// IsSought means that the search for it has not ended, so it may be there although it stands as Gone.
 	IsSought bool
-	// IsForOthers means that it was sent again for other groups, and that the kit has acknowledged it unseen.
-	IsForOthers bool
-	Consumer    string
-	Tries       wire.Tries
+	// IsRepeat means that it was sent again. The kit acknowledges such an entry unseen if the group began after it.
+	IsRepeat bool
+	Consumer string
+	Tries    wire.Tries
 	// Mention is the record's. ReusedMention is that of a different event that came with the same id.
 	Mention, ReusedMention group.Mention
 	// HeldBy is the dead letter that holds the event's key. It is read only for a parked event.

@@ -5,7 +5,7 @@
 --   {the name of each group...}
 --   {exists, oldest needed entry, is idle, may lack entries, seems plain, control, gap,
 --    and the record's opened, whole and start}
---   {standing, consumer, tries, not_for, mention, mention under a reused id, the letter that holds its key} for each event
+--   {standing, consumer, tries, repeat, mention, mention under a reused id, the letter that holds its key} for each event
 local key = KEYS[1]
 local record_key = KEYS[2] -- see group/record.go
 local tries_key = KEYS[3]
@@ -117,7 +117,7 @@ local function reader_row()
 end
 
 -- Returns an entry's standing. A pending one comes with its consumer and its tries, and a delivered one with its field
--- not_for.
+-- `repeat`.
 local function standing_of(event_id, entry_id)
   if entry_id == '' then
     return {standing = 'gone'}
@@ -135,7 +135,7 @@ local function standing_of(event_id, entry_id)
   local entry = redis.call('XRANGE', key, entry_id, entry_id)[1]
   local fields = entry and record(entry[2]) or {}
   if fields.event_id == event_id then
-    return {standing = 'delivered', not_for = fields.not_for}
+    return {standing = 'delivered', repeated = fields['repeat']}
   end
   return {standing = 'gone'}
 end
@@ -152,7 +152,7 @@ local function event_row(event_id, key_hash, entry_id)
   if mention == 'parked' or reused_mention == 'parked' then
     held_by = from_record('k:' .. key_hash)
   end
-  return {entry.standing, entry.consumer or '', entry.tries or '', entry.not_for or '', mention, reused_mention, held_by}
+  return {entry.standing, entry.consumer or '', entry.tries or '', entry.repeated or '', mention, reused_mention, held_by}
 end
 
 local rows = {source_row(), names, reader_row()}

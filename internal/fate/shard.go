@@ -156,7 +156,7 @@ func (q Question) parse(reply redisrun.Reply) Answer {
 	}
 	answer.Reader = parseReader(rows[2], q.Shards)
 	for i, row := range rows[3:] {
-		answer.entries = append(answer.entries, parseEntry(row, q.subjects[i], q.Group))
+		answer.entries = append(answer.entries, parseEntry(row, q.subjects[i]))
 	}
 	return answer
 }
@@ -217,12 +217,12 @@ func parseMicroseconds(text string) time.Time {
 
 var standings = map[string]Standing{"gone": Gone, "not delivered": NotDelivered, "pending": Pending, "delivered": Delivered}
 
-func parseEntry(row []string, subject *Subject, groupName string) Entry {
+func parseEntry(row []string, subject *Subject) Entry {
 	const (
 		colStanding = iota
 		colConsumer
 		colTries
-		colNotFor
+		colRepeat
 		colMention
 		colReusedMention
 		colHeldBy
@@ -230,7 +230,7 @@ func parseEntry(row []string, subject *Subject, groupName string) Entry {
 	return Entry{
 		ID:            wire.ParseEntryID(subject.EntryID),
 		IsSought:      len(subject.unsearched) > 0,
-		IsForOthers:   wire.Fields{wire.NotForField, row[colNotFor]}.IsNotFor(groupName),
+		IsRepeat:      row[colRepeat] != "",
 		Standing:      standings[row[colStanding]],
 		Consumer:      row[colConsumer],
 		Tries:         wire.ParseTries(row[colTries]),

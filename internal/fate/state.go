@@ -101,7 +101,7 @@ func judge(f Facts) Verdict {
 
 	beginning, hasBegun := f.Stream.Beginnings[f.Group]
 	switch {
-	case hasBegun && !beginning.Assumed && !beginning.After.Before(event.Position):
+	case hasBegun && !beginning.Assumed && beginning.excludes(event):
 		return skipped("the group began after it")
 	case event.WrittenAt.Before(f.control().Start) && !f.isPlain():
 		return skipped("it was written before the group's start, " + f.control().Start.Format(timeFormat))
@@ -196,7 +196,9 @@ func judgePassed(f Facts) Verdict {
 
 	// A group can be moved past an entry. But it has read all those that it has passed since its record was opened.
 	wasRead := f.Entry.Standing == Delivered && f.Entry.ID.Compare(record.From) >= 0
-	isWitnessed := !isPlain && wasRead && !f.Entry.IsForOthers
+	beginning, hasBegun := f.Stream.Beginnings[f.Group]
+	mayBeSkipped := f.Entry.IsRepeat && (!hasBegun || beginning.excludes(f.Event))
+	isWitnessed := !isPlain && wasRead && !mayBeSkipped
 	if !isWitnessed {
 		doubt, isDoubtful := doubtOfReading(f)
 		if isDoubtful {
@@ -232,7 +234,7 @@ func doubtOfReading(f Facts) (_ Verdict, isDoubtful bool) {
 		return unknownForNow("no relay has recorded where the group began"), true
 	case f.isPlain() && !isGone:
 		return Verdict{}, false
-	case !beginning.After.Before(f.Event.Position):
+	case beginning.excludes(f.Event):
 		return unknownForGood("it was trimmed before Tailpost recorded where groups began"), true
 	case !beginning.Doubt.Before(f.Event.Position):
 		return unknownForGood("the group began at about that time, and it is not known whether before or after it"), true

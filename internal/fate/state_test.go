@@ -38,6 +38,8 @@ func pending(f *Facts) { f.Entry.Standing = Pending }
 func paused(f *Facts)  { f.Reader.Control = wire.Control{Revision: 2, Paused: true} }
 func flushed(f *Facts) { f.Shard, f.Reader, f.Entry = Shard{}, Reader{}, Entry{} }
 
+func repeated(f *Facts) { f.Entry.IsRepeat = true }
+
 func plain(f *Facts) {
 	f.Reader.SeemsPlain = true
 	f.Reader.Record = Record{}
@@ -103,7 +105,7 @@ func TestOf(t *testing.T) {
 			[]change{func(f *Facts) { f.Event.OnlyGroup = "search" }}, Verdict{State: Skipped, IsForAnother: true},
 		},
 		"Pub/Sub only":       {[]change{func(f *Facts) { f.Stream.Settings.Mode = "pubsub" }}, Verdict{State: Skipped}},
-		"the group is later": {[]change{began(Beginning{After: at(5)})}, Verdict{State: Skipped}},
+		"the group is later": {[]change{began(Beginning{After: wire.Beginning{at(5)}})}, Verdict{State: Skipped}},
 		"before the start": {
 			[]change{func(f *Facts) { f.Reader.Control = wire.Control{Revision: 1, Start: later} }}, Verdict{State: Skipped},
 		},
@@ -112,7 +114,7 @@ func TestOf(t *testing.T) {
 		"trimmed":                       {[]change{trimmed}, Verdict{State: Applied}},
 		"trimmed below the floor":       {[]change{trimmed, func(f *Facts) { f.Shard.Floor = at(5); f.Shard.Marks = nil }}, Verdict{State: Applied}},
 		"gone since the last check":     {[]change{trimmed, func(f *Facts) { f.Shard.Checked = entry(40) }}, Verdict{State: Unknown}},
-		"trimmed before the upgrade":    {[]change{trimmed, began(Beginning{After: at(5), Assumed: true})}, forever},
+		"trimmed before the upgrade":    {[]change{trimmed, began(Beginning{After: wire.Beginning{at(5)}, Assumed: true})}, forever},
 		"trimmed as the group began":    {[]change{trimmed, began(Beginning{Doubt: at(5)})}, forever},
 		"trimmed, group not recorded":   {[]change{trimmed, func(f *Facts) { f.Stream.Beginnings = nil }}, Verdict{State: Unknown}},
 		"kept by a stream that drops":   {[]change{drops}, Verdict{State: Applied}},
@@ -129,7 +131,17 @@ func TestOf(t *testing.T) {
 		"unread at a gap":           {[]change{unread, stopped}, Verdict{State: Unread, IsStopped: true}},
 		"within an accepted gap":    {[]change{trimmed, func(f *Facts) { f.Stream.Cleaned = at(5) }}, forever},
 		"sent again for others": {
-			[]change{began(Beginning{After: at(5), Assumed: true}), func(f *Facts) { f.Entry.IsForOthers = true }}, forever,
+			[]change{repeated, began(Beginning{After: wire.Beginning{at(5)}, Assumed: true})}, forever,
+		},
+		"sent again, group not recorded": {
+			[]change{repeated, func(f *Facts) { f.Stream.Beginnings = nil }}, Verdict{State: Unknown},
+		},
+		"sent again for the group": {[]change{repeated}, Verdict{State: Applied}},
+		"the group is later on its shard": {
+			[]change{began(Beginning{After: wire.Beginning{at(5), at(1)}})}, Verdict{State: Skipped},
+		},
+		"the group is later on another shard": {
+			[]change{began(Beginning{After: wire.Beginning{at(1), at(5)}})}, Verdict{State: Applied},
 		},
 		"still sought": {[]change{trimmed, drops, func(f *Facts) { f.Entry.IsSought = true }}, Verdict{State: Unknown}},
 		"before a start that the record never knew": {[]change{openedAfter, startedLater}, forever},

@@ -8,7 +8,7 @@ local count = tonumber(ARGV[4])
 local max_len_text = ARGV[5]
 local drops_oldest = ARGV[6] == '1' -- make room by discarding entries, acknowledged or not
 local packed_events = ARGV[7] -- see wire.Packed
-local FIRST_EXCLUSION = 8 -- the remaining arguments are pairs: a count of events, and their field not_for
+local FIRST_REPEAT = 8 -- the remaining arguments are a pair for each repeated event: its position, and its not_for
 
 local MARKER_MOVED = -1
 local STREAM_FULL = -2
@@ -19,32 +19,37 @@ local EVENT_FORMAT = '>I4c0I4c0I4c0I4c0I4c0I4c0'
 local call = redis.call
 local unpack_event = struct.unpack
 
--- Adds the first events, which some groups must skip. Returns how many they were, and the offset of the next.
-local function add_excluded_entries()
+-- Adds the first events, which are sent again: see wire.RepeatField.
+-- Returns how many they were, and the offset of the next.
+local function add_repeated_entries()
+  local source = source_group:sub(#'tailpost:' + 1)
   local added = 0
   local offset = 1
-  for i = FIRST_EXCLUSION, #ARGV, 2 do
+  for i = FIRST_REPEAT, #ARGV, 2 do
+    local position = ARGV[i]
     local not_for = ARGV[i + 1]
-    for _ = 1, tonumber(ARGV[i]) do
-      local id, event_type, event_key, created_at, payload, headers, next_offset =
-        unpack_event(EVENT_FORMAT, packed_events, offset)
-      offset = next_offset
-      local fields = {'event_id', id, 'type', event_type, 'key', event_key, 'created_at', created_at, 'payload', payload}
-      if headers ~= '' then
-        table.insert(fields, 'headers')
-        table.insert(fields, headers)
-      end
+    local id, event_type, event_key, created_at, payload, headers, next_offset =
+      unpack_event(EVENT_FORMAT, packed_events, offset)
+    offset = next_offset
+    local fields = {'event_id', id, 'type', event_type, 'key', event_key, 'created_at', created_at, 'payload', payload}
+    if headers ~= '' then
+      table.insert(fields, 'headers')
+      table.insert(fields, headers)
+    end
+    table.insert(fields, 'repeat')
+    table.insert(fields, source .. ':' .. position)
+    if not_for ~= '' then
       table.insert(fields, 'not_for')
       table.insert(fields, not_for)
-      call('XADD', key, '*', unpack(fields))
-      added = added + 1
     end
+    call('XADD', key, '*', unpack(fields))
+    added = added + 1
   end
   return added, offset
 end
 
 local function add_entries()
-  local added, offset = add_excluded_entries()
+  local added, offset = add_repeated_entries()
   for _ = added + 1, count do
     local id, event_type, event_key, created_at, payload, headers, next_offset =
       unpack_event(EVENT_FORMAT, packed_events, offset)

@@ -32,8 +32,14 @@ func (w Window) checkCall(check wire.Check) redisrun.Call {
 		keys = append(keys, wire.ControlKey(check.Key, group))
 		controls = append(controls, control.Encode())
 	}
+	var groups []string
 	for _, group := range check.Groups {
 		keys = append(keys, wire.UnfinishedKey(check.Key, group))
+		var position string
+		if beginning, hasBegun := check.Beginnings[group]; hasBegun {
+			position = beginning.Short()
+		}
+		groups = append(groups, position+":"+group)
 	}
 	call := checkAndTrimScript.Call(keys,
 		w.group,
@@ -48,7 +54,7 @@ func (w Window) checkCall(check wire.Check) redisrun.Call {
 		len(controls),
 		check.SparesNewGroups,
 	)
-	return call.With(controls...).With(check.Groups...)
+	return call.With(controls...).With(groups...)
 }
 
 // parseChecked reads the three forms of reply that check_and_trim.lua describes. Their lengths tell them apart.

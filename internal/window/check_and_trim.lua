@@ -30,13 +30,18 @@ local NAMED_KEYS, NAMED_ARGUMENTS = 2, 11
 -- Each further key goes with one further argument.
 local controls = {} -- what operators have told groups, such as to pause
 local recorded_groups = {} -- the groups that Postgres says the stream has
+local beginnings = {} -- where each of them began, by its name, if Postgres says that too
 for i = 1, #KEYS - NAMED_KEYS do
   local further_key = KEYS[NAMED_KEYS + i]
   local argument = ARGV[NAMED_ARGUMENTS + i]
   if i <= control_count then
     table.insert(controls, {key = further_key, text = argument})
   else
-    table.insert(recorded_groups, {name = argument, unfinished_key = further_key})
+    local position, name = argument:match('^([^:]*):(.*)')
+    table.insert(recorded_groups, {name = name, unfinished_key = further_key})
+    if position ~= '' then
+      beginnings[name] = position
+    end
   end
 end
 
@@ -120,13 +125,26 @@ local function restore_groups(notes, readers)
   end
 end
 
-local function has_unrecorded_group(readers)
-  local is_recorded = {}
-  for _, group in ipairs(recorded_groups) do
-    is_recorded[group.name] = true
+-- Makes the notes say where Postgres says that the groups began. The note of a reader whose beginning Postgres lacks
+-- stays: Postgres has then gone back, and the relay records the beginning again from the note.
+local function copy_beginnings(notes, readers)
+  for name, noted in pairs(notes.beginnings) do
+    local is_outdated = beginnings[name] ~= nil and beginnings[name] ~= noted
+    local is_dropped = beginnings[name] == nil and not readers.exists[name]
+    if is_outdated or is_dropped then
+      erase_note(notes, beginning_name(name, noted))
+    end
   end
+  for name, position in pairs(beginnings) do
+    if notes.beginnings[name] ~= position then
+      write_note(notes, beginning_name(name, position))
+    end
+  end
+end
+
+local function has_group_without_beginning(readers)
   for _, name in ipairs(readers.names) do
-    if not is_recorded[name] then
+    if not beginnings[name] then
       return true
     end
   end
@@ -228,6 +246,7 @@ restore_controls()
 local went_back = recover_dropped_entries()
 local readers, sources = read_groups()
 restore_groups(notes, readers)
+copy_beginnings(notes, readers)
 
 -- 3. Look for needed entries that another program has removed.
 -- The note `check` has the last snapshot. It is 'none' after a refill began, and '' if this source keeps none.
@@ -247,7 +266,7 @@ if can_check_removals and loss_matters and needed_entry_was_removed(previous, sn
 end
 
 -- 4. Trim, unless the relay has yet to record where a new group began, which it tells by the oldest entry.
-local keeps_its_start = spares_new_groups and has_unrecorded_group(readers)
+local keeps_its_start = spares_new_groups and has_group_without_beginning(readers)
 local length = snapshot.length
 if not keeps_its_start then
   length = trim(notes, snapshot.length, readers.needed_from, limit, now)
@@ -276,7 +295,12 @@ end
 thin_marks(notes, now)
 set_note(notes, 'since', since)
 
-local reply = {notes.marker, integer(length), notes.floor, readers.slowest, went_back}
+-- If Postgres has gone back and forgotten a group, its floor must stay below that group's events until it is recorded.
+local floor = notes.floor
+if keeps_its_start then
+  floor = ''
+end
+local reply = {notes.marker, integer(length), floor, readers.slowest, went_back}
 for _, name in ipairs(readers.names) do
   table.insert(reply, name)
 end

@@ -20,12 +20,20 @@ func CreateGroup(ctx context.Context, r *redisrun.Runner, keys []string, group s
 	return runOnEach(ctx, r, createGroupScript, keys, group)
 }
 
-var destroyGroupScript = redisrun.NewScript(`
+var destroyGroupScript = withHelpers(lua("notes.lua", "requests.lua", "progress.lua") + `
 	local key = KEYS[1]
 	local group = ARGV[1]
 
 	if redis.call('TYPE', key).ok ~= 'stream' then
 	  return 0
+	end
+	-- A later group of the same name has a beginning of its own.
+	local sources = read_sources_and_group(key, group)
+	for _, notes in pairs(sources) do
+	  local position = notes.beginnings[group]
+	  if position then
+	    erase_note(notes, beginning_name(group, position))
+	  end
 	end
 	return redis.call('XGROUP', 'DESTROY', key, group)`)
 

@@ -5,15 +5,17 @@
 --   mark:ENTRY:at:…      A mark: where the marker stood when ENTRY was the last entry. There are several.
 --   floor:at:…           The marker of the last mark that trimming has passed.
 --   group:NAME           This group has existed. If it is missing now, someone destroyed it on purpose.
+--   began:BATCH-ID:NAME  This group began after that position. It is a copy of what Postgres has recorded.
 --   since:SECONDS        No event that was sequenced earlier can be sent again.
 --   removed:COUNT        How many entries this source has trimmed or deleted.
+--   rewound:yes          The marker has gone back, so the oldest entry may be of a later event than the floor's next.
 --   check:…              A snapshot of the stream at the last check: see removals.lua.
 --   again:AFTER:THROUGH  The entries that a refill is going to repeat, and that have to be deleted first.
 
 local HIGHEST_ID = '18446744073709551615-18446744073709551615'
 
 -- The kinds of note, other than the marker, of which a source has at most one.
-local SINGLE_NOTES = {floor = true, since = true, removed = true, check = true, again = true}
+local SINGLE_NOTES = {floor = true, since = true, removed = true, rewound = true, check = true, again = true}
 
 -- The id of the source that has this reserved group.
 local function source_of(source_group)
@@ -31,10 +33,12 @@ local function read_notes(key, source_group)
     floor = '',
     since = '',
     removed = '0',
+    rewound = '',
     check = '',
     again = '',
     marks = {}, -- each has the note's name, an entry and a marker; oldest first
     groups = {}, -- a set of names
+    beginnings = {}, -- positions, by the group's name
   }
   for _, name in ipairs(names or {}) do
     local kind, value = name:match('^(%a+):(.*)')
@@ -43,6 +47,9 @@ local function read_notes(key, source_group)
       notes.marker = notes.marker .. name
     elseif kind == 'group' then
       notes.groups[value] = true
+    elseif kind == 'began' and value:match('^%d+%-%d+:') then
+      local position, group_name = value:match('^([^:]+):(.*)')
+      notes.beginnings[group_name] = position
     elseif SINGLE_NOTES[kind] then
       notes[kind] = value
     elseif kind == 'mark' and value:match('^%d+-%d+:') then
@@ -92,4 +99,8 @@ end
 
 local function mark_name(entry, marker)
   return 'mark:' .. entry .. ':' .. marker
+end
+
+local function beginning_name(group_name, position)
+  return 'began:' .. position .. ':' .. group_name
 end

@@ -2,7 +2,6 @@ package window
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -139,34 +138,6 @@ func TestResendWithoutASourceReadsWhatIsLeft(t *testing.T) {
 	s.NoError(err)
 	s.Empty(s.resending().Gap)
 	s.Len(s.deliver("billing", 10), 2)
-}
-
-func TestCheckSparesTheEntriesOfAGroupThatIsNotRecorded(t *testing.T) {
-	s := newStream(t, "billing")
-	s.append(3)
-	s.finish("billing", 3)
-	s.checkWith(wire.Check{SparesNewGroups: true})
-	s.Equal(numbers(1, 3), s.events())
-	s.checkWith(wire.Check{SparesNewGroups: true, Groups: []string{"billing"}})
-	s.Empty(s.events())
-}
-
-func TestAppendNamesTheGroupsThatMustSkipAnEvent(t *testing.T) {
-	s := newStream(t)
-	order := wire.Append{Key: s.key, From: markerAfter(0), To: markerAfter(3), Limit: roomy, Count: 3}
-	for _, id := range []string{"1", "2", "3"} {
-		order.Events = wire.Pack(order.Events, []byte(id), nil, nil, time.Now(), nil, []byte(`{"a": "b"}`))
-	}
-	order.Exclusions = []wire.Exclusion{{Count: 1, Groups: []string{"a", "b"}}, {Count: 1, Groups: []string{"b"}}}
-	s.NoError(s.window.Append(s.ctx, []wire.Append{order})[0].Err)
-
-	var notFor []any
-	for _, entry := range s.entries() {
-		notFor = append(notFor, entry.Values[wire.NotForField])
-		s.Contains(entry.Values, "headers")
-	}
-	s.Equal(numbers(1, 3), s.events())
-	s.Equal([]any{`["a","b"]`, `["b"]`, nil}, notFor)
 }
 
 func TestEarliestKnowsOnlyWhatEveryShardKnows(t *testing.T) {

@@ -69,4 +69,11 @@ end
 if notes.removed ~= '0' then
   write_note(notes, 'removed:' .. notes.removed)
 end
+if notes.exist then
+  write_note(notes, 'rewound:yes')
+end
+-- If the reason for the reset is that Postgres has gone back, these may be the only copies.
+for group_name, position in pairs(notes.beginnings) do
+  write_note(notes, beginning_name(group_name, position))
+end
 return 1

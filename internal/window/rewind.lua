@@ -47,6 +47,8 @@ else
   set_note(notes, 'floor', '')
 end
 
+set_note(notes, 'rewound', 'yes')
+
 -- A marker that has not reached the target keeps its position. Moving it forward would skip events.
 erase_note(notes, notes.marker)
 if is_before_target(notes.marker) then

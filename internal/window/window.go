@@ -10,7 +10,6 @@ package window
 import (
 	"context"
 	"encoding/json"
-	"strconv"
 
 	"github.com/tailpost/tailpost/internal/redisrun"
 	"github.com/tailpost/tailpost/internal/wire"
@@ -63,9 +62,16 @@ func (w Window) Append(ctx context.Context, appends []wire.Append) []wire.Append
 func (w Window) appendCall(a wire.Append) redisrun.Call {
 	call := appendScript.Call([]string{a.Key},
 		w.group, string(a.From), string(a.To), a.Count, a.Limit.MaxLen, a.Limit.Drop, []byte(a.Events))
-	for _, exclusion := range a.Exclusions {
-		groups, _ := json.Marshal(exclusion.Groups) // strings always encode
-		call = call.With(strconv.Itoa(exclusion.Count), string(groups))
+	if len(a.Repeats) == 0 {
+		return call
 	}
-	return call
+	repeats := make([]string, 0, 2*len(a.Repeats))
+	for _, repeat := range a.Repeats {
+		var notFor []byte
+		if len(repeat.NotFor) > 0 {
+			notFor, _ = json.Marshal(repeat.NotFor) // strings always encode
+		}
+		repeats = append(repeats, repeat.Position.Short(), string(notFor))
+	}
+	return call.With(repeats...)
 }

@@ -22,11 +22,9 @@ type Append struct {
 	Limit    Limit
 	Count    int
 	Events   Packed
-	// Repeats has the positions of the first events, as far as the key has had them before. Stream is theirs.
+	// Repeats describes the first events, as far as the key has had them before. Stream is theirs.
 	Stream  string
-	Repeats []Position
-	// Exclusions name the groups that must skip the first events.
-	Exclusions []Exclusion
+	Repeats []Repeat
 }
 
 // The ways in which a working Redis turns down an Append.
@@ -47,6 +45,11 @@ type Check struct {
 	Marker Marker
 	// Groups are those recorded in Postgres. One that Redis has lost is created again.
 	Groups []string
+	// Beginnings has where each of them began on this key, if that has been recorded. The key keeps a copy.
+	Beginnings map[string]Position
+	// Stream, Shard and Shards say which lane the key is.
+	Stream        string
+	Shard, Shards int
 	// Keep is how long acknowledged entries stay.
 	Keep  time.Duration
 	Limit Limit
@@ -61,7 +64,7 @@ type Check struct {
 	Appended int64
 	// Cleared means that the source's entries in the last Again have been deleted.
 	Cleared bool
-	// SparesNewGroups keeps the entries and the floor as they are if the key has a group that is not in Groups.
+	// SparesNewGroups keeps the entries and the floor as they are if the key has a group that is not in Beginnings.
 	SparesNewGroups bool
 }
 

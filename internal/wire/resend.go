@@ -3,7 +3,6 @@ package wire
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 )
 
 // A Request asks a source to send a group's events again, because the group's database has lost their effects.
@@ -34,29 +33,6 @@ type Gap struct {
 	Group string
 	// Cause is a sentence for people.
 	Cause string
-}
-
-// NotForField is a field of an entry that is sent again. It lists, as a JSON array, the groups that began after the
-// entry's event. They must skip it, since they may have had later events of its key.
-const NotForField = "not_for"
-
-// An Exclusion gives the next Count events of an Append a NotForField that lists the groups.
-type Exclusion struct {
-	Count  int
-	Groups []string
-}
-
-// IsNotFor reports whether the group must skip the entry.
-func (f Fields) IsNotFor(group string) bool {
-	text, isSet := f.Get(NotForField)
-	if !isSet {
-		return false
-	}
-	var groups []string
-	if err := json.Unmarshal([]byte(text), &groups); err != nil {
-		return false
-	}
-	return slices.Contains(groups, group)
 }
 
 // AnyPosition decodes m, provided that it is well formed. A position means the same place in the log in every era.

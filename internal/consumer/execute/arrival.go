@@ -16,11 +16,29 @@ type Page struct {
 	Ownership schedule.Ownership
 	Session   *group.Session
 	Entries   []group.Entry
+
+	// earlier has the entries that are from before the group began. Complete sets it.
+	earlier map[wire.EntryID]bool
 }
 
-// Complete fetches the fields of the entries that were too large for their pages, and puts them there.
-// One reply holds only so much, so it asks until none is missing.
+// Complete adds to the pages what else Examine needs from Redis.
 func (x *Executor) Complete(ctx context.Context, pages []Page) error {
+	if err := x.fetchLarge(ctx, pages); err != nil {
+		return err
+	}
+	for i, page := range pages {
+		earlier, err := x.findEarlier(ctx, page)
+		if err != nil {
+			return err
+		}
+		pages[i].earlier = earlier
+	}
+	return nil
+}
+
+// fetchLarge fetches the fields of the entries that were too large for their pages, and puts them there.
+// One reply holds only so much, so it asks until none is missing.
+func (x *Executor) fetchLarge(ctx context.Context, pages []Page) error {
 	for {
 		var missing []group.Pending
 		var targets []*wire.Fields
@@ -47,7 +65,7 @@ func (x *Executor) Complete(ctx context.Context, pages []Page) error {
 }
 
 // Examine makes the scheduler's events of the entries. It marks as Skipped those that have been trimmed,
-// those that were written before start, and those that are meant for other groups.
+// those that were written before start or before the group began, and those that are meant for other groups.
 //
 // With look, it also asks the store which are duplicates, and which have a key that is parked.
 // That is only a shortcut, since each claim checks again.
@@ -103,8 +121,9 @@ func (x *Executor) examineEntry(
 	decoded, _ = x.decode(ctx, page.Session.EntryName(entry.ID), entry.Fields)
 	event.Key = x.orderKey(decoded)
 	event.Type = outageType(decoded)
-	isForOthers := audience.Excludes(decoded.Headers, x.Group) || entry.Fields.IsNotFor(x.Group)
-	if decoded.CreatedAt.Before(start) || isForOthers {
+	isBeforeBeginning := entry.Fields.IsNotFor(x.Group) || page.earlier[entry.ID]
+	isForOthers := audience.Excludes(decoded.Headers, x.Group)
+	if decoded.CreatedAt.Before(start) || isBeforeBeginning || isForOthers {
 		x.Telemetry.count(skipped)
 		event.Found = schedule.Skipped
 	}

@@ -7,6 +7,7 @@ package execute
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
@@ -33,6 +34,8 @@ type Executor struct {
 	// that looks an id up before the call, and the one that records it afterwards.
 	looks, records combiner
 	tally          lineage.Tally
+	// hasWaitedInVain means that no relay said in time where the group began.
+	hasWaitedInVain atomic.Bool
 }
 
 // A Job is one of the scheduler's. Sessions[i] is the session through which Events[i] was read.

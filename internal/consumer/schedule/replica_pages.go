@@ -57,7 +57,8 @@ type PagesExamined struct {
 	Events      []Event
 }
 
-// PagesIncomplete answers a PageExamination that could not fetch an entry which was too large for its page.
+// PagesIncomplete answers a PageExamination that could not fetch an entry which was too large for its page, or could
+// not learn where the group began.
 type PagesIncomplete struct {
 	Examination PageExamination
 	Err         error

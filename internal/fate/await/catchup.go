@@ -296,5 +296,6 @@ func (l streamLook) mayHaveSetAside(name string, shard shardView) bool {
 		return false
 	}
 	beginning, hasBegun := l.stream.Beginnings[name]
-	return !hasBegun || beginning.Assumed || !l.isLevel(shard.lane) || beginning.After.Before(shard.lane.Head)
+	after := beginning.After.OnShard(shard.lane.Shard, shard.lane.Shards)
+	return !hasBegun || beginning.Assumed || !l.isLevel(shard.lane) || after.Before(shard.lane.Head)
 }

@@ -14,80 +14,64 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A Beginning is where in the log a group began to read a stream. Events up to there are never given to the group,
-// because it may have had later ones of their keys.
-type Beginning struct {
-	// After is the position of the last event that the group did not get. It has no token.
-	After wire.Position
-	// Assumed means that the group is older than this record. It had finished with the events up to After by then,
-	// but it is not known which of them it got.
-	Assumed bool
+// newBeginning pairs the columns after_batches and after_ids.
+func newBeginning(batches, ids []int64) wire.Beginning {
+	beginning := make(wire.Beginning, len(batches))
+	for shard := range beginning {
+		beginning[shard] = wire.Position{Batch: batches[shard], ID: ids[shard]}
+	}
+	return beginning
 }
-
-// Skips reports whether the group is known never to have got the event at the position.
-func (b Beginning) Skips(event wire.Position) bool { return !b.Assumed && b.excludes(event) }
-
-func (b Beginning) excludes(event wire.Position) bool { return !b.After.Before(event) }
 
 // Beginnings has the groups' beginnings, by stream and then by group.
-type Beginnings map[string]map[string]Beginning
+type Beginnings map[string]map[string]wire.Beginning
 
-// HasAll reports whether each group of the lane has a beginning.
-func (b Beginnings) HasAll(lane wire.Lane) bool {
-	for _, group := range lane.Groups {
-		if _, has := b[lane.Stream][group]; !has {
-			return false
+// Lacking returns those of a stream's groups that have no beginning.
+func (b Beginnings) Lacking(stream string, groups []string) []string {
+	var lacking []string
+	for _, group := range groups {
+		if b[stream][group] == nil {
+			lacking = append(lacking, group)
 		}
 	}
-	return true
+	return lacking
 }
 
-// Exclusions says which groups must skip which of a stream's events. The events are in the order of the log.
-func (b Beginnings) Exclusions(stream string, events []wire.Position) []wire.Exclusion {
-	var exclusions []wire.Exclusion
-	for len(events) > 0 {
-		// The same groups skip each event up to the earliest of their beginnings.
-		var groups []string
-		var earliest Beginning
-		for group, beginning := range b[stream] {
-			if !beginning.excludes(events[0]) {
-				continue
-			}
-			if len(groups) == 0 || beginning.After.Before(earliest.After) {
-				earliest = beginning
-			}
+// OnShard returns, by group, the position up to which the group needs no event of one of the stream's shards.
+func (b Beginnings) OnShard(stream string, shard, shards int) map[string]wire.Position {
+	positions := make(map[string]wire.Position, len(b[stream]))
+	for group, beginning := range b[stream] {
+		positions[group] = beginning.OnShard(shard, shards)
+	}
+	return positions
+}
+
+// NotFor lists the groups that must skip an event of the stream, because they began after it.
+func (b Beginnings) NotFor(stream string, event wire.Repeat) []string {
+	var groups []string
+	for group, beginning := range b[stream] {
+		if beginning.Excludes(event.Position, event.Route) {
 			groups = append(groups, group)
 		}
-		if len(groups) == 0 {
-			break
-		}
-		slices.Sort(groups)
-
-		count := 1
-		for count < len(events) && earliest.excludes(events[count]) {
-			count++
-		}
-		exclusions = append(exclusions, wire.Exclusion{Count: count, Groups: groups})
-		events = events[count:]
 	}
-	return exclusions
+	slices.Sort(groups)
+	return groups
 }
 
-const beginningsSQL = `SELECT stream, group_name, after_batch, after_id, assumed FROM tailpost.beginnings`
+const beginningsSQL = `SELECT stream, group_name, after_batches, after_ids FROM tailpost.beginnings`
 
 // collectBeginnings arranges for the rows of a query with beginningsSQL to land in into.
 func collectBeginnings(query *pgx.QueuedQuery, into Beginnings) {
 	pg.ForEach(query, func(row pgx.CollectableRow) error {
 		var stream, group string
-		var beginning Beginning
-		err := row.Scan(&stream, &group, &beginning.After.Batch, &beginning.After.ID, &beginning.Assumed)
-		if err != nil {
+		var batches, ids []int64
+		if err := row.Scan(&stream, &group, &batches, &ids); err != nil {
 			return err
 		}
 		if into[stream] == nil {
-			into[stream] = map[string]Beginning{}
+			into[stream] = map[string]wire.Beginning{}
 		}
-		into[stream][group] = beginning
+		into[stream][group] = newBeginning(batches, ids)
 		return nil
 	})
 }
@@ -113,49 +97,61 @@ func LoadLanes(
 	return lanes, state.Checkpoint, err
 }
 
-// A Start says where the groups of a stream that have no beginning yet began.
+// A Start says where a group that has no beginning yet began.
 type Start struct {
-	// Floor is certainly before their first event. After is the last position before it, as far as Redis could tell.
-	Floor, After wire.Position
-	// Doubt is a position beyond which they have certainly missed no event.
+	Stream, Group string
+	After         wire.Beginning
+	// Floor is a position before all of the group's events, from which a lane can be refilled.
+	Floor wire.Position
+	// Doubt is a position beyond which the group has certainly missed no event.
 	Doubt wire.Position
 }
 
 // A startRow is a Start, as the JSON that beginSQL takes.
 type startRow struct {
-	Stream     string    `json:"stream"`
-	FloorBatch int64     `json:"floor_batch"`
-	FloorID    int64     `json:"floor_id"`
-	FloorToken uuid.UUID `json:"floor_token"`
-	AfterBatch int64     `json:"after_batch"`
-	AfterID    int64     `json:"after_id"`
-	DoubtBatch int64     `json:"doubt_batch"`
-	DoubtID    int64     `json:"doubt_id"`
+	Stream       string    `json:"stream"`
+	Group        string    `json:"group_name"`
+	FloorBatch   int64     `json:"floor_batch"`
+	FloorID      int64     `json:"floor_id"`
+	FloorToken   uuid.UUID `json:"floor_token"`
+	AfterBatches []int64   `json:"after_batches"`
+	AfterIDs     []int64   `json:"after_ids"`
+	DoubtBatch   int64     `json:"doubt_batch"`
+	DoubtID      int64     `json:"doubt_id"`
 }
 
+func (s Start) row() startRow {
+	row := startRow{
+		Stream:     s.Stream,
+		Group:      s.Group,
+		FloorBatch: s.Floor.Batch,
+		FloorID:    s.Floor.ID,
+		FloorToken: s.Floor.Token,
+		DoubtBatch: s.Doubt.Batch,
+		DoubtID:    s.Doubt.ID,
+	}
+	for _, after := range s.After {
+		row.AfterBatches = append(row.AfterBatches, after.Batch)
+		row.AfterIDs = append(row.AfterIDs, after.ID)
+	}
+	return row
+}
+
+// A group that has been dropped meanwhile gets no beginning.
 const beginSQL = `
-	INSERT INTO tailpost.beginnings
-	    (stream, group_name, floor_batch, floor_id, floor_token, after_batch, after_id, doubt_batch, doubt_id)
-	SELECT start.stream, known.name, start.floor_batch, start.floor_id, start.floor_token,
-	       start.after_batch, start.after_id, start.doubt_batch, start.doubt_id
-	FROM json_populate_recordset(NULL::tailpost.beginnings, $1::text::json) start,
-	     LATERAL (SELECT DISTINCT unnest(groups) AS name FROM tailpost.lanes WHERE stream = start.stream) known
+	INSERT INTO tailpost.beginnings (stream, group_name, floor_batch, floor_id, floor_token,
+	                                 after_batches, after_ids, doubt_batch, doubt_id)
+	SELECT stream, group_name, floor_batch, floor_id, floor_token,
+	       after_batches, after_ids, doubt_batch, doubt_id
+	FROM json_populate_recordset(NULL::tailpost.beginnings, $1::text::json) start
+	WHERE EXISTS (SELECT FROM tailpost.lanes WHERE stream = start.stream AND start.group_name = ANY (groups))
 	ON CONFLICT DO NOTHING`
 
-// Begin records the start of each stream as the beginning of those of its groups that have none.
-func Begin(ctx context.Context, db *pgxpool.Pool, starts map[string]Start) error {
-	rows := make([]startRow, 0, len(starts))
-	for stream, start := range starts {
-		rows = append(rows, startRow{
-			Stream:     stream,
-			FloorBatch: start.Floor.Batch,
-			FloorID:    start.Floor.ID,
-			FloorToken: start.Floor.Token,
-			AfterBatch: start.After.Batch,
-			AfterID:    start.After.ID,
-			DoubtBatch: start.Doubt.Batch,
-			DoubtID:    start.Doubt.ID,
-		})
+// Begin records each start as its group's beginning, unless the group has one.
+func Begin(ctx context.Context, db *pgxpool.Pool, starts []Start) error {
+	rows := make([]startRow, len(starts))
+	for i, start := range starts {
+		rows[i] = start.row()
 	}
 	document, err := json.Marshal(rows)
 	if err != nil {
@@ -172,8 +168,9 @@ func Begin(ctx context.Context, db *pgxpool.Pool, starts map[string]Start) error
 }
 
 const beginAtSQL = `
-	INSERT INTO tailpost.beginnings (stream, group_name, floor_batch, floor_id, floor_token, after_batch, after_id)
-	VALUES ($1, $2, $3, $4, $5, $3, $4)`
+	INSERT INTO tailpost.beginnings
+	    (stream, group_name, floor_batch, floor_id, floor_token, after_batches, after_ids)
+	VALUES ($1, $2, $3, $4, $5, ARRAY[$3::bigint], ARRAY[$4::bigint])`
 
 // BeginAt records that a group which a replay creates begins after the position.
 func BeginAt(ctx context.Context, amending pgx.Tx, stream, group string, after wire.Position) error {

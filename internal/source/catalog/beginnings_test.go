@@ -8,16 +8,16 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-func TestExclusionsNameTheGroupsThatBeganAfterEachEvent(t *testing.T) {
+func TestNotForNamesTheGroupsThatBeganAfterAnEventOnItsShard(t *testing.T) {
 	at := func(id int64) wire.Position { return wire.Position{Batch: 1, ID: id} }
 	beginnings := Beginnings{"orders": {
-		"first":  {After: at(0)},
-		"second": {After: at(2)},
-		"third":  {After: at(4), Assumed: true},
+		"first":   {at(0)},
+		"second":  {at(2)},
+		"sharded": {at(1), at(4)},
 	}}
-	events := []wire.Position{at(1), at(2), at(3), at(5)}
 
-	want := []wire.Exclusion{{Count: 2, Groups: []string{"second", "third"}}, {Count: 1, Groups: []string{"third"}}}
-	require.Equal(t, want, beginnings.Exclusions("orders", events))
-	require.Empty(t, beginnings.Exclusions("other", events))
+	require.Equal(t, []string{"second", "sharded"}, beginnings.NotFor("orders", wire.Repeat{Position: at(2), Route: 7}))
+	require.Equal(t, []string{"second"}, beginnings.NotFor("orders", wire.Repeat{Position: at(2), Route: 8}))
+	require.Empty(t, beginnings.NotFor("orders", wire.Repeat{Position: at(5), Route: 7}))
+	require.Empty(t, beginnings.NotFor("other", wire.Repeat{Position: at(1)}))
 }

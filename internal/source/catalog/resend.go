@@ -86,66 +86,74 @@ func (r resending) answer(ctx context.Context) (answer, error) {
 	if r.request.Precaution && !asked.Before(r.lane.Floor) {
 		return answer{from: r.lane.Floor}, nil
 	}
-	began, isAssumed, err := r.floorWhenGroupBegan(ctx)
+	began, err := r.whereGroupBegan(ctx)
 	if err != nil {
 		return answer{}, err
 	}
-	if !hasPosition && isAssumed && !r.request.AcceptsGap {
+	if !hasPosition && began.isAssumed && !r.request.AcceptsGap {
 		return answer{gap: "The group's database has gone back to before it first recorded its progress. " +
 			"It may lack events from before the upgrade of Tailpost, which cannot be sent to it again."}, nil
 	}
-	cleaned, hasCleaned, err := r.position(ctx, cleanedSQL, r.lane.Stream)
+	cleaned, err := r.position(ctx, cleanedSQL, r.lane.Stream, r.lane.Shards, r.lane.Shard)
 	if err != nil {
 		return answer{}, err
 	}
-
-	from := began
+	from := began.floor
 	if hasPosition {
 		inThisLog, err := r.inThisLog(ctx, asked, cleaned)
 		if err != nil {
 			return answer{}, err
 		}
-		from = wire.Later(began, inThisLog)
+		from = wire.Later(from, inThisLog)
 	}
 
-	// Whatever the stream's other shards have lost, this lane's events above its floor are all there.
-	mayLackEvents := hasCleaned && from.Before(cleaned) && from.Before(r.lane.Floor)
+	// The events up to the beginning may be sent along, since they are marked as not for the group. It lacks none.
+	needsAfter := wire.Later(from, began.after)
+	mayLackEvents := needsAfter.Before(cleaned) && needsAfter.Before(r.lane.Floor)
 	if mayLackEvents && !r.request.AcceptsGap {
 		const format = "The group's database has gone back. It may lack events since %s, " +
 			"and the outbox has cleaned up those until %s."
 		return answer{gap: fmt.Sprintf(format, formatTime(from), formatTime(cleaned))}, nil
 	}
-	if mayLackEvents {
-		from = cleaned
-	}
-
-	// The group's database is the authority on where it stands, even if that is before its recorded beginning.
-	_, err = r.tx.Exec(ctx, lowerBeginningSQL, r.lane.Stream, r.request.Group, from.Batch, from.ID)
-	return answer{from: from}, err
+	return answer{from: wire.Later(from, cleaned)}, nil
 }
 
 func formatTime(p wire.Position) string { return p.Time().UTC().Format(time.RFC3339) }
 
 const (
-	cleanedSQL = `SELECT batch, id, token FROM tailpost.cleaned WHERE stream = $1`
+	// An event that was cleaned up under another count of shards may have been of any lane.
+	cleanedSQL = `
+		SELECT batch, id, token FROM tailpost.cleaned
+		WHERE stream = $1 AND (shards <> $2 OR shard = $3)
+		ORDER BY batch DESC, id DESC LIMIT 1`
 
-	lowerBeginningSQL = `
-		UPDATE tailpost.beginnings SET after_batch = $3, after_id = $4
-		WHERE stream = $1 AND group_name = $2 AND (after_batch, after_id) > ($3, $4)`
-
-	floorWhenGroupBeganSQL = `
-		SELECT floor_batch, floor_id, floor_token, assumed FROM tailpost.beginnings WHERE stream = $1 AND group_name = $2`
+	whereGroupBeganSQL = `
+		SELECT floor_batch, floor_id, floor_token, after_batches, after_ids, assumed
+		FROM tailpost.beginnings WHERE stream = $1 AND group_name = $2`
 )
 
-// floorWhenGroupBegan returns a position before every event that the group has got.
-func (r resending) floorWhenGroupBegan(ctx context.Context) (floor wire.Position, isAssumed bool, err error) {
-	row := r.tx.QueryRow(ctx, floorWhenGroupBeganSQL, r.lane.Stream, r.request.Group)
-	err = row.Scan(&floor.Batch, &floor.ID, &floor.Token, &isAssumed)
+// An origin is where a group began on one lane.
+type origin struct {
+	// floor is a position from which the lane can be refilled. after is the last that the group did not get.
+	floor, after wire.Position
+	// isAssumed means that the group is older than its beginning, and may have got earlier events.
+	isAssumed bool
+}
+
+func (r resending) whereGroupBegan(ctx context.Context) (origin, error) {
+	var began origin
+	var batches, ids []int64
+	row := r.tx.QueryRow(ctx, whereGroupBeganSQL, r.lane.Stream, r.request.Group)
+	err := row.Scan(&began.floor.Batch, &began.floor.ID, &began.floor.Token, &batches, &ids, &began.isAssumed)
 	if errors.Is(err, pgx.ErrNoRows) {
 		// The floor never rises past an event of a group that has not been recorded.
-		return r.lane.Floor, false, nil
+		return origin{floor: r.lane.Floor, after: r.lane.Floor}, nil
 	}
-	return floor, isAssumed, err
+	if err != nil {
+		return origin{}, err
+	}
+	began.after = newBeginning(batches, ids).OnShard(r.lane.Shard, r.lane.Shards)
+	return began, nil
 }
 
 // A batch that clean-up has deleted cannot be compared, and is taken to have been this log's.
@@ -170,7 +178,7 @@ func (r resending) inThisLog(ctx context.Context, asked, cleaned wire.Position) 
 		return asked, nil
 	}
 
-	shared, _, err := r.position(ctx, sharedBatchSQL, asked.Batch, asked.Time(), int64(wire.EndOfBatch))
+	shared, err := r.position(ctx, sharedBatchSQL, asked.Batch, asked.Time(), int64(wire.EndOfBatch))
 	if err != nil {
 		return wire.Position{}, err
 	}
@@ -180,11 +188,12 @@ func (r resending) inThisLog(ctx context.Context, asked, cleaned wire.Position) 
 	return shared, nil
 }
 
-// position runs a query for at most one position.
-func (r resending) position(ctx context.Context, sql string, args ...any) (p wire.Position, found bool, err error) {
-	err = r.tx.QueryRow(ctx, sql, args...).Scan(&p.Batch, &p.ID, &p.Token)
+// position runs a query for at most one position. It returns zero if there is none.
+func (r resending) position(ctx context.Context, sql string, args ...any) (wire.Position, error) {
+	var p wire.Position
+	err := r.tx.QueryRow(ctx, sql, args...).Scan(&p.Batch, &p.ID, &p.Token)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return wire.Position{}, false, nil
+		return wire.Position{}, nil
 	}
-	return p, err == nil, err
+	return p, err
 }

@@ -84,6 +84,10 @@ func (t *Table) checkOrder(l *lane) wire.Check {
 		Appended: l.appendedSinceCheck,
 		Cleared:  l.cleared,
 
+		Stream: l.Stream,
+		Shard:  l.Shard,
+		Shards: l.Shards,
+
 		SparesNewGroups: !l.hasUnstorableGroup,
 	}
 	if l.Behind {

@@ -128,9 +128,9 @@ func (t *Table) appendOrder(ld load) wire.Append {
 		}
 	}
 	l := ld.lane
-	repeats := make([]wire.Position, wire.CountThrough(ld.events, l.Head))
+	repeats := make([]wire.Repeat, wire.CountThrough(ld.events, l.Head))
 	for i := range repeats {
-		repeats[i] = ld.events[i].Position
+		repeats[i] = wire.Repeat{Position: ld.events[i].Position, Route: ld.events[i].Packed.Route()}
 	}
 	return wire.Append{
 		Key:    l.key,

@@ -5,49 +5,86 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tailpost/tailpost/internal/source/batchlog"
 	"github.com/tailpost/tailpost/internal/source/catalog"
 	"github.com/tailpost/tailpost/internal/window"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
-// A new group begins at the oldest entry in Redis. The relay records which position of the log that is, and names the
-// group in each earlier event that it sends again, so that the group skips it.
+// A new group begins at the oldest entry of each shard. The relay records which positions of the log those are, and
+// names the group in each earlier event that it sends again, so that the group skips it. What was sent again before
+// then cannot name the group. So each check also copies the beginnings to the key, where consumers can read them.
 //
-// A check trims nothing from a key while the key has a group that Postgres lacks. So the oldest entry is still the
-// group's first when the relay has saved the group, and when a term begins.
+// A check trims nothing from a key while the key has a group without a beginning. So the oldest entry stays the
+// group's first, however long it takes to record that.
 
-// recordBeginnings gives a beginning to each group of the saved lanes that has none.
-func (t *term) recordBeginnings(ctx context.Context, saved []wire.Lane) error {
-	var streams []string
-	for _, lane := range saved {
-		if !t.beginnings.HasAll(lane) {
-			streams = append(streams, lane.Stream)
+// exclude names, in each event that is sent again, the groups that began after it.
+func (t *term) exclude(appends []wire.Append) {
+	for _, order := range appends {
+		for i, repeat := range order.Repeats {
+			order.Repeats[i].NotFor = t.beginnings.NotFor(order.Stream, repeat)
 		}
 	}
-	const streamsAtOnce = 500
-	for some := range slices.Chunk(slices.Compact(streams), streamsAtOnce) {
-		starts, err := t.findStarts(ctx, some)
-		if err != nil {
-			return err
-		}
-		if err := t.begin(ctx, starts); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
-func (t *term) begin(ctx context.Context, starts map[string]catalog.Start) error {
+// checkAndTrim runs the checks with the groups' beginnings. Where Redis has answered, it then records those that lack.
+func (t *term) checkAndTrim(ctx context.Context, checks []wire.Check) []wire.Checked {
+	for i, check := range checks {
+		checks[i].Beginnings = t.beginnings.OnShard(check.Stream, check.Shard, check.Shards)
+	}
+	outcomes := t.window.CheckAndTrim(ctx, checks)
+
+	var confirmed []wire.Lane
+	for i, check := range checks {
+		if outcomes[i].Err == nil && outcomes[i].Marker == check.Marker {
+			confirmed = append(confirmed, wire.Lane{Stream: check.Stream, Groups: check.Groups})
+		}
+	}
+	t.recordBeginnings(ctx, confirmed)
+	return outcomes
+}
+
+// maxBegun is how many streams get their beginnings in one statement.
+const maxBegun = 1000
+
+// recordBeginnings gives a beginning to each group of the saved lanes that has none. What fails is tried again after
+// the stream's next check.
+func (t *term) recordBeginnings(ctx context.Context, saved []wire.Lane) {
+	streams := slices.Sorted(maps.Keys(t.newGroups(saved)))
+	for some := range slices.Chunk(streams, maxBegun) {
+		err := t.begin(ctx, some)
+		if err != nil {
+			if ctx.Err() == nil {
+				t.Log.Warn("cannot record where a new group began, so its stream is not trimmed for now", "error", err)
+			}
+			return
+		}
+	}
+}
+
+// newGroups returns, by stream, the groups that have no beginning. It leaves out the streams that have no such group.
+func (t *term) newGroups(lanes []wire.Lane) map[string][]string {
+	groupsOf := map[string][]string{}
+	for _, lane := range lanes {
+		for _, group := range t.beginnings.Lacking(lane.Stream, lane.Groups) {
+			if !slices.Contains(groupsOf[lane.Stream], group) {
+				groupsOf[lane.Stream] = append(groupsOf[lane.Stream], group)
+			}
+		}
+	}
+	return groupsOf
+}
+
+func (t *term) begin(ctx context.Context, streams []string) error {
+	starts, err := t.findStarts(ctx, streams)
+	if err != nil || len(starts) == 0 {
+		return err
+	}
+
 	ctx, cancel := t.boundPostgres(ctx)
 	defer cancel()
 	if err := catalog.Begin(ctx, t.DB, starts); err != nil {
 		return err
 	}
-	return t.reloadBeginnings(ctx, slices.Collect(maps.Keys(starts)))
-}
-
-func (t *term) reloadBeginnings(ctx context.Context, streams []string) error {
 	loaded, err := catalog.LoadBeginnings(ctx, t.DB, streams)
 	if err != nil {
 		return err
@@ -56,47 +93,18 @@ func (t *term) reloadBeginnings(ctx context.Context, streams []string) error {
 	return nil
 }
 
-// findStarts returns where a group begins that starts at the oldest entry of each shard of the stream.
-func (t *term) findStarts(ctx context.Context, streams []string) (map[string]catalog.Start, error) {
+// findStarts returns where each new group of the streams began. It leaves out a stream if Redis fails on any of its
+// keys, since a guess would last for ever. The check of that key reports the failure.
+func (t *term) findStarts(ctx context.Context, streams []string) ([]catalog.Start, error) {
 	loading, cancel := t.boundPostgres(ctx)
 	defer cancel()
 	lanes, checkpoint, err := catalog.LoadLanes(loading, t.DB, streams)
 	if err != nil {
 		return nil, err
 	}
-	keys := make([]string, len(lanes))
-	for i, lane := range lanes {
-		keys[i] = lane.Key()
-	}
-	openings := t.window.Openings(ctx, keys)
-	positions := t.positionsOfFirstEvents(ctx, openings)
-	outsets := t.outsetsOfNewGroups(ctx, lanes)
+	laneStarts := t.startsOfLanes(ctx, lanes, checkpoint)
 
-	starts := map[string]catalog.Start{}
-	for i, lane := range lanes {
-		start := startOfLane(lane, checkpoint, openings[i], positions)
-		start.Doubt = lastDoubtful(lane, start, outsets[i])
-		if other, hasOther := starts[lane.Stream]; hasOther {
-			start.Floor = wire.Earlier(start.Floor, other.Floor)
-			start.After = wire.Earlier(start.After, other.After)
-			start.Doubt = wire.Later(start.Doubt, other.Doubt)
-		}
-		starts[lane.Stream] = start
-	}
-	return starts, nil
-}
-
-// outsetsOfNewGroups returns, for each lane, what holds for all of its groups that have no beginning.
-func (t *term) outsetsOfNewGroups(ctx context.Context, lanes []wire.Lane) []window.Outset {
-	groupsOf := map[string][]string{}
-	for _, lane := range lanes {
-		for _, group := range lane.Groups {
-			_, hasBegun := t.beginnings[lane.Stream][group]
-			if !hasBegun && !slices.Contains(groupsOf[lane.Stream], group) {
-				groupsOf[lane.Stream] = append(groupsOf[lane.Stream], group)
-			}
-		}
-	}
+	groupsOf := t.newGroups(lanes)
 	var readers []window.Reader
 	var laneOfReader []int
 	for i, lane := range lanes {
@@ -106,74 +114,46 @@ func (t *term) outsetsOfNewGroups(ctx context.Context, lanes []wire.Lane) []wind
 		}
 	}
 
-	outsets := slices.Repeat([]window.Outset{{IsAtOldest: true, IsUntrimmed: true}}, len(lanes))
-	for n, own := range window.Outsets(ctx, t.redis, readers) {
-		common := &outsets[laneOfReader[n]]
-		common.IsAtOldest = common.IsAtOldest && own.IsAtOldest
-		common.IsUntrimmed = common.IsUntrimmed && own.IsUntrimmed
-	}
-	return outsets
-}
-
-// lastDoubtful returns a position beyond which the new groups have missed none of the lane's events.
-func lastDoubtful(lane wire.Lane, start catalog.Start, outset window.Outset) wire.Position {
-	isExact := start.After != lane.Floor
-	switch {
-	case outset.IsAtOldest && outset.IsUntrimmed:
-		return lane.Floor
-	case outset.IsAtOldest && isExact:
-		return wire.Earlier(start.After, lane.Head)
-	default:
-		return lane.Head
-	}
-}
-
-// positionsOfFirstEvents leaves out those that it cannot find. Their groups then begin at the floor, which is safe.
-func (t *term) positionsOfFirstEvents(ctx context.Context, openings []window.Opening) map[string]wire.Position {
-	var eventIDs []string
-	for _, opening := range openings {
-		if opening.FirstEvent != "" && wire.Storable(opening.FirstEvent) {
-			eventIDs = append(eventIDs, opening.FirstEvent)
+	type name struct{ stream, group string }
+	starts := map[name]catalog.Start{}
+	hasFailed := map[string]bool{}
+	for n, outset := range t.window.Outsets(ctx, readers) {
+		lane := lanes[laneOfReader[n]]
+		opening := laneStarts[laneOfReader[n]]
+		if opening.err != nil || outset.Err != nil {
+			hasFailed[lane.Stream] = true
+			continue
 		}
+
+		of := name{stream: lane.Stream, group: readers[n].Group}
+		start, hasOtherShard := starts[of]
+		if !hasOtherShard {
+			start = catalog.Start{Stream: of.stream, Group: of.group, Floor: opening.floor}
+			start.After = make(wire.Beginning, max(lane.Shards, 1))
+		}
+		after, doubt := beginningOnLane(lane, opening, outset)
+		start.After[lane.Shard] = after
+		start.Floor = wire.Earlier(start.Floor, opening.floor)
+		start.Doubt = wire.Later(start.Doubt, doubt)
+		starts[of] = start
 	}
-	if len(eventIDs) == 0 {
-		return nil
-	}
-	ctx, cancel := t.boundPostgres(ctx)
-	defer cancel()
-	positions, err := batchlog.Positions(ctx, t.DB, eventIDs)
-	if err != nil {
-		t.Log.Warn("cannot tell exactly where a new group began", "error", err)
-	}
-	return positions
+	maps.DeleteFunc(starts, func(of name, _ catalog.Start) bool { return hasFailed[of.stream] })
+	return slices.Collect(maps.Values(starts)), nil
 }
 
-// startOfLane finds the position before a key's oldest entry. The floor is a lower bound, since it rises in steps.
-func startOfLane(
-	lane wire.Lane, checkpoint wire.Position, opening window.Opening, positions map[string]wire.Position,
-) catalog.Start {
-	// A lane that is level has no event between its head and the checkpoint.
-	end := lane.Head
-	if !lane.Behind {
-		end = wire.Later(end, checkpoint)
-	}
-	start := catalog.Start{Floor: lane.Floor, After: lane.Floor}
-	first, isFound := positions[opening.FirstEvent]
+// beginningOnLane returns the position after which a group began. If the group may have missed later events too, doubt
+// is the position of the last of those.
+func beginningOnLane(lane wire.Lane, start laneStart, outset window.Outset) (after, doubt wire.Position) {
+	isExact := outset.IsUntrimmed || start.after != lane.Floor || !lane.Floor.Before(lane.Head)
 	switch {
-	case !lane.Floor.Before(lane.Head):
-		start = catalog.Start{Floor: end, After: end}
-	case opening.Known && opening.IsEmpty && opening.Marker == lane.Head.Marker(lane.Era()):
-		start.After = end
-	case opening.Known && isFound:
-		start.After = wire.Later(lane.Floor, wire.Position{Batch: first.Batch, ID: first.ID - 1})
-	}
-	return start
-}
-
-// exclude names, in each event that is sent again, the groups that began after it.
-func (t *term) exclude(appends []wire.Append) {
-	for i := range appends {
-		order := &appends[i]
-		order.Exclusions = t.beginnings.Exclusions(order.Stream, order.Repeats)
+	case outset.IsNoted:
+		// The group may have read much that has been trimmed since, so only the note can tell. But Postgres has gone
+		// back, and gives the positions beyond those that it has kept to other events.
+		lastKept := wire.Later(start.after, lane.Head)
+		return wire.Earlier(outset.Noted, lastKept), lane.Head
+	case outset.IsAtOldest && isExact:
+		return start.after, wire.Position{}
+	default:
+		return start.after, lane.Head
 	}
 }

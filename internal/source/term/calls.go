@@ -55,7 +55,7 @@ func (t *term) call(ctx context.Context, call lane.Call) lane.Reply {
 		t.publish(ctx, call)
 		return lane.Done{}
 	case lane.CheckAndTrim:
-		return lane.Checked{Outcomes: t.window.CheckAndTrim(ctx, call.Checks)}
+		return lane.Checked{Outcomes: t.checkAndTrim(ctx, call.Checks)}
 	case lane.ResetMarkers:
 		return lane.MarkersReset{Errs: t.window.Reset(ctx, call.Resets)}
 	case lane.FindMarkers:
@@ -94,7 +94,8 @@ func (t *term) save(ctx context.Context, call lane.Save) lane.Done {
 	if err := t.saveLanes(ctx, call); err != nil {
 		return lane.Done{Err: err}
 	}
-	return lane.Done{Err: t.recordBeginnings(ctx, call.Lanes)}
+	t.recordBeginnings(ctx, call.Lanes)
+	return lane.Done{}
 }
 
 func (t *term) saveLanes(ctx context.Context, call lane.Save) error {
@@ -123,9 +124,7 @@ func (t *term) lowerFloor(ctx context.Context, call lane.LowerFloor) lane.FloorL
 		t.Log.Error("cannot send a group all that it has lost, so it stops: see `tailpost status`",
 			"stream", call.Lane.Key(), "group", gap.Group, "cause", gap.Cause)
 	}
-	// A request may have moved its group's beginning.
-	err = t.reloadBeginnings(ctx, []string{call.Lane.Stream})
-	return lane.FloorLowered{Floor: floor, Gaps: gaps, Err: err}
+	return lane.FloorLowered{Floor: floor, Gaps: gaps}
 }
 
 func (t *term) findBatches(ctx context.Context, call lane.FindBatches) lane.BatchesFound {

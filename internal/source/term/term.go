@@ -130,8 +130,5 @@ func (r *Relay) loadTerm(ctx context.Context) (*term, error) {
 		publishing: pause.Retrier{Log: r.Log, What: "publish to Pub/Sub, so messages are dropped"},
 	}
 	t.memory.Store(&lane.Memory{})
-	if err := t.recordBeginnings(ctx, state.Lanes); err != nil {
-		return nil, err
-	}
 	return t, nil
 }
