@@ -33,7 +33,8 @@ linters:
     depguard:
       rules:
         imports-run-one-way:
-          files: ["${config-path}/internal/**"]
+          # testdb sits above the migrations: only the public packages for tests use it.
+          files: ["${config-path}/internal/**", "!${config-path}/internal/support/testdb/**"]
           deny:
             - {pkg: github.com/tailpost/tailpost/outbox, desc: internal packages import no public one}
             - {pkg: github.com/tailpost/tailpost/relay, desc: internal packages import no public one}

@@ -149,7 +149,7 @@ func TestSharedHandlerThatWritesItsFirstEventLateWritesUnderItsOwnCause(t *testi
 	e := newEnv(t).withOrders(orders)
 	var calls atomic.Int64
 	cfg := consumerkit.Config{EventsPerTx: 50, MaxAttempts: 1, Concurrency: 1}
-	e.consume(cfg, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+	e.consume(cfg, func(_ context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if calls.Add(1) <= orders-20 {
 			return nil
 		}

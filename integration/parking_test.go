@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -93,11 +94,13 @@ func TestParkedEventsComeBackWholeAndByThemselves(t *testing.T) {
 	e := newEnv(t).tuned(quickly)
 	e.startRelay()
 	stop := e.load("orders")
+	// The handler cannot go by Message.Attempt, which stands still while three keys of a type fail.
+	var tried sync.Map
 	e.consume(consumerkit.Config{Backoff: backoff(400 * time.Millisecond)}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 		if m.Headers["of"] != "" && (string(m.Payload) != m.ID+"\x00\xff" || m.Headers["of"] != m.Key || m.CreatedAt.IsZero()) {
 			return consumerkit.Permanent(errors.New("damaged"))
 		}
-		if m.Type == "bad" && m.Attempt < 3 {
+		if _, isRetry := tried.LoadOrStore(m.ID, true); m.Type == "bad" && !isRetry {
 			return errors.New("not yet")
 		}
 		return apply(ctx, tx, m)

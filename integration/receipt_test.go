@@ -50,7 +50,13 @@ func (e *env) wantWaitEnded(err, reason error, group string) {
 }
 
 // untilTimeoutSays makes short waits until one times out with the text. Any other end fails the test.
-func (e *env) untilTimeoutSays(text string, wait func(context.Context) error) (err error) {
+func (e *env) untilTimeoutSays(text string, wait func(context.Context) error) {
+	e.Helper()
+	_ = e.timeoutThatSays(text, wait)
+}
+
+// timeoutThatSays is untilTimeoutSays for a test that also looks at the error.
+func (e *env) timeoutThatSays(text string, wait func(context.Context) error) (err error) {
 	e.Helper()
 	timeout := 50 * time.Millisecond
 	e.until("a timeout says "+strconv.Quote(text), func() bool {
@@ -88,12 +94,12 @@ func TestWaitSaysWhereAnEventIsAndEndsOnlyOnceItIsApplied(t *testing.T) {
 	e.untilTimeoutSays("no relay is working", e.waiting("o1"))
 
 	e.startRelay()
-	e.ErrorIs(e.untilTimeoutSays("has no group", e.waiting("o1")), receipt.ErrNoGroup)
+	e.ErrorIs(e.timeoutThatSays("has no group", e.waiting("o1")), receipt.ErrNoGroup)
 	e.createGroup("orders", "billing")
 	e.createGroup("orders", "plain")
 	e.read("orders", "plain", 1)
 	e.untilTimeoutSays(`group "billing": context deadline exceeded: it is unread`, e.waiting("o1"))
-	e.ErrorIs(e.untilTimeoutSays(`has only ["billing" "plain"]`, e.waiting("o1", "biling")), receipt.ErrNoGroup)
+	e.ErrorIs(e.timeoutThatSays(`has only ["billing" "plain"]`, e.waiting("o1", "biling")), receipt.ErrNoGroup)
 
 	handler, open := gatedHandler()
 	billing.consume(consumerkit.Config{Name: "pod-0", HandlerTimeout: time.Hour}, handler)
@@ -182,7 +188,7 @@ func TestWaitForAnIDThatHasNotCommitted(t *testing.T) {
 	e.Equal([]string{"open"}, e.effects())
 
 	misspelt := func(ctx context.Context) error { return e.receipts().WaitForStream(ctx, "ordres") }
-	e.ErrorIs(e.untilTimeoutSays("has no group", misspelt), receipt.ErrNoGroup)
+	e.ErrorIs(e.timeoutThatSays("has no group", misspelt), receipt.ErrNoGroup)
 	e.ErrorContains(e.waitFor("a\x00b"), "has a NUL")
 }
 

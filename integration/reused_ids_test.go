@@ -24,9 +24,9 @@ func (e *env) injectContent(id, key, eventType, payload string) {
 		"headers", fmt.Sprintf(`{"sent": %q}`, now))
 }
 
-// ownIDOf is the id that an event gets if a different event has the one that it came with.
-func ownIDOf(id, key, eventType, payload string) string {
-	return store.ReusedID(id, store.FingerprintOf(wire.Event{ID: id, Key: key, Type: eventType, Payload: []byte(payload)}))
+// ownIDOfX is the id that an event gets if it comes with the id "x", and a different event has that one.
+func ownIDOfX(key, payload string) string {
+	return store.ReusedID("x", store.FingerprintOf(wire.Event{ID: "x", Key: key, Payload: []byte(payload)}))
 }
 
 func (e *env) effectsOfKey(key string) []string {
@@ -104,7 +104,7 @@ func TestReusedIDBecomesALetterThatHoldsItsKeyAndIsAppliedOnce(t *testing.T) {
 			e.run(makeConsumer(e, consumerkit.Config{}))
 			e.untilAcknowledged("billing", "orders")
 
-			ownID := ownIDOf("x", "k", "", "second")
+			ownID := ownIDOfX("k", "second")
 			letter := e.untilLetters(1)[0]
 			e.Equal(ownID, letter.EventID)
 			e.Equal(store.ReuseError, letter.Error)
@@ -148,7 +148,7 @@ func TestReusedIDWithoutPostgresBecomesALetterToo(t *testing.T) {
 	e.Equal([]string{"x"}, e.effects())
 	e.Equal(1, strings.Count(e.tailpost("dlq", "list", "--json"), "reused id"))
 
-	ownID := ownIDOf("x", "k", "", "second")
+	ownID := ownIDOfX("k", "second")
 	e.tailpost("dlq", "retry", ownID, "--yes")
 	e.untilEffects(2)
 	e.injectContent("x", "k", "", "second")
@@ -178,7 +178,7 @@ func TestReusedIDThatIsParkedDiesInItsTurn(t *testing.T) {
 	e.Equal([]string{"failing"}, e.effectsOfKey("k"))
 	e.tailpost("dlq", "retry", letter.EventID)
 	e.untilEffects(4)
-	e.Equal([]string{"failing", ownIDOf("x", "k", "", ""), "after"}, e.effectsOfKey("k"))
+	e.Equal([]string{"failing", ownIDOfX("k", ""), "after"}, e.effectsOfKey("k"))
 }
 
 func TestTwoDatabasesThatWriteOneIDLoseNeitherEvent(t *testing.T) {
@@ -259,6 +259,6 @@ func TestLetterThatTurnsOutToReuseAnIDOnceItIsDecodedSaysSo(t *testing.T) {
 	e.until("the letter names the reuse", func() bool { return len(e.lettersThatSay(store.ReuseError)) == 1 })
 	e.tailpost("dlq", "retry", "--all", "--yes")
 	e.untilEffects(2)
-	e.Equal([]string{"x", ownIDOf("x", "", "", "second")}, e.effects())
+	e.Equal([]string{"x", ownIDOfX("", "second")}, e.effects())
 	e.Empty(e.letters())
 }

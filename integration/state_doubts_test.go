@@ -146,7 +146,7 @@ func TestEventWhoseConsumerWasDeletedIsNotCalledApplied(t *testing.T) {
 		e.do("xgroup", "delconsumer", "orders", "billing", consumer.Name)
 	}
 	e.Equal(status.Unread, e.stateOf("o1", "billing"))
-	_ = e.untilTimeoutSays("entries to read", func(ctx context.Context) error {
+	e.untilTimeoutSays("entries to read", func(ctx context.Context) error {
 		return e.receipts().WaitForStream(ctx, "orders")
 	})
 

@@ -261,7 +261,7 @@ func TestEntryThatAnotherProgramRemovedIsNotCalledApplied(t *testing.T) {
 	billing.consume(consumerkit.Config{}, apply)
 	e.untilStates("billing", states{"kept": status.Applied, "removed": status.Unseen})
 	waitForStream := func(ctx context.Context) error { return e.receipts().WaitForStream(ctx, "orders") }
-	_ = e.untilTimeoutSays("another program has removed entries", waitForStream)
+	e.untilTimeoutSays("another program has removed entries", waitForStream)
 
 	e.startRelay()
 	e.NoError(waitForStream(e.patiently()))

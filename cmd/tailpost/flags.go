@@ -15,7 +15,7 @@ import (
 // globalFlags apply to every command. HideDefault keeps a password in a variable out of the help.
 func globalFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{ //nolint:gosec // The password is an example.
+		&cli.StringFlag{
 			Name:        "database-url",
 			Usage:       "the database that has the outbox, as a `URL` like postgres://user:password@host/database",
 			HideDefault: true,

@@ -84,12 +84,14 @@ func explainStop(c *call, plan action.GroupRecovery, neededFlag string) error {
 }
 
 func describeRecovery(plan action.GroupRecovery) string {
-	consequence := "will handle the lost events again, and whatever they did outside its database happens twice"
+	var consequence string
 	switch plan.Stopped {
 	case status.StopGap:
 		consequence = "will apply the events that are left, and never those that are missing"
 	case wire.StopClone:
 		consequence = "will continue with the database whose consumers are running now"
+	case wire.StopCalls, wire.StopUnderived:
+		consequence = "will handle the lost events again, and whatever they did outside its database happens twice"
 	}
 	return fmt.Sprintf("Group %q %s.", plan.Group, consequence)
 }

@@ -55,7 +55,9 @@ func (c Checkout) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(Confirmation{Order: order, Status: status})
+	if err := json.NewEncoder(w).Encode(Confirmation{Order: order, Status: status}); err != nil {
+		slog.Warn("the customer did not get the confirmation", "error", err)
+	}
 }
 
 // awaitPayment waits until the payments service has applied the order's event, which has the order's id.

@@ -37,7 +37,9 @@ func (s *stream) addForeign(count int) []string {
 	s.NoError(err)
 	var ids []string
 	for _, reply := range replies {
-		ids = append(ids, reply.(*redis.StringCmd).Val())
+		added, isText := reply.(*redis.StringCmd)
+		s.True(isText)
+		ids = append(ids, added.Val())
 	}
 	return ids
 }

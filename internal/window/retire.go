@@ -67,12 +67,12 @@ func Retire(ctx context.Context, r *redisrun.Runner, shardKeys []string, source 
 
 	// From here on, no group makes a new request to the source.
 	refusals := make([]redisrun.Call, len(shardKeys))
-	for i, reply := range r.Run(ctx, retirements) {
-		groups, err := reply.StringSlice()
+	replies := r.Run(ctx, retirements)
+	for i, key := range shardKeys {
+		groups, err := replies[i].StringSlice()
 		if err != nil {
 			return err
 		}
-		key := shardKeys[i]
 		keys := []string{key, RequestsKey(key)}
 		for _, group := range groups {
 			keys = append(keys, GapKey(key, group))

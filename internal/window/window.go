@@ -69,7 +69,7 @@ func (w Window) appendCall(a wire.Append) redisrun.Call {
 	for _, repeat := range a.Repeats {
 		var notFor []byte
 		if len(repeat.NotFor) > 0 {
-			notFor, _ = json.Marshal(repeat.NotFor) // strings always encode
+			notFor, _ = json.Marshal(repeat.NotFor) //nolint:errchkjson // Strings always encode.
 		}
 		repeats = append(repeats, repeat.Position.Short(), string(notFor))
 	}

@@ -63,6 +63,8 @@ func kindOfVerdict(verdict store.Verdict, ifNew schedule.Kind) schedule.Kind {
 		return schedule.Free
 	case store.KeyLocked:
 		return schedule.Busy
+	case store.Reused, store.AfterReused:
+		return schedule.NotRun
 	}
 	return schedule.NotRun
 }

@@ -88,7 +88,7 @@ type Change struct {
 	If Mention
 }
 
-// Unmentioned, as the If of a Change, is for an event that has no mention.
+// Unmentioned is the If of a Change for an event that has no mention.
 const Unmentioned Mention = "none"
 
 // changesPerCall bounds how long a script keeps Redis busy.

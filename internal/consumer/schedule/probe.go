@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -150,9 +151,8 @@ func (s *Scheduler) chooseProbe(st *stream, t *eventType) {
 
 // scatter stands in for a random number below n. It spreads consecutive counts evenly.
 func scatter(count, n int) int {
-	const goldenRatio = 0x9E3779B9 // of 1<<32
-	fraction := uint64(uint32(count) * goldenRatio)
-	return int(fraction * uint64(n) >> 32)
+	_, fraction := math.Modf(float64(count) * math.Phi)
+	return int(fraction * float64(n))
 }
 
 // mayGetWaiters reports whether an event of the stream may be on its way to wait for an outage.

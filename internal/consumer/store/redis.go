@@ -60,8 +60,9 @@ func (r Redis) Look(ctx context.Context, items []Item) ([]Verdict, error) {
 func (r Redis) lookUpIDs(ctx context.Context, items []Item) ([]Verdict, error) {
 	calls := column(items, func(item *Item) redisrun.Call { return redisrun.Command("get", r.idKey(item)) })
 	verdicts := make([]Verdict, len(items))
-	for i, reply := range r.Redis.Run(ctx, calls) {
-		recorded, err := reply.Text()
+	replies := r.Redis.Run(ctx, calls)
+	for i, item := range items {
+		recorded, err := replies[i].Text()
 		if errors.Is(err, redis.Nil) {
 			verdicts[i] = New
 			continue
@@ -69,7 +70,7 @@ func (r Redis) lookUpIDs(ctx context.Context, items []Item) ([]Verdict, error) {
 		if err != nil {
 			return nil, inRedis(err)
 		}
-		verdicts[i], err = r.judgeKnownID(ctx, items[i], recorded)
+		verdicts[i], err = r.judgeKnownID(ctx, item, recorded)
 		if err != nil {
 			return nil, inRedis(err)
 		}

@@ -267,10 +267,10 @@ func (w *Watcher) load(ctx context.Context, waiters []*waiter) error {
 func (own *waiter) needsLoad(now time.Time) bool {
 	event := own.subject.Event
 	age := now.Sub(own.loadedAt)
-	switch {
-	case event.Place == fate.Missing:
+	switch event.Place {
+	case fate.Missing:
 		return own.writers == nil || age >= longestPoll
-	case event.Place == fate.Delayed:
+	case fate.Delayed:
 		return age >= reloadAfter
 	default:
 		awaitsRelay := event.Place == fate.Written || len(own.subject.Stream().Lanes) == 0

@@ -82,7 +82,7 @@ func (a Admin) streamsAwaiting(ctx context.Context, source string, reach status.
 	keysOfStream := map[string][]string{}
 	keysOfGroup := map[group.Name][]string{}
 	for _, seen := range reach.Seen.Groups {
-		stream := seen.Name.Stream
+		stream := seen.Stream
 		if keysOfStream[stream] == nil {
 			keys, err := status.ShardKeys(ctx, a.Redis, stream)
 			if err != nil {

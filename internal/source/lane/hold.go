@@ -46,7 +46,7 @@ func (t *Table) holdForRedisError(l *lane, err error) {
 	case isOutOfMemory(err):
 		t.outOfMemoryAt = t.now
 		cause := "Redis is at maxmemory. Memory is freed as groups acknowledge entries. " +
-		"To make room now, raise maxmemory, or drop a group that is no longer read" + whoIsSlowest(l)
+			"To make room now, raise maxmemory, or drop a group that is no longer read" + whoIsSlowest(l)
 		t.hold(l, wire.Hold{Kind: wire.HoldNoMemory, Cause: cause})
 	case strings.Contains(err.Error(), "WRONGTYPE"):
 		cause := fmt.Sprintf("the Redis key %q holds something other than a stream. Rename or delete that key", l.key)

@@ -54,7 +54,7 @@ func openFolder(dir string) (folder, error) {
 	if err != nil {
 		return folder{}, err
 	}
-	err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) //nolint:gosec // a descriptor fits
+	err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {
 		return folder{dir: dir, lock: lock}, nil
 	}
