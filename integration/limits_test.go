@@ -89,6 +89,26 @@ func TestNoCallToRedisGrowsWithWhatIsHeld(t *testing.T) {
 	e.wantOutboxApplied()
 }
 
+func TestNoAppendHasMoreArgumentsThanServicesAllow(t *testing.T) {
+	e := newEnv(t)
+	e.bulk(9000, `n::text`, `''`)
+	var isTooLong atomic.Bool
+	via := e.overhearing(func(commands []redis.Cmder) {
+		for _, c := range commands {
+			if len(c.Args()) > 3999 {
+				isTooLong.Store(true)
+			}
+		}
+	})
+	via.startRelay()
+	e.untilLength("orders", 9000)
+	e.False(isTooLong.Load(), "the first time")
+
+	e.do("del", "orders")
+	e.untilLength("orders", 9000)
+	e.False(isTooLong.Load(), "in a refill")
+}
+
 func TestManyShardsAreTakenAndWatchedInFewRoundTrips(t *testing.T) {
 	e := newEnv(t)
 	e.set("orders", relay.StreamSettings{Shards: 256})

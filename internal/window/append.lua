@@ -8,14 +8,18 @@ local count = tonumber(ARGV[4])
 local max_len_text = ARGV[5]
 local drops_oldest = ARGV[6] == '1' -- make room by discarding entries, acknowledged or not
 local packed_events = ARGV[7] -- see wire.Packed
-local FIRST_REPEAT = 8 -- the remaining arguments are a pair for each repeated event: its position, and its not_for
+local packed_repeats = ARGV[8] -- the position and the not_for of each repeated event
+-- The remaining arguments are the payloads of the first events, which packed_events leaves out.
+local BEFORE_PAYLOADS = 8
 
 local MARKER_MOVED = -1
 local STREAM_FULL = -2
 -- Six strings, each behind its length in four big-endian bytes.
 local EVENT_FORMAT = '>I4c0I4c0I4c0I4c0I4c0I4c0'
+local REPEAT_FORMAT = '>I4c0I4c0'
 
 -- The loop below runs for every event, and a local is quicker to reach than a global.
+local arguments = ARGV
 local call = redis.call
 local unpack_event = struct.unpack
 
@@ -25,12 +29,15 @@ local function add_repeated_entries()
   local source = source_group:sub(#'tailpost:' + 1)
   local added = 0
   local offset = 1
-  for i = FIRST_REPEAT, #ARGV, 2 do
-    local position = ARGV[i]
-    local not_for = ARGV[i + 1]
+  local repeat_offset = 1
+  while repeat_offset <= #packed_repeats do
+    added = added + 1
+    local position, not_for, next_repeat_offset = struct.unpack(REPEAT_FORMAT, packed_repeats, repeat_offset)
+    repeat_offset = next_repeat_offset
     local id, event_type, event_key, created_at, payload, headers, next_offset =
       unpack_event(EVENT_FORMAT, packed_events, offset)
     offset = next_offset
+    payload = arguments[BEFORE_PAYLOADS + added] or payload
     local fields = {'event_id', id, 'type', event_type, 'key', event_key, 'created_at', created_at, 'payload', payload}
     if headers ~= '' then
       table.insert(fields, 'headers')
@@ -43,17 +50,17 @@ local function add_repeated_entries()
       table.insert(fields, not_for)
     end
     call('XADD', key, '*', unpack(fields))
-    added = added + 1
   end
   return added, offset
 end
 
 local function add_entries()
   local added, offset = add_repeated_entries()
-  for _ = added + 1, count do
+  for number = added + 1, count do
     local id, event_type, event_key, created_at, payload, headers, next_offset =
       unpack_event(EVENT_FORMAT, packed_events, offset)
     offset = next_offset
+    payload = arguments[BEFORE_PAYLOADS + number] or payload
     if headers == '' then
       call('XADD', key, '*', 'event_id', id, 'type', event_type, 'key', event_key, 'created_at', created_at,
         'payload', payload)

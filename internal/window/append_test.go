@@ -1,6 +1,7 @@
 package window
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -79,9 +80,11 @@ func TestAppendReportsAKeyThatIsNoStream(t *testing.T) {
 func TestAppendWritesHeadersOnlyIfThereAreAny(t *testing.T) {
 	s := newStream(t)
 	written := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	packed := wire.Pack(nil, []byte("1"), []byte("paid"), []byte("order-7"), written, []byte("\x00\xff"), nil)
-	packed = wire.Pack(packed, []byte("2"), nil, nil, written, nil, []byte(`{"a":"b"}`))
-	order := wire.Append{Key: s.key, From: markerAfter(0), To: markerAfter(2), Limit: roomy, Count: 2, Events: packed}
+	order := wire.Append{Key: s.key, From: markerAfter(0), To: markerAfter(2), Limit: roomy}
+	order.Events = []wire.PackedEvent{
+		{Packed: wire.Pack(nil, []byte("1"), []byte("paid"), []byte("order-7"), written, []byte("\x00\xff"), nil)},
+		{Packed: wire.Pack(nil, []byte("2"), nil, nil, written, nil, []byte(`{"a":"b"}`))},
+	}
 
 	s.NoError(s.window.Append(s.ctx, []wire.Append{order})[0].Err)
 	entries := s.entries()
@@ -89,4 +92,31 @@ func TestAppendWritesHeadersOnlyIfThereAreAny(t *testing.T) {
 		"event_id": "1", "type": "paid", "key": "order-7", "created_at": "2026-01-02T03:04:05Z", "payload": "\x00\xff",
 	}, entries[0].Values)
 	s.Equal(`{"a":"b"}`, entries[1].Values["headers"])
+}
+
+func TestLargeAppendKeepsEachPayloadWithItsEvent(t *testing.T) {
+	const events = maxSeparatePayloads + 10
+	for name, repeats := range map[string]int{"new events": 0, "some repeats": 5, "only repeats": events} {
+		t.Run(name, func(t *testing.T) {
+			s := newStream(t)
+			order := wire.Append{Key: s.key, From: markerAfter(0), To: markerAfter(events), Limit: wire.Limit{MaxLen: events}}
+			order.Repeats = make([]wire.Repeat, repeats)
+			for n := range events {
+				id := strconv.Itoa(n)
+				packed := wire.Pack(nil, []byte(id), nil, nil, time.Now(), []byte("payload "+id), []byte("headers "+id))
+				order.Events = append(order.Events, wire.PackedEvent{Packed: packed})
+			}
+
+			s.NoError(s.window.Append(s.ctx, []wire.Append{order})[0].Err)
+			entries := s.entries()
+			s.Len(entries, events)
+			for n, entry := range entries {
+				id := strconv.Itoa(n)
+				s.Equal(id, entry.Values["event_id"])
+				s.Equal("payload "+id, entry.Values["payload"])
+				s.Equal("headers "+id, entry.Values["headers"])
+				s.Equal(n < repeats, entry.Values[wire.RepeatField] != nil)
+			}
+		})
+	}
 }

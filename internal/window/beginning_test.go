@@ -74,9 +74,10 @@ func TestNobodyWaitsForTheBeginningInASourceThatHasLeft(t *testing.T) {
 
 func TestAppendMarksTheEventsThatAreSentAgain(t *testing.T) {
 	s := newStream(t)
-	order := wire.Append{Key: s.key, From: markerAfter(0), To: markerAfter(3), Limit: roomy, Count: 3}
+	order := wire.Append{Key: s.key, From: markerAfter(0), To: markerAfter(3), Limit: roomy}
 	for _, id := range []string{"1", "2", "3"} {
-		order.Events = wire.Pack(order.Events, []byte(id), nil, nil, time.Now(), nil, []byte(`{"a": "b"}`))
+		packed := wire.Pack(nil, []byte(id), nil, nil, time.Now(), nil, []byte(`{"a": "b"}`))
+		order.Events = append(order.Events, wire.PackedEvent{Packed: packed})
 	}
 	order.Repeats = []wire.Repeat{
 		{Position: wire.Position{Batch: 1, ID: 7}, NotFor: []string{"a", "b"}},

@@ -99,8 +99,8 @@ func (s *stream) reset(seen, to wire.Marker) {
 func (s *stream) tryAppend(first, last int, limit wire.Limit) wire.Appended {
 	order := wire.Append{Key: s.key, From: markerAfter(first - 1), To: markerAfter(last), Limit: limit}
 	for _, event := range numbers(first, last) {
-		order.Events = wire.Pack(order.Events, []byte(strconv.Itoa(event)), nil, nil, time.Now(), nil, nil)
-		order.Count++
+		packed := wire.Pack(nil, []byte(strconv.Itoa(event)), nil, nil, time.Now(), nil, nil)
+		order.Events = append(order.Events, wire.PackedEvent{Packed: packed})
 	}
 	return s.window.Append(s.ctx, []wire.Append{order})[0]
 }

@@ -58,20 +58,46 @@ func (w Window) Append(ctx context.Context, appends []wire.Append) []wire.Append
 	return outcomes
 }
 
+const (
+	// maxSeparatePayloads keeps a call within the 3,999 arguments that some services allow.
+	maxSeparatePayloads = 3900
+	// usualSizeWithoutPayload is enough for most packed events, so that their buffer seldom has to grow.
+	usualSizeWithoutPayload = 128
+)
+
 // appendCall lays out the arguments as the first lines of append.lua expect them.
 func (w Window) appendCall(a wire.Append) redisrun.Call {
-	call := appendScript.Call([]string{a.Key},
-		w.group, string(a.From), string(a.To), a.Count, a.Limit.MaxLen, a.Limit.Drop, []byte(a.Events))
-	if len(a.Repeats) == 0 {
-		return call
+	events, payloads := separatePayloads(a.Events)
+	args := []any{
+		w.group, string(a.From), string(a.To), len(a.Events), a.Limit.MaxLen, a.Limit.Drop, events, packRepeats(a.Repeats),
 	}
-	repeats := make([]string, 0, 2*len(a.Repeats))
-	for _, repeat := range a.Repeats {
+	return appendScript.Call([]string{a.Key}, append(args, payloads...)...)
+}
+
+// separatePayloads joins the events, but gives the payloads of the first ones an argument each. Redis's Lua hashes
+// every byte of every string that it makes, so a payload that is cut out of a longer string is hashed twice.
+func separatePayloads(events []wire.PackedEvent) (joined []byte, payloads []any) {
+	separate := min(len(events), maxSeparatePayloads)
+	joined = make([]byte, 0, separate*usualSizeWithoutPayload)
+	payloads = make([]any, separate)
+	for i, e := range events[:separate] {
+		joined = e.Packed.AppendWithoutPayload(joined)
+		payloads[i] = e.Packed.Payload()
+	}
+	for _, e := range events[separate:] {
+		joined = append(joined, e.Packed...)
+	}
+	return joined, payloads
+}
+
+func packRepeats(repeats []wire.Repeat) []byte {
+	fields := make(wire.Fields, 0, 2*len(repeats))
+	for _, repeat := range repeats {
 		var notFor []byte
 		if len(repeat.NotFor) > 0 {
 			notFor, _ = json.Marshal(repeat.NotFor) //nolint:errchkjson // Strings always encode.
 		}
-		repeats = append(repeats, repeat.Position.Short(), string(notFor))
+		fields = append(fields, repeat.Position.Short(), string(notFor))
 	}
-	return call.With(repeats...)
+	return fields.Pack()
 }

@@ -23,6 +23,7 @@ const (
 	packedKey
 	_ // the time
 	packedPayload
+	packedHeaders
 )
 
 // lengthSize is the size of the big-endian length that precedes each packed field.
@@ -60,6 +61,15 @@ func (p Packed) Shard(shards int) int {
 
 // Payload returns the event's payload.
 func (p Packed) Payload() []byte { return p.field(packedPayload) }
+
+// AppendWithoutPayload appends the event to dst, as a Packed whose payload is empty.
+func (p Packed) AppendWithoutPayload(dst []byte) []byte {
+	headersStart := len(p) - lengthSize - len(p.field(packedHeaders))
+	payloadStart := headersStart - lengthSize - len(p.Payload())
+	dst = append(dst, p[:payloadStart]...)
+	dst = binary.BigEndian.AppendUint32(dst, 0)
+	return append(dst, p[headersStart:]...)
+}
 
 // Fields are an entry's names and values, alternating, as Redis returns them.
 type Fields []string

@@ -20,8 +20,7 @@ type Append struct {
 	Key      string
 	From, To Marker
 	Limit    Limit
-	Count    int
-	Events   Packed
+	Events   []PackedEvent
 	// Repeats describes the first events, as far as the key has had them before. Stream is theirs.
 	Stream  string
 	Repeats []Repeat

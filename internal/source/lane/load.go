@@ -120,13 +120,6 @@ func (t *Table) appendLoads(loads []load) {
 }
 
 func (t *Table) appendOrder(ld load) wire.Append {
-	packed := ld.events[0].Packed
-	if len(ld.events) > 1 {
-		packed = make(wire.Packed, 0, ld.bytes())
-		for _, e := range ld.events {
-			packed = append(packed, e.Packed...)
-		}
-	}
 	l := ld.lane
 	repeats := make([]wire.Repeat, wire.CountThrough(ld.events, l.Head))
 	for i := range repeats {
@@ -137,8 +130,7 @@ func (t *Table) appendOrder(ld load) wire.Append {
 		From:   l.marker,
 		To:     ld.end().Marker(l.Era()),
 		Limit:  t.limit(l),
-		Count:  len(ld.events),
-		Events: packed,
+		Events: ld.events,
 
 		Stream:  l.Stream,
 		Repeats: repeats,

@@ -211,10 +211,9 @@ func (s *servers) lowerFloor(call LowerFloor) FloorLowered {
 }
 
 func eventsIn(order wire.Append) []int64 {
-	const fieldsPerEvent = 6
 	var events []int64
-	for fields := range slices.Chunk(wire.Unpack(order.Events), fieldsPerEvent) {
-		n, _ := strconv.ParseInt(fields[0], 10, 64)
+	for _, e := range order.Events {
+		n, _ := strconv.ParseInt(wire.Unpack(e.Packed)[0], 10, 64)
 		events = append(events, n)
 	}
 	return events
@@ -222,7 +221,7 @@ func eventsIn(order wire.Append) []int64 {
 
 func (s *servers) appendTo(order wire.Append) wire.Appended {
 	k := s.key(order.Key)
-	room := order.Limit.MaxLen - int64(len(k.entries)+order.Count)
+	room := order.Limit.MaxLen - int64(len(k.entries)+len(order.Events))
 	switch {
 	case k.marker != order.From:
 		return wire.Appended{Err: wire.ErrMoved}
