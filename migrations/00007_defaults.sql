@@ -1486,15 +1486,17 @@ END $$;
 CREATE FUNCTION tailpost.commit_mode() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    changed_at CONSTANT bigint := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
+    changed_at bigint;
     committed_at CONSTANT bigint := (tailpost.id_range()).newest;
     own_events bigint;
     wrote_to_stream boolean;
-    mode_meanwhile text := coalesce(OLD.mode, 'stream');
+    mode_meanwhile text;
 BEGIN
     IF TG_RELID <> 'tailpost.settings'::regclass THEN
         PERFORM tailpost.refuse_table(TG_RELID);
     END IF;
+    changed_at := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
+    mode_meanwhile := coalesce(OLD.mode, 'stream');
     SELECT count(*), bool_or(stream = NEW.stream) INTO own_events, wrote_to_stream
     FROM (SELECT id, stream FROM tailpost.outbox WHERE txid = NEW.mode_changed_by OFFSET 0) own
     WHERE id > changed_at;

@@ -1454,15 +1454,17 @@ END $$;
 CREATE FUNCTION tailpost.commit_mode() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    changed_at CONSTANT bigint := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
+    changed_at bigint;
     committed_at CONSTANT bigint := (tailpost.id_range()).newest;
     own_events bigint;
     wrote_to_stream boolean;
-    mode_meanwhile text := coalesce(OLD.mode, 'stream');
+    mode_meanwhile text;
 BEGIN
     IF TG_RELID <> 'tailpost.settings'::regclass THEN
         PERFORM tailpost.refuse_table(TG_RELID);
     END IF;
+    changed_at := NEW.earlier_ids[cardinality(NEW.earlier_ids)];
+    mode_meanwhile := coalesce(OLD.mode, 'stream');
     SELECT count(*), bool_or(stream = NEW.stream) INTO own_events, wrote_to_stream
     FROM (SELECT id, stream FROM tailpost.outbox WHERE txid = NEW.mode_changed_by OFFSET 0) own
     WHERE id > changed_at;
@@ -2477,12 +2479,12 @@ DECLARE
     cleared CONSTANT text := set_config('tailpost.commit_order', '', true);
     is_moved boolean := false;
 BEGIN
+    IF TG_RELID <> 'tailpost.outbox'::regclass THEN
+        PERFORM tailpost.refuse_table(TG_RELID);
+    END IF;
     -- Nobody has written an event since.
     IF last_id = NEW.id THEN
         RETURN NULL;
-    END IF;
-    IF TG_RELID <> 'tailpost.outbox'::regclass THEN
-        PERFORM tailpost.refuse_table(TG_RELID);
     END IF;
 
     IF last_id - NEW.id < 500 AND current_setting('transaction_isolation') = 'read committed'
@@ -2537,11 +2539,12 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off S
 SET enable_tidscan = on SET enable_indexscan = on SET enable_nestloop = on SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
     isolation CONSTANT text := current_setting('transaction_isolation');
-    is_newest CONSTANT boolean := pg_sequence_last_value('tailpost.delayed_id_seq') = NEW.id;
+    is_newest boolean;
 BEGIN
     IF TG_RELID <> 'tailpost.delayed'::regclass THEN
         PERFORM tailpost.refuse_table(TG_RELID);
     END IF;
+    is_newest := pg_sequence_last_value('tailpost.delayed_id_seq') = NEW.id;
     IF isolation = 'serializable' THEN
         IF NEW.txid = pg_current_xact_id() AND NOT is_newest THEN
             UPDATE tailpost.delayed SET id = DEFAULT WHERE ctid = NEW.ctid;
