@@ -54,7 +54,9 @@ export function watchForms() {
     button.ariaDisabled = "true";
   });
   // The browser's Back button may bring the page back as it was left.
-  addEventListener("pageshow", () => {
-    button.ariaDisabled = null;
+  addEventListener("pageshow", (event) => {
+    if (event.persisted) {
+      button.ariaDisabled = null;
+    }
   });
 }
