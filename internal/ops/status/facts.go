@@ -204,7 +204,9 @@ func (f *facts) isAtHome(name group.Name) bool {
 }
 
 // needsCensus reports whether a group's parked events have to be counted in its database. That is costly, so it is
-// done only if there are some, and no consumer is running to keep its report current.
+// done only if there are some, and no running consumer has a count of them in Redis.
 func (f *facts) needsCensus(name group.Name) bool {
-	return f.isAtHome(name) && f.homes[name].keysWait && len(f.reports[name].Members) == 0
+	reports := f.reports[name]
+	isReported := len(reports.Members) > 0 && reports.Census != nil
+	return f.isAtHome(name) && f.homes[name].keysWait && !isReported
 }

@@ -309,6 +309,13 @@ func TestWhatCouldNotBeReadIsUnknown(t *testing.T) {
 			f.homes[billing] = home{identity: ownSource, keysWait: true}
 		},
 		group: ofParking,
+	}, {
+		name: "they could not be counted, and a running consumer has yet to report its count",
+		change: func(f *facts) {
+			f.reports[billing] = group.Reports{Members: []group.Report{{Name: "pod-0"}}}
+			f.homes[billing] = home{identity: ownSource, keysWait: true}
+		},
+		group: ofParking,
 	}}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
