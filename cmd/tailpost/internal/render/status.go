@@ -35,7 +35,10 @@ func findingsAsProse(w io.Writer, prefix string, findings []status.Finding) {
 		if f.Level == status.Problem {
 			heading = "Problem"
 		}
-		fmt.Fprintf(w, "\n%s: %s.\n    Fix: %s.\n", heading, Text(prefix+f.Text), Text(f.Cure))
+		fmt.Fprintf(w, "\n%s: %s.\n", heading, Text(prefix+f.Text))
+		if f.Cure != "" {
+			fmt.Fprintf(w, "    Fix: %s.\n", Text(f.Cure))
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailpost/tailpost/internal/consumer/store"
+	"github.com/tailpost/tailpost/internal/ops/status"
 )
 
 func TestNothingReachesTheTerminalAsACommand(t *testing.T) {
@@ -19,6 +20,12 @@ func TestNothingReachesTheTerminalAsACommand(t *testing.T) {
 	names.add("a\tb\nc", "")
 	names.print(&printed)
 	require.Equal(t, "NAME     N\na\\tb\\nc  -\n", printed.String())
+}
+
+func TestNoteThatNeedsNoFixShowsNone(t *testing.T) {
+	var printed strings.Builder
+	findingsAsProse(&printed, "", []status.Finding{{Text: "it has healed"}, {Text: "it is full", Cure: "Make room"}})
+	require.Equal(t, "\n   Note: it has healed.\n\n   Note: it is full.\n    Fix: Make room.\n", printed.String())
 }
 
 func TestAges(t *testing.T) {
