@@ -6,7 +6,8 @@ LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 TEST = GORACE=atexit_sleep_ms=0 go test -count=1 -timeout 30m -vet=off
 SCALE = ^TestScale|^TestLocalTorture
 COMPAT = ^TestReleased
-TORTURE_TIME ?= 5m
+TORTURE_TIME ?= 2m
+TORTURE_RUNS ?= 3
 
 .PHONY: help build demo test test-scale test-compat test-containers test-matrix torture steady mutants fuzz bench lint golden \
 	snapshot test-chart lint-shipping
@@ -41,9 +42,10 @@ test-matrix: ## Run the integration tests on the oldest and newest servers; need
 	@scripts/install pgbouncer promtool chromium node
 	scripts/matrix env $(TEST) ./integration
 
-torture: ## Run each torture for TORTURE_TIME; SEED=n repeats a schedule
+torture: ## Run each torture TORTURE_RUNS times for TORTURE_TIME; SEED=n repeats a setup and its faults
 	@scripts/install postgres redis
-	go test -count=1 -timeout 0 -v -parallel 1 -run '^TestLocalTorture' ./integration -torture.time $(TORTURE_TIME) -torture.seed $(or $(SEED),0)
+	go test -count=$(TORTURE_RUNS) -timeout 0 -v -parallel 1 -run '^TestLocalTorture' ./integration \
+		-torture.time $(TORTURE_TIME) -torture.seed $(or $(SEED),0)
 
 steady: ## See tables, indexes, Redis and heaps level off, in nine minutes
 	@scripts/install postgres redis

@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
@@ -35,6 +34,8 @@ type child struct {
 	MaxAttempts    int
 	HandlerTimeout time.Duration
 	Remember       time.Duration
+	// Kind, unless empty, is another kind of handler than that of New.
+	Kind handlerKind
 	// Lease, unless zero, is how soon it is succeeded.
 	Lease time.Duration
 	// Flaky fails the first attempt at one event in twenty.
@@ -46,8 +47,8 @@ type child struct {
 	Freezes bool
 	// Listen is where it serves the Go runtime's metrics.
 	Listen string
-	// Produces makes it the torture's producer instead, with this seed.
-	Produces uint64
+	// Produces makes it the torture's producer instead.
+	Produces *traffic
 }
 
 func (e *env) spawn(c child) *localstack.Process {
@@ -78,8 +79,8 @@ func (c child) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.Produces != 0 {
-		produce(ctx, db, c.Produces)
+	if c.Produces != nil {
+		c.Produces.produce(ctx, db)
 		return nil
 	}
 	if c.Listen != "" {
@@ -91,12 +92,12 @@ func (c child) run(ctx context.Context) error {
 	}
 	timings := wire.DefaultTimings()
 	timings.ShardLease = cmp.Or(c.Lease, timings.ShardLease)
-	consumer, err := consumerkit.New(consumerkit.Config{
+	consumer, err := c.newConsumer(consumerkit.Config{
 		Timings: &timings,
 		Logger:  slog.New(slog.NewTextHandler(os.Stderr, nil)),
 		DB:      db, Redis: client, Stream: cmp.Or(c.Stream, "orders"), Group: "billing", Concurrency: 4, EventsPerTx: c.EventsPerTx, Remember: c.Remember,
 		MaxAttempts: cmp.Or(c.MaxAttempts, 1000), Backoff: backoff(20 * time.Millisecond), HandlerTimeout: cmp.Or(c.HandlerTimeout, 3*time.Second),
-	}, c.handle)
+	})
 	if err != nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func countTry(eventID string) int {
 	return 1
 }
 
-func (c child) handle(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+func (c child) handle(ctx context.Context, tx handlerTx, m consumerkit.Message) error {
 	if _, err := tx.Exec(ctx, insertEffect, m.ID, m.Key, m.Attempt, c.Name); err != nil {
 		return err
 	}

@@ -405,3 +405,10 @@ func (e *env) stallParking() pgx.Tx {
 	e.exec(`ALTER FUNCTION tailpost.park SET lock_timeout = 0`)
 	return stall
 }
+
+// stallCheckpoints makes the consumers' checkpoints wait, until the returned transaction ends.
+func (e *env) stallCheckpoints() pgx.Tx {
+	stall := e.begin()
+	e.execIn(stall, `LOCK tailpost.progress IN SHARE MODE`)
+	return stall
+}

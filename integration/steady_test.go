@@ -15,7 +15,16 @@ import (
 // forget what to vacuum. Steady growth would make the last third's median 1.67 times the middle one's.
 func TestLocalSteady(t *testing.T) {
 	const span, ahead = 9 * time.Minute, 2 * time.Hour
-	w := startTorture(t, 1, ahead+20*time.Second)
+	w := startTorture(t, setup{
+		seed:         defaultSeed,
+		sources:      1,
+		shards:       3,
+		handler:      pgxHandler,
+		eventsPerTx:  16,
+		cleansUp:     true,
+		remember:     ahead + 20*time.Second,
+		producerRest: 100 * time.Millisecond,
+	})
 	// Ids are kept for over an hour whatever the settings, so they are made that much older.
 	w.backdateComingIDs(ahead)
 

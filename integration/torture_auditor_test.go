@@ -16,7 +16,8 @@ import (
 // An auditor is a group in any language. It checks what it reads, and what the stream holds.
 type auditor struct {
 	*env
-	stream string
+	// stream is its name, and key that in Redis.
+	stream, key string
 
 	mu sync.Mutex
 	// seen has the id of each event that was read, and versions the last version of each key.
@@ -41,7 +42,7 @@ func parseEntry(entry redis.XMessage) (a audited) {
 }
 
 func (w *torture) audit(stream string) *auditor {
-	a := &auditor{env: w.env, stream: stream, seen: map[string]bool{}, versions: map[string]int{}}
+	a := &auditor{env: w.env, stream: stream, key: w.key(stream), seen: map[string]bool{}, versions: map[string]int{}}
 	w.background(func(ctx context.Context) error {
 		for pause.For(ctx, 200*time.Millisecond) && !w.Failed() {
 			if stream != sharedStream {
@@ -57,7 +58,7 @@ func (w *torture) audit(stream string) *auditor {
 // checkStream holds at every moment: whatever Redis loses, what is left never repeats or goes back.
 func (a *auditor) checkStream(ctx context.Context) {
 	last := map[string]int{}
-	for _, entry := range a.redis.XRange(ctx, a.stream, "-", "+").Val() {
+	for _, entry := range a.redis.XRange(ctx, a.key, "-", "+").Val() {
 		event := parseEntry(entry)
 		if event.version <= last[event.key] {
 			a.T.Errorf("P4 is broken: entry %s of %s has version %d of key %s, after version %d",
@@ -72,7 +73,7 @@ func (a *auditor) checkStream(ctx context.Context) {
 // trimmed. Its client retries nothing that it cannot see: what is pending is read first.
 func (a *auditor) consume(ctx context.Context) {
 	for _, from := range []string{"0", ">"} {
-		args := &redis.XReadGroupArgs{Group: "auditor", Consumer: "plain", Streams: []string{a.stream, from}, Block: -1}
+		args := &redis.XReadGroupArgs{Group: "auditor", Consumer: "plain", Streams: []string{a.key, from}, Block: -1}
 		read, err := a.redis.XReadGroup(ctx, args).Result()
 		if err != nil || from == ">" {
 			return
@@ -85,7 +86,7 @@ func (a *auditor) consume(ctx context.Context) {
 			if len(entry.Values) > 0 {
 				a.take(parseEntry(entry))
 			}
-			a.redis.XAck(ctx, a.stream, "auditor", entry.ID)
+			a.redis.XAck(ctx, a.key, "auditor", entry.ID)
 		}
 	}
 }

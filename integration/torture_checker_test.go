@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/tailpost/tailpost/internal/ops/status"
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -23,7 +25,11 @@ func (w *torture) check() {
 	}
 	w.checkOrders()
 	w.untilStatusSaysDone()
-	w.Zero(w.count(waitingKeyRows) + w.count(parkedRows))
+	w.tailpost(w.withAllDatabases("wait", "--stream", "orders")...)
+	w.Zero(w.billing.count(waitingKeyRows) + w.billing.count(parkedRows))
+	for _, key := range reply(w.env, w.redis.Keys(w.ctx, "*")) {
+		w.True(strings.HasPrefix(key, w.key("")), "key %s is outside the namespace", key)
+	}
 }
 
 // unreadEvents are those of the stream $1 that are not among the ids $2, nor among the published outbox ids $3.
@@ -42,23 +48,41 @@ func (w *torture) checkAuditor(a *auditor) {
 const (
 	discardedIDsSQL = `SELECT tailpost.unpack_id(event_id) FROM ` + discardedRows
 
-	// unfinishedOrdersSQL finds those that have been neither applied nor discarded.
+	// unfinishedOrdersSQL finds those that have been neither applied, discarded nor erased.
 	unfinishedOrdersSQL = `
-		SELECT event_id FROM ledger WHERE stream = 'orders'
+		SELECT event_id FROM ledger WHERE stream = 'orders' AND key NOT LIKE '` + erasedPrefix + `%'
 		EXCEPT SELECT event_id FROM effects
 		EXCEPT ` + discardedIDsSQL
 
+	// disorderedEffectsSQL puts a snapshot half a version after the event whose version it has.
 	disorderedEffectsSQL = `
-		SELECT format('key %s: version %s after %s', key, version, previous)
-		FROM (SELECT ledger.key, version, lag(version) OVER (PARTITION BY ledger.key ORDER BY n) AS previous
-		      FROM effects JOIN ledger USING (event_id)) applied
-		WHERE version < previous`
+		SELECT format('key %s: version %s after %s, by event %s', key, place, previous, event_id)
+		FROM (SELECT event_id, ledger.key, place, lag(place) OVER (PARTITION BY ledger.key ORDER BY n) AS previous
+		      FROM effects JOIN ledger USING (event_id),
+		           LATERAL (SELECT version + CASE type WHEN 'snapshot' THEN 0.5 ELSE 0 END AS place) placed) applied
+		WHERE place < previous`
 
 	doubledEffectsSQL = `SELECT event_id FROM effects GROUP BY event_id HAVING count(*) > 1`
 )
 
-// checkOrders is for the database of group billing, which must have the ledger.
-func (e *env) checkOrders() {
+// copyLedgerTo gives another database the orders of this one's ledger, so that its effects can be held against them.
+func (e *env) copyLedgerTo(other *env) {
+	columns := []string{"event_id", "stream", "key", "version", "type", "due"}
+	rows, err := e.db.Query(e.ctx, `SELECT `+strings.Join(columns, ", ")+` FROM ledger WHERE stream = 'orders'`)
+	e.NoError(err)
+	defer rows.Close()
+	_, err = other.db.CopyFrom(e.ctx, pgx.Identifier{"ledger"}, columns, rows)
+	e.NoError(err)
+}
+
+func (w *torture) checkOrders() {
+	e := w.billing
+	for _, source := range w.sources {
+		if source != e {
+			source.copyLedgerTo(e)
+		}
+	}
+	w.orders = e.count(`ledger WHERE stream = 'orders'`)
 	var unfinished []string
 	defer func() {
 		if len(unfinished) > 0 {
@@ -72,8 +96,9 @@ func (e *env) checkOrders() {
 	})
 	e.never("P1", `SELECT event_id FROM effects EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'`)
 	e.never("P8", doubledEffectsSQL)
-	e.never("P9", discardedIDsSQL+` EXCEPT SELECT event_id FROM ledger WHERE type = 'bad'`)
+	e.never("P9", discardedIDsSQL+` EXCEPT SELECT event_id FROM ledger WHERE type = 'bad' OR key LIKE $1`, erasedPrefix+"%")
 	e.never("P9", disorderedEffectsSQL)
+	e.never("a timer's time", `SELECT event_id FROM effects JOIN ledger USING (event_id) WHERE applied_at < due`)
 }
 
 // untilStatusSaysDone waits until status says that nothing is left, and knows it (P11).
@@ -89,20 +114,21 @@ func (w *torture) checkReports() {
 	w.untilGroup("status agrees with the servers", func(g *status.Group) bool {
 		unread, pending := w.countBillingInRedis()
 		agreesWithRedis := g.Lag == unread && g.Pending == pending
-		agreesWithPostgres := int(g.Parked) == w.count(parkedRows) &&
-			int(g.DeadLetters) == w.count(letterRows) &&
-			int(g.HeldKeys) == w.count(heldKeyRows)
+		agreesWithPostgres := int(g.Parked) == w.billing.count(parkedRows) &&
+			int(g.DeadLetters) == w.billing.count(letterRows) &&
+			int(g.HeldKeys) == w.billing.count(heldKeyRows)
 		return g.Paused && len(g.Unknown) == 0 && agreesWithRedis && agreesWithPostgres
 	})
-	const sampleSQL = `SELECT event_id FROM tailpost.outbox WHERE stream = 'orders' ORDER BY random() LIMIT 20`
+	const sampleSQL = `SELECT event_id FROM tailpost.outbox WHERE stream = 'orders' ORDER BY random() LIMIT 10`
 	for _, id := range column[string](w.env, sampleSQL) {
 		w.checkTrace(id)
 	}
 }
 
 func (w *torture) countBillingInRedis() (unread, pending int64) {
-	shards, _ := w.redis.Get(w.ctx, "tailpost:{orders}:shards").Int() // zero stands for one
-	for _, key := range wire.ShardKeys("orders", shards) {
+	shards, _ := w.redis.Get(w.ctx, w.key("tailpost:{orders}:shards")).Int() // zero stands for one
+	for _, shard := range wire.ShardKeys("orders", shards) {
+		key := w.key(shard)
 		for _, group := range w.redis.XInfoGroups(w.ctx, key).Val() {
 			if group.Name == "billing" {
 				unread += int64(len(w.redis.XRange(w.ctx, key, "("+group.LastDeliveredID, "+").Val()))
@@ -115,9 +141,10 @@ func (w *torture) countBillingInRedis() (unread, pending int64) {
 
 // checkTrace allows for a handler that was running when the pause came, and commits meanwhile.
 func (w *torture) checkTrace(eventID string) {
-	isApplied := func() bool { return w.count(`effects WHERE event_id = $1`, eventID) > 0 }
+	isApplied := func() bool { return w.billing.count(`effects WHERE event_id = $1`, eventID) > 0 }
 	wasApplied := isApplied()
-	trace := ask[status.Trace](w.env, "trace", eventID)
+	trace := ask[status.Trace](w.env, w.withAllDatabases("trace", eventID)...)
 	saysApplied := slices.ContainsFunc(trace.Groups, func(g status.GroupTrace) bool { return g.State == status.Applied })
-	w.True(saysApplied == wasApplied || saysApplied == isApplied(), "P11 is broken: %+v", trace)
+	isUnrecorded := w.setup.handler == pushHandler && !saysApplied // An endpoint has the effect before push knows.
+	w.True(saysApplied == wasApplied || saysApplied == isApplied() || isUnrecorded, "P11 is broken: %+v", trace)
 }

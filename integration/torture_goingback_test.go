@@ -18,9 +18,9 @@ import (
 // order, and a second service mails those. In the end each order must have been billed once and mailed once, in order.
 type goingBack struct {
 	*torture
-	// billing is the group's database, which may be that of the producers too.
-	billing *rewindable
-	mail    *invoiceMailer
+	// rewinding is billing's database.
+	rewinding *rewindable
+	mail      *invoiceMailer
 }
 
 func TestLocalTortureTakesASharedDatabaseBack(t *testing.T) {
@@ -31,61 +31,61 @@ func TestLocalTortureTakesASharedDatabaseBack(t *testing.T) {
 
 func TestLocalTortureTakesAConsumersOwnDatabaseBack(t *testing.T) {
 	e := newEnv(t)
-	e.exec(ledgerSchema)
 	runGoingBack(e, e.withRewindableDatabase(tortureSettings...))
 }
 
-// runGoingBack is given the producers' database and billing's, which may be the same.
+// runGoingBack is given the first source's database and billing's, which may be the same.
 func runGoingBack(source *env, billing *rewindable) {
-	seed := pickTortureSeed(source.T)
-	g := startGoingBack(source, billing, seed)
-	g.dealAll(seed, g.processFaults(), g.serverFaults())
+	// The other kinds of handler stop the group when its database goes back, until an operator lets it go on.
+	s := drawSetup(source.T, pgxHandler, sqlHandler)
+	s.hasOwnDatabase = source != billing.env
+	s.cleansUp = false // What the database loses must still be in the outbox.
+	g := startGoingBack(source, billing, s)
+	defer g.keepEvidence()
+	g.dealAll(
+		schedule{faults: actorFaults, rest: 500 * time.Millisecond},
+		schedule{faults: briefFaults, rest: 100 * time.Millisecond},
+		schedule{faults: []fault{{"Redis is flushed", (*torture).flushRedis}}, rest: 20 * time.Second},
+		schedule{faults: g.serverFaults(), rest: 3 * time.Second},
+		schedule{faults: rewindCommands, rest: 10 * time.Second, areCommands: true},
+	)
 	g.untilFlowing()
 	g.killProducers()
 
-	if !g.isShared() {
-		g.copyLedgerTo(billing.env)
-	}
-	billing.checkOrders()
-	g.copyLedgerTo(g.mail.env)
-	g.mail.check()
+	g.checkOrders()
+	g.mail.check(g.torture)
 	g.untilStatusSaysDone()
 	g.stopCleanly()
-	g.Logf("%d orders", g.count(`ledger WHERE stream = 'orders'`))
 }
 
-func startGoingBack(source *env, billing *rewindable, seed uint64) *goingBack {
-	g := &goingBack{torture: &torture{env: source, faultLog: newFaultLog()}, billing: billing}
-	billing.exec(ledgerSchema)
-	billing.exec(`INSERT INTO invoicing DEFAULT VALUES`)
+// rewindCommands are the operator's commands whose outcome can be checked although the database may take them back.
+var rewindCommands = []fault{
+	{"orders is replayed", (*torture).replayOrders},
+	{"parked events are tried at once", (*torture).hurryParked},
+}
+
+func startGoingBack(source *env, billing *rewindable, s setup) *goingBack {
+	w := &torture{env: source, setup: s, sources: []*env{source}, billing: billing.env}
+	if s.sources == 2 {
+		w.sources = append(w.sources, source.withNewDatabase())
+	}
 	// Entries are kept so briefly that what is lost is sometimes still in Redis, and sometimes only in the outbox.
-	source.set("orders", relay.StreamSettings{Shards: 3, Keep: 2 * time.Second})
-	source.tailpost("group", "create", "orders", "billing")
+	w.prepare(relay.StreamSettings{Keep: 2 * time.Second})
+	billing.exec(`INSERT INTO invoicing DEFAULT VALUES`)
 	billing.exec(`CHECKPOINT`) // so that no crash takes the setting-up back
 
-	g.mail = source.withNewDatabase().startInvoiceMailer()
-	g.newestArrival = g.mail.newestOrder
-	g.producers = source.castProducers(1, seed)
-	g.relays = source.castRelays("relay", 2)
-	if !g.isShared() {
-		g.relays = append(g.relays, billing.castRelays("invoice-relay", 1)...)
+	mail := w.startInvoiceMailer()
+	w.newestArrival = mail.newestOrder
+	w.castProducers(1)
+	w.castRelays()
+	if s.hasOwnDatabase {
+		w.relays = append(w.relays, billing.castRelay("invoice-relay"))
 	}
-	g.consumers = billing.castConsumers(2, child{})
-	g.background(billing.mendLetters)
-	g.untilFlowing()
-	return g
-}
-
-func (g *goingBack) isShared() bool { return g.env == g.billing.env }
-
-func (g *goingBack) processFaults() []fault {
-	return []fault{
-		{"a relay ends", surely((*torture).endRelay)},
-		{"a consumer is killed", surely((*torture).killConsumer)},
-		{"a consumer freezes", surely((*torture).freezeConsumer)},
-		{"a network is cut", (*torture).cutNetwork},
-		{"Redis is flushed", (*torture).flushRedis},
-	}
+	w.castConsumers(2)
+	w.background(w.mendLetters)
+	w.background(w.watchBilling)
+	w.untilFlowing()
+	return &goingBack{torture: w, rewinding: billing, mail: mail}
 }
 
 // serverFaults are those that use the test's own connections to Postgres, and so must not overlap.
@@ -94,7 +94,7 @@ func (g *goingBack) serverFaults() []fault {
 		{"a standby that is behind is promoted", g.takeBack((*rewindable).keepStandbyBehind)},
 		{"a crash loses writes that were never synced", g.takeBack((*rewindable).stopSyncing)},
 		{"a dump is restored", g.takeBack((*rewindable).takeDump)},
-		{"Postgres crashes", surely(func(*torture, *rand.Rand) { g.billing.restart() })},
+		{"Postgres crashes", surely(func(*torture, *rand.Rand) { g.rewinding.restart() })},
 		{"orders changes its shard count", surely((*torture).reshardOrders)},
 	}
 }
@@ -102,24 +102,15 @@ func (g *goingBack) serverFaults() []fault {
 // takeBack returns a fault that has taken effect if billing has lost effects.
 func (g *goingBack) takeBack(prepare wayBack) func(*torture, *rand.Rand) bool {
 	return func(_ *torture, random *rand.Rand) bool {
-		goBack := prepare(g.billing)
+		goBack := prepare(g.rewinding)
 		atMostKept := g.billing.count("effects")
-		linger(random, 5*time.Second)
+		g.untilBilling()
+		linger(random, 4*time.Second)
 		lost := g.billing.count("effects") - atMostKept
 		g.note("going back by at least %d effects", lost)
 		goBack()
 		return lost > 0
 	}
-}
-
-// copyLedgerTo fills the empty ledger of another database, so that its effects can be held against it.
-func (g *goingBack) copyLedgerTo(other *env) {
-	rows, err := g.db.Query(g.ctx, `SELECT event_id, stream, key, version, type FROM ledger`)
-	g.NoError(err)
-	defer rows.Close()
-	columns := []string{"event_id", "stream", "key", "version", "type"}
-	_, err = other.db.CopyFrom(g.ctx, pgx.Identifier{"ledger"}, columns, rows)
-	g.NoError(err)
 }
 
 // An invoiceMailer reads the invoices. Its database never goes back, and has an effect under the id of each order.
@@ -129,8 +120,9 @@ type invoiceMailer struct {
 	newest time.Time
 }
 
-func (e *env) startInvoiceMailer() *invoiceMailer {
-	e.exec(ledgerSchema)
+func (w *torture) startInvoiceMailer() *invoiceMailer {
+	e := w.withNewDatabase()
+	w.prepareDatabase(e)
 	m := &invoiceMailer{env: e}
 	e.consume(consumerkit.Config{Stream: "invoices", Group: "mail"}, m.send)
 	return m
@@ -156,13 +148,15 @@ func (m *invoiceMailer) newestOrder() time.Time {
 	return m.newest
 }
 
-// check allows for mails about orders that the ledger lacks: a shared database loses orders that have been mailed.
-func (m *invoiceMailer) check() {
+// check comes after checkOrders, which gives billing all the ledgers.
+// It allows for mails about orders that the ledger lacks: a shared database loses orders that have been mailed.
+func (m *invoiceMailer) check(w *torture) {
+	w.billing.copyLedgerTo(m.env)
 	const unmailedOrders = `(
 		SELECT event_id FROM ledger WHERE stream = 'orders' AND type <> 'bad'
 		EXCEPT SELECT event_id FROM effects) unmailed`
 	m.untilRows(unmailedOrders, 0)
-	m.untilAcknowledged("mail", "invoices")
+	m.untilAcknowledged("mail", w.key("invoices"))
 	m.never("P12", doubledEffectsSQL)
 	m.never("P12", disorderedEffectsSQL)
 	m.Empty(m.letters())

@@ -6,25 +6,43 @@ import (
 	"errors"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/outbox"
 )
 
-// misbehave does what the event's type says, on its first attempt. A row in the table outage takes its service down,
-// and one in the table invoicing has it write an event for a second service.
-func misbehave(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
-	var isDown, isNamed bool
-	const outageSQL = `SELECT count(*) > 0, count(*) FILTER (WHERE is_named) > 0 FROM outage`
-	if err := tx.QueryRow(ctx, outageSQL).Scan(&isDown, &isNamed); err != nil {
+// handlerSchema has the tables that steer the handlers. No trigger may change a setting: the consumer would then
+// share no transaction, and make every commit durable.
+const handlerSchema = `
+	CREATE TABLE outage (is_named boolean NOT NULL);
+	CREATE TABLE invoicing ();
+	CREATE TABLE slow_commits ();
+	CREATE FUNCTION delay() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END $$;
+	CREATE CONSTRAINT TRIGGER delay AFTER INSERT ON slow_commits INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION delay()`
+
+// readOutage says whether the handlers' service is down, and whether they are to call that Unavailable.
+func readOutage(ctx context.Context, db rowQuerier) (isDown, isNamed bool, err error) {
+	const sql = `SELECT count(*) > 0, count(*) FILTER (WHERE is_named) > 0 FROM outage`
+	err = db.QueryRow(ctx, sql).Scan(&isDown, &isNamed)
+	return isDown, isNamed, err
+}
+
+func callService(ctx context.Context, db rowQuerier) error {
+	isDown, isNamed, err := readOutage(ctx, db)
+	switch {
+	case isNamed:
+		return consumerkit.Unavailable(errDown)
+	case isDown:
+		return errDown
+	default:
 		return err
 	}
-	if isNamed {
-		return consumerkit.Unavailable(errDown)
-	}
-	if isDown {
-		return errDown
+}
+
+// misbehave does what the event's type says, on its first attempt. A row in the table outage takes its service down,
+// and one in the table invoicing has it write an event for a second service.
+func misbehave(ctx context.Context, tx handlerTx, m consumerkit.Message) error {
+	if err := callService(ctx, tx); err != nil {
+		return err
 	}
 	if err := writeInvoice(ctx, tx, m); err != nil {
 		return err
@@ -42,7 +60,10 @@ func misbehave(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
 	case "hang":
 		time.Sleep(6 * time.Second)
 	case "slow commit":
-		_, err := tx.Exec(ctx, `SET LOCAL torture.slow = on`)
+		_, err := tx.Exec(ctx, `INSERT INTO slow_commits DEFAULT VALUES`)
+		return err
+	case "setting":
+		_, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '1min'`)
 		return err
 	}
 	return nil
@@ -57,7 +78,7 @@ type invoice struct {
 }
 
 // writeInvoice gives its event no id, so only a derived one can keep a rerun from doubling it.
-func writeInvoice(ctx context.Context, tx pgx.Tx, order consumerkit.Message) error {
+func writeInvoice(ctx context.Context, tx handlerTx, order consumerkit.Message) error {
 	var isWanted bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM invoicing)`).Scan(&isWanted)
 	if err != nil || !isWanted {
@@ -67,5 +88,5 @@ func writeInvoice(ctx context.Context, tx pgx.Tx, order consumerkit.Message) err
 	if err != nil {
 		return err
 	}
-	return outbox.Write(ctx, tx, outbox.Event{Stream: "invoices", Key: order.Key, Payload: payload})
+	return tx.write(ctx, outbox.Event{Stream: "invoices", Key: order.Key, Payload: payload})
 }

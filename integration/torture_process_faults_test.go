@@ -9,8 +9,8 @@ import (
 	"github.com/tailpost/tailpost/integration/internal/proxy"
 )
 
-// processFaults befall the actors and their networks.
-var processFaults = []fault{
+// actorFaults befall one actor or its network. Each borrows its actor, so several schedules can deal them.
+var actorFaults = []fault{
 	{"a producer is killed", surely((*torture).killProducer)},
 	{"a relay ends", surely((*torture).endRelay)},
 	{"a consumer is killed", surely((*torture).killConsumer)},
@@ -19,54 +19,64 @@ var processFaults = []fault{
 	{"a consumer freezes", surely((*torture).freezeConsumer)},
 	{"a network is cut", (*torture).cutNetwork},
 	{"a network goes silent", (*torture).silenceNetwork},
-	{"replies to appends are lost", surely((*torture).loseAppendReplies)},
-	{"replies to reads and commits are lost", (*torture).loseReadAndCommitReplies},
 }
 
-func (w *torture) killProducer(random *rand.Rand) {
-	w.restart(pick(random, w.producers...), syscall.SIGKILL, random)
-}
+func (w *torture) killProducer(random *rand.Rand) { w.restart(random, w.producers, syscall.SIGKILL) }
 
 func (w *torture) endRelay(random *rand.Rand) {
-	w.restart(w.relays[1], pick(random, syscall.SIGKILL, syscall.SIGTERM), random)
+	w.restart(random, w.relays[1:], pick(random, syscall.SIGKILL, syscall.SIGTERM))
 }
 
 func (w *torture) killConsumer(random *rand.Rand) {
-	w.restart(pick(random, w.consumers[1:]...), syscall.SIGKILL, random)
+	w.restart(random, w.consumers[1:], syscall.SIGKILL)
 }
 
 func (w *torture) stopConsumer(random *rand.Rand) {
-	w.restart(pick(random, w.consumers[1:]...), syscall.SIGTERM, random)
+	w.restart(random, w.consumers[1:], syscall.SIGTERM)
 }
 
-func (w *torture) restart(a *actor, signal syscall.Signal, random *rand.Rand) {
+func (w *torture) restart(random *rand.Rand, among []*actor, signal syscall.Signal) {
+	a := w.borrow(random, among)
+	defer a.inUse.Unlock()
 	w.note("%s: %s", a.name, signal)
 	a.End(signal)
 	// A process that is stopped before it has set up its signals dies of SIGTERM itself.
 	status, _ := a.State().Sys().(syscall.WaitStatus)
 	w.True(status.Signal() == signal || a.State().Success(), "%s had ended with %s", a.name, a.State())
-	linger(random, 2*time.Second)
+	linger(random, time.Second)
 	a.spawn()
 }
 
-func (w *torture) freezeRelay(random *rand.Rand) { w.freeze(pick(random, w.relays...), random) }
+func (w *torture) freezeRelay(random *rand.Rand) { w.freeze(random, w.relays) }
 
-func (w *torture) freezeConsumer(random *rand.Rand) { w.freeze(pick(random, w.consumers...), random) }
+func (w *torture) freezeConsumer(random *rand.Rand) { w.freeze(random, w.consumers) }
 
-func (w *torture) freeze(a *actor, random *rand.Rand) {
+func (w *torture) freeze(random *rand.Rand, among []*actor) {
+	a := w.borrow(random, among)
+	defer a.inUse.Unlock()
 	w.note("%s: frozen", a.name)
 	a.Signal(syscall.SIGSTOP)
-	linger(random, 8*time.Second)
+	lingerAroundTimeouts(random)
 	a.Signal(syscall.SIGCONT)
 }
 
-func (w *torture) cutNetwork(random *rand.Rand) bool { return w.sever(proxy.Cut, random) }
+// lingerAroundTimeouts is mostly brief, and now and then outlasts every lease and timeout.
+func lingerAroundTimeouts(random *rand.Rand) {
+	linger(random, pick(random, time.Second, time.Second, 3*time.Second, 8*time.Second))
+}
 
-func (w *torture) silenceNetwork(random *rand.Rand) bool { return w.sever(proxy.Silent, random) }
+func (w *torture) cutNetwork(random *rand.Rand) bool {
+	return w.sever(random, proxy.Cut, lingerAroundTimeouts)
+}
 
-// sever breaks one actor's way to one server for a while, and reports whether the actor has had to connect again.
-func (w *torture) sever(state proxy.State, random *rand.Rand) bool {
-	a := pick(random, slices.Concat(w.relays, w.consumers)...)
+func (w *torture) silenceNetwork(random *rand.Rand) bool {
+	return w.sever(random, proxy.Silent, lingerAroundTimeouts)
+}
+
+// sever breaks one actor's way to one server during the wait. It reports whether that has cost the actor a connection.
+func (w *torture) sever(random *rand.Rand, state proxy.State, wait func(*rand.Rand)) bool {
+	a := w.borrow(random, slices.Concat(w.relays, w.consumers))
+	defer a.inUse.Unlock()
 	server := pick(random, "Postgres", "Redis")
 	network := a.toPostgres
 	if server == "Redis" {
@@ -74,38 +84,9 @@ func (w *torture) sever(state proxy.State, random *rand.Rand) bool {
 	}
 	w.note("%s: its way to %s", a.name, server)
 
-	connectionsBefore := network.Accepted()
+	brokenBefore := network.Broken()
 	network.Set(state)
-	linger(random, 6*time.Second)
+	wait(random)
 	network.Set(proxy.Working)
-	return network.Accepted() > connectionsBefore
-}
-
-func (w *torture) loseAppendReplies(random *rand.Rand) {
-	lost := func() int { return w.relays[0].toRedis.Lost() + w.relays[1].toRedis.Lost() }
-	lostBefore := lost()
-	count := 3 + random.IntN(6)
-	for _, a := range w.relays {
-		a.toRedis.LoseReplies(`"audit"`, count)
-	}
-	w.until("they have been lost", func() bool { return lost() >= lostBefore+count })
-}
-
-func (w *torture) loseReadAndCommitReplies(random *rand.Rand) bool {
-	lost := func() int {
-		count := 0
-		for _, a := range w.consumers {
-			count += a.toPostgres.Lost() + a.toRedis.Lost()
-		}
-		return count
-	}
-	lostBefore := lost()
-	for _, a := range slices.Concat(w.relays, w.consumers) {
-		a.toPostgres.LoseReplies("COMMIT", random.IntN(3))
-	}
-	for _, a := range w.consumers {
-		a.toRedis.LoseReplies(":lease:", random.IntN(6))
-	}
-	linger(random, time.Second)
-	return lost() > lostBefore
+	return network.Broken() > brokenBefore
 }

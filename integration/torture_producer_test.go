@@ -16,18 +16,30 @@ import (
 	"github.com/tailpost/tailpost/outbox"
 )
 
-// The ledger is the truth: a row for each committed event, numbered within its key.
+// The ledger is the truth: a row for each committed event, numbered within its key. A backfill's snapshot has the
+// version of the event that it must follow.
 const ledgerSchema = `
 	CREATE TABLE accounts (stream text, key text, version int NOT NULL, PRIMARY KEY (stream, key));
-	CREATE TABLE ledger (event_id text PRIMARY KEY, stream text, key text, version int, type text, outbox_id bigint);
+	CREATE TABLE ledger (
+	    event_id text PRIMARY KEY, stream text, key text, version int, type text,
+	    outbox_id bigint, due timestamptz, entered_at timestamptz DEFAULT clock_timestamp()
+	);
+	CREATE INDEX ON ledger (entered_at);
+	CREATE INDEX ON ledger (key, version) WHERE stream = 'orders';
+	ALTER TABLE effects ADD applied_at timestamptz DEFAULT clock_timestamp(), ADD PRIMARY KEY (n);
+	CREATE INDEX ON effects (event_id);
 	CREATE TABLE unflushed (n int);
-	CREATE TABLE outage (is_named boolean NOT NULL);
-	CREATE TABLE invoicing ();
 	CREATE FUNCTION follow_id() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 	    UPDATE public.ledger SET outbox_id = NEW.id WHERE event_id = NEW.event_id AND outbox_id IS NOT NULL;
 	    RETURN NULL;
 	END $$;
-	CREATE TRIGGER follow_id AFTER UPDATE OF id ON tailpost.outbox FOR EACH ROW EXECUTE FUNCTION follow_id()`
+	CREATE TRIGGER follow_id AFTER UPDATE OF id ON tailpost.outbox FOR EACH ROW EXECUTE FUNCTION follow_id();
+	CREATE FUNCTION enter_snapshot() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+	    INSERT INTO public.ledger VALUES (NEW.event_id, NEW.stream, NEW.key, encode(NEW.payload, 'escape')::int, NEW.type);
+	    RETURN NULL;
+	END $$;
+	CREATE TRIGGER enter_snapshot AFTER INSERT ON tailpost.outbox
+	FOR EACH ROW WHEN (NEW.type = 'snapshot') EXECUTE FUNCTION enter_snapshot()`
 
 // sharedStream has careless neighbours, and changes its mode. Its group must get every event that was
 // written for it, but may get them twice and out of order.
@@ -87,30 +99,48 @@ func enter(ctx context.Context, tx pgx.Tx, stream, key, eventType string) error 
 	return err
 }
 
+// traffic is what one producer writes.
+type traffic struct {
+	Seed uint64
+	// Rest is the longest time between a connection's transactions.
+	Rest      time.Duration
+	HasTimers bool
+	// IsSecondSource has it write only orders, under keys that the first source does not use.
+	IsSecondSource bool
+}
+
 // produce writes from three connections, which contend for the same keys. It ignores errors,
 // because the ledger says what committed.
-func produce(ctx context.Context, db *pgxpool.Pool, seed uint64) {
+func (t traffic) produce(ctx context.Context, db *pgxpool.Pool) {
 	for writer := range uint64(3) {
-		random := rand.New(rand.NewPCG(seed, writer))
+		random := rand.New(rand.NewPCG(t.Seed, writer))
 		go func() {
-			for pause.For(ctx, time.Duration(random.IntN(100))*time.Millisecond) {
-				_ = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error { return transact(ctx, db, tx, random) })
+			for pause.For(ctx, time.Duration(random.Int64N(int64(t.Rest)))) {
+				_ = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error { return t.transact(ctx, db, tx, random) })
 			}
 		}()
 	}
 	<-ctx.Done()
 }
 
-func transact(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx, random *rand.Rand) error {
+func (t traffic) transact(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx, random *rand.Rand) error {
 	stream := pick(random, "orders", "orders", "orders", "audit", "audit", "fragile", sharedStream)
-	key := strconv.Itoa(random.IntN(30))
+	keyPrefix := ""
+	if t.IsSecondSource {
+		stream = "orders"
+		keyPrefix = "second-"
+	}
+	if t.HasTimers && random.IntN(10) == 0 {
+		return resetTimer(ctx, tx, random, keyPrefix+"timer-"+strconv.Itoa(random.IntN(3)))
+	}
+	key := keyPrefix + strconv.Itoa(random.IntN(30))
 	if stream != sharedStream && random.IntN(6) == 0 {
 		return enterOvertaken(ctx, db, tx, stream, key)
 	}
 	for range 1 + random.IntN(3) {
 		eventType := ""
 		if random.IntN(15) == 0 {
-			rare := pick(random, "", "", "hang")
+			rare := pick(random, "setting", "hang")
 			eventType = pick(random, "bad", "mendable", "mendable", "panic", "panic", "later", "later", "slow commit", rare)
 		}
 		if err := enter(ctx, tx, stream, key, eventType); err != nil {

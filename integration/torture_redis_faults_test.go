@@ -4,10 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/wire"
 )
@@ -21,6 +18,7 @@ var redisFaults = []fault{
 	{"Redis loses the leases", (*torture).loseLeases},
 	{"someone trims or deletes entries", (*torture).removeEntries},
 	{"someone deletes the consumers", (*torture).deleteConsumers},
+	{"a stream's key holds a string, and must hold back no other (P7)", surely((*torture).spoilKey)},
 }
 
 func (w *torture) flushRedis(*rand.Rand) bool {
@@ -30,14 +28,14 @@ func (w *torture) flushRedis(*rand.Rand) bool {
 }
 
 func (w *torture) loseKey(random *rand.Rand) bool {
-	key := pick(random, "audit", "orders:0", "orders:1", "tailpost:{orders}:shards")
-	deleted := reply(w.env, w.redis.Del(w.ctx, key))
+	key := pick(random, "audit", "orders", "orders:0", "orders:1", "tailpost:{orders}:shards")
+	deleted := reply(w.env, w.redis.Del(w.ctx, w.key(key)))
 	return deleted > 0
 }
 
 func (w *torture) goBackToSnapshot(random *rand.Rand) {
 	w.do("save")
-	linger(random, 8*time.Second)
+	linger(random, 5*time.Second)
 	w.server.Crash()
 	w.NoError(w.server.Start(w.ctx))
 	w.until("Redis has loaded it", func() bool { return w.redis.DBSize(w.ctx).Err() == nil })
@@ -46,14 +44,11 @@ func (w *torture) goBackToSnapshot(random *rand.Rand) {
 
 // starveRedis reports whether Redis has refused a write.
 func (w *torture) starveRedis(random *rand.Rand) bool {
-	refusals := func() string {
-		return regexp.MustCompile(`errorstat_OOM:\S*`).FindString(reply(w.env, w.redis.Info(w.ctx, "all")))
-	}
-	refusalsBefore := refusals()
+	refusalsBefore := w.errorCount("OOM")
 	w.do("config", "set", "maxmemory", pick(random, 1, w.info("used_memory:")))
-	linger(random, 4*time.Second)
+	linger(random, 3*time.Second)
 	w.do("config", "set", "maxmemory", 0)
-	return refusals() != refusalsBefore
+	return w.errorCount("OOM") != refusalsBefore
 }
 
 func (w *torture) loseLeases(*rand.Rand) bool {
@@ -64,30 +59,31 @@ func (w *torture) loseLeases(*rand.Rand) bool {
 	return len(leases) > 0
 }
 
+func (w *torture) spoilKey(*rand.Rand) {
+	w.do("set", w.key("fragile"), "a string")
+	w.untilFlowing()
+	w.do("del", w.key("fragile"))
+}
+
 // removeEntries reports whether a relay has noticed within two seconds.
 func (w *torture) removeEntries(random *rand.Rand) bool {
 	// Only the message tells a removal from another loss. Were it reworded, the run would fail and name this fault.
 	noticed := atWarn("msg", "someone else has removed")
 	noticedBefore := w.log.count(noticed)
 
-	writeOne := func(tx pgx.Tx) error { return enter(w.ctx, tx, sharedStream, "removed", "") }
-	w.NoError(pgx.BeginFunc(w.ctx, w.db, writeOne))
+	w.insistOnEntering(w.env, sharedStream, "removed", "")
 	w.untilFlowing()
 	for range 10 {
-		last := w.redis.XRevRangeN(w.ctx, sharedStream, "+", "-", 1).Val()
+		last := w.redis.XRevRangeN(w.ctx, w.key(sharedStream), "+", "-", 1).Val()
 		if len(last) > 0 && random.IntN(2) == 0 {
-			w.redis.XDel(w.ctx, sharedStream, last[0].ID)
+			w.redis.XDel(w.ctx, w.key(sharedStream), last[0].ID)
 		} else {
-			w.redis.XTrimMaxLen(w.ctx, sharedStream, 0)
+			w.redis.XTrimMaxLen(w.ctx, w.key(sharedStream), 0)
 		}
 		linger(random, 100*time.Millisecond)
 	}
 
-	deadline := time.Now().Add(2 * time.Second)
-	for w.log.count(noticed) == noticedBefore && time.Now().Before(deadline) {
-		time.Sleep(50 * time.Millisecond)
-	}
-	return w.log.count(noticed) > noticedBefore
+	return soon(2*time.Second, func() bool { return w.log.count(noticed) > noticedBefore })
 }
 
 // deleteConsumers goes on until it has deleted one that had entries pending, and reports whether it has.
@@ -96,7 +92,7 @@ func (w *torture) deleteConsumers(random *rand.Rand) bool {
 		var dropped int64
 		for _, key := range wire.ShardKeys("orders", 1+random.IntN(5)) {
 			consumer := pick(random, w.consumers...).name
-			dropped += w.redis.XGroupDelConsumer(w.ctx, key, "billing", consumer).Val()
+			dropped += w.redis.XGroupDelConsumer(w.ctx, w.key(key), "billing", consumer).Val()
 		}
 		linger(random, 100*time.Millisecond)
 		if dropped > 0 {

@@ -3,27 +3,16 @@ package integration
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
-	"testing"
+	"sync/atomic"
 	"time"
 )
 
-var (
-	tortureTime = flag.Duration("torture.time", 0, "go on for this long; every fault comes at least once")
-	tortureSeed = flag.Uint64("torture.seed", 1, "seed of the schedule; 0 picks one")
-)
-
-func pickTortureSeed(t *testing.T) uint64 {
-	t.Helper()
-	seed := *tortureSeed
-	if seed == 0 {
-		seed = 1 + rand.Uint64N(1e9)
-	}
-	t.Log("seed", seed)
-	return seed
-}
+var tortureTime = flag.Duration("torture.time", 0, "go on for this long; every fault comes at least once")
 
 // A fault reports whether it was seen to take effect. Every kind has to, at least once in a run.
 type fault struct {
@@ -39,9 +28,23 @@ func surely(inflict func(*torture, *rand.Rand)) func(*torture, *rand.Rand) bool 
 	}
 }
 
+// A schedule deals its faults one after another. So they may rely on a server that only this schedule takes down,
+// and must insist on all else.
+type schedule struct {
+	faults []fault
+	// rest is the longest time between two of them.
+	rest time.Duration
+	// areCommands means that they are an operator's commands, which the summary counts apart.
+	areCommands bool
+}
+
 // A faultLog is what a torture has done so far.
 type faultLog struct {
 	began time.Time
+	// faults and commands count those that were seen to take effect, and answers those that the witness has checked.
+	faults, commands, answers atomic.Int64
+	// orders is how many the final check has found in the ledger.
+	orders int
 
 	mu      sync.Mutex
 	history []string
@@ -61,72 +64,109 @@ func (l *faultLog) note(format string, args ...any) {
 	l.history = append(l.history, line)
 }
 
+// story has a line for each fault so far.
+func (l *faultLog) story() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Join(l.history, "\n")
+}
+
 // isDue reports whether a fault is to be dealt. Once the time is up, only those are that have yet to take effect.
 func (l *faultLog) isDue(f fault) bool {
-	const mostTries = 10
+	const mostTries = 50
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	isOwed := l.effective[f.name] == 0 && l.dealt[f.name] < mostTries
-	return isOwed || time.Since(l.began) <= *tortureTime
+	return isOwed || l.hasTimeLeft()
 }
 
-func (l *faultLog) countFault(f fault, tookEffect bool) {
+func (l *faultLog) hasTimeLeft() bool { return time.Since(l.began) <= *tortureTime }
+
+func (l *faultLog) timesEffective(f fault) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.effective[f.name]
+}
+
+func (l *faultLog) countFault(s schedule, f fault, tookEffect bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dealt[f.name]++
-	if tookEffect {
-		l.effective[f.name]++
+	if !tookEffect {
+		return
+	}
+	l.effective[f.name]++
+	if s.areCommands {
+		l.commands.Add(1)
+	} else {
+		l.faults.Add(1)
 	}
 }
 
-// dealAll runs a schedule for each list of faults, all at once. A seed fixes the schedules, but not their interleaving.
-func (w *torture) dealAll(seed uint64, lists ...[]fault) {
-	w.Cleanup(func() {
-		if w.Failed() {
-			w.Logf("seed %d; the faults were:\n%s", seed, strings.Join(w.history, "\n"))
-		}
-	})
-	var schedules sync.WaitGroup
-	for i, faults := range lists {
-		random := rand.New(rand.NewPCG(seed, uint64(i+1)))
-		schedules.Go(func() { w.deal(random, faults) })
-	}
-	schedules.Wait()
-	w.False(w.Failed())
+// countCommand counts one that has taken effect outside the schedules.
+func (l *faultLog) countCommand(name string) {
+	l.countFault(schedule{areCommands: true}, fault{name: name}, true)
+}
 
-	var dealt, effective int
-	for name, count := range w.dealt {
-		dealt += count
-		effective += w.effective[name]
-		w.Positive(w.effective[name], "%q never took effect", name)
+// summarize ends with one line of names and values, which a script can add up over many runs.
+func (w *torture) summarize() {
+	if w.Failed() {
+		story := w.story()
+		w.Logf("the faults end:\n%s", story[max(len(story)-4000, 0):])
 	}
-	w.Logf("%d faults, %d seen to take effect", dealt, effective)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(w.dealt)) {
+		w.Logf("%4d of %4d took effect: %s", w.effective[name], w.dealt[name], name)
+	}
+	w.Logf("summary: passed=%t %s seconds=%.0f orders=%d answers=%d commands=%d faults=%d", !w.Failed(), w.setup,
+		time.Since(w.began).Seconds(), w.orders, w.answers.Load(), w.commands.Load(), w.faults.Load())
+}
+
+// dealAll runs the schedules all at once. The seed fixes each one's choices, but not their interleaving.
+func (w *torture) dealAll(schedules ...schedule) {
+	var running sync.WaitGroup
+	for i, s := range schedules {
+		random := rand.New(rand.NewPCG(w.setup.seed, uint64(i+1)))
+		running.Go(func() { w.deal(random, s) })
+	}
+	running.Wait()
+	w.False(w.Failed())
+	for _, s := range schedules {
+		for _, f := range s.faults {
+			w.Positive(w.timesEffective(f), "%q never took effect", f.name)
+		}
+	}
 }
 
 // deal inflicts the faults in shuffled rounds, until none is due.
-func (w *torture) deal(random *rand.Rand, faults []fault) {
+func (w *torture) deal(random *rand.Rand, s schedule) {
 	someWasDue := true
-	for someWasDue && !w.Failed() {
+	for someWasDue {
 		someWasDue = false
-		for _, i := range random.Perm(len(faults)) {
-			if w.isDue(faults[i]) {
+		for _, i := range random.Perm(len(s.faults)) {
+			if w.isDue(s.faults[i]) && !w.Failed() {
 				someWasDue = true
-				w.dealOne(random, faults[i])
+				w.dealOne(random, s, s.faults[i])
 			}
 		}
 	}
 }
 
-// dealOne sometimes lets everything recover afterwards. Otherwise the next fault comes in the middle of that.
-func (w *torture) dealOne(random *rand.Rand, f fault) {
+// dealOne holds a fault back while nothing flows, so that the faults cannot keep the system down. Short of that, it
+// deals the fault in the middle of the recovery from the last one.
+func (w *torture) dealOne(random *rand.Rand, s schedule, f fault) {
+	w.untilFlowedSince(time.Now().Add(-longestStall))
+	w.untilBilledSince(time.Now().Add(-2 * longestStall))
 	w.note("%s", f.name)
 	tookEffect := f.inflict(w, random)
-	w.countFault(f, tookEffect)
-	linger(random, time.Second)
-	if random.IntN(3) == 0 {
-		w.untilFlowing()
+	w.countFault(s, f, tookEffect)
+	if w.hasTimeLeft() {
+		linger(random, s.rest)
 	}
 }
+
+const longestStall = 4 * time.Second
 
 // linger is part of the schedule: it is how long a fault lasts.
 func linger(random *rand.Rand, most time.Duration) {

@@ -28,6 +28,7 @@ type Proxy struct {
 	listener net.Listener
 	accepted atomic.Int64
 	lost     atomic.Int64
+	broken   atomic.Int64
 	// rate, unless zero, is in bytes a second for each connection and direction.
 	rate atomic.Int64
 
@@ -43,6 +44,8 @@ type Proxy struct {
 type link struct {
 	client, server net.Conn
 	silent, doomed atomic.Bool
+	// hasSwallowed means that it has been counted as broken.
+	hasSwallowed atomic.Bool
 }
 
 func (l *link) close() {
@@ -75,6 +78,9 @@ func (p *Proxy) Accepted() int { return int(p.accepted.Load()) }
 // Lost counts the replies that LoseReplies has lost.
 func (p *Proxy) Lost() int { return int(p.lost.Load()) }
 
+// Broken counts the connections that Cut has closed, and those of which Silent has swallowed something.
+func (p *Proxy) Broken() int { return int(p.broken.Load()) }
+
 // Throttle limits each connection to so many bits a second.
 func (p *Proxy) Throttle(bits int64) { p.rate.Store(bits / 8) }
 
@@ -104,6 +110,7 @@ func (p *Proxy) Set(state State) {
 func (p *Proxy) apply(l *link) {
 	switch p.state {
 	case Cut:
+		p.broken.Add(1)
 		l.close()
 	case Silent:
 		l.silent.Store(true)
@@ -174,6 +181,10 @@ func (p *Proxy) forward(l *link, to net.Conn, data []byte) (int, error) {
 		time.Sleep(time.Duration(int64(len(data)) * int64(time.Second) / rate))
 	}
 	if l.silent.Load() {
+		hadSwallowed := l.hasSwallowed.Swap(true)
+		if !hadSwallowed {
+			p.broken.Add(1)
+		}
 		return len(data), nil
 	}
 	return to.Write(data)
