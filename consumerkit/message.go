@@ -5,6 +5,7 @@ import (
 
 	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/consumer/handler"
+	"github.com/tailpost/tailpost/internal/support/audience"
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func messageOf(d execute.Delivery) Message {
 		Key:       d.Key,
 		Type:      d.Type,
 		Payload:   d.Payload,
-		Headers:   d.Headers,
+		Headers:   audience.Without(d.Headers),
 		CreatedAt: d.CreatedAt,
 		Attempt:   d.Attempt,
 		fields:    d.Fields,

@@ -246,6 +246,29 @@ func TestBackfillForOneGroupIsSkippedByTheOthers(t *testing.T) {
 	e.EqualValues(1, requests.Load())
 }
 
+func TestHandlerThatCopiesABackfillsHeadersReachesEveryGroup(t *testing.T) {
+	e := newEnv(t).withRowsToBackfill(3)
+	e.startRelay()
+	e.tailpost("group", "create", "orders", "search")
+	e.consume(consumerkit.Config{Group: "search"}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		return outbox.Write(ctx, tx, outbox.Event{Stream: "indexed", Key: m.Key, Headers: m.Headers})
+	})
+	e.consume(consumerkit.Config{Stream: "indexed"}, apply)
+
+	e.tailpost(backfillOrders("--group", "search")...)
+	e.untilLength("indexed", 3)
+	e.untilAcknowledged("billing", "indexed")
+	e.Len(e.effects(), 3)
+}
+
+func TestFinishedBackfillKeepsNoKeyThatAnErasureWouldMiss(t *testing.T) {
+	e := newEnv(t)
+	e.exec(`CREATE TABLE users (email text PRIMARY KEY); INSERT INTO users VALUES ('ann@example.com'), ('zoe@example.com')`)
+	e.tailpost("backfill", "users", "--table", "users", "--key", "email", "--yes")
+	e.Equal(2, e.count("tailpost.outbox"))
+	e.NotContains(value[string](e, `SELECT backfills::text FROM tailpost.backfills`), "example.com")
+}
+
 func TestBackfillForAGroupThatStartsNowSeesARowWhoseEventItSkips(t *testing.T) {
 	e := newEnv(t).withRowsToBackfill(3)
 	writer := e.begin()

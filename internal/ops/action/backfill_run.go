@@ -291,9 +291,12 @@ func (b *backfiller) catchUp(ctx context.Context) error {
 }
 
 // finish ends the run only if it is where this command left it. Postgres may have gone back meanwhile.
+//
+// It empties the run's keys, which may be personal data that no erasure would reach. A done_key of NULL would let
+// another command that shares the run claim the first chunk again.
 func (b *backfiller) finish(ctx context.Context) error {
 	const sql = `
-		UPDATE tailpost.backfills SET finished = true
+		UPDATE tailpost.backfills SET finished = true, last_key = '[]', done_key = '[]'
 		WHERE run = $1::text::uuid AND done_key IS NOT DISTINCT FROM nullif($2::text, '')::jsonb`
 	if _, err := pg.Exec(ctx, b.admin.DB, sql, b.run.ID, b.run.DoneKey); err != nil {
 		return err
