@@ -210,6 +210,18 @@ func TestBackfillWaitsForTheSlowestGroup(t *testing.T) {
 	e.wantSuccess(backfill)
 }
 
+func TestBackfillSuggestsAWaitForItsGroupAlone(t *testing.T) {
+	e := newEnv(t).withRowsToBackfill(30)
+	e.startRelay()
+	e.tailpost("group", "create", "orders", "absent")
+	e.tailpost("group", "create", "orders", "search")
+	advice := e.tailpost("backfill", "orders", "--table", "orders", "--key", "id", "--group", "search")
+
+	e.consume(consumerkit.Config{Group: "search"}, copyOrder)
+	e.paste(advice, "wait", "")
+	e.untilRows(ordersThatDiffer, 0)
+}
+
 func TestBackfillForOneGroupIsSkippedByTheOthers(t *testing.T) {
 	e := newEnv(t).withRowsToBackfill(30)
 	e.startRelay()

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/tailpost/tailpost/internal/ops/action"
+	"github.com/tailpost/tailpost/internal/support/shell"
 )
 
 // defaultBackfillType tells a backfill's events from those that say what has happened.
@@ -99,8 +100,17 @@ func backfill(ctx context.Context, c *call, a action.Admin) error {
 	}
 	result := backfilled{Stream: plan.Stream, Table: plan.Table, Group: plan.Group, Events: written}
 	return show(c, result, func() {
-		c.say("Wrote %d event(s). `tailpost wait --stream` tells when they have been applied.", written)
+		c.say("Wrote %d event(s). To wait until they have been applied, run `%s`.", written, suggestWait(plan))
 	})
+}
+
+// suggestWait returns the command line that waits for the groups that get a backfill's events.
+func suggestWait(plan action.Backfill) string {
+	line := "tailpost wait" + shell.Flag("stream", plan.Stream)
+	if plan.Group != "" {
+		line += shell.Flag("group", plan.Group)
+	}
+	return line
 }
 
 // tellAudience says who will get the events.
