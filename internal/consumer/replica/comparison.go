@@ -187,7 +187,7 @@ func (c *comparison) beginHistory(ctx context.Context, next schedule.NextHistory
 		return group.RecordGoingBack(ctx, c.redis, c.name, time.Now(), next.IsReturn)
 	}
 	if c.progress.History.ID == "" {
-		c.log.Info("the database has no checkpoint of the group yet, so it adopts the group's place in Redis")
+		c.log.Info("starting to record the group's progress in this database")
 	}
 	return nil
 }
