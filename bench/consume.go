@@ -30,15 +30,38 @@ func (b *bench) consume() {
 	d := b.newDatabase("consume")
 	defer d.drop()
 	events := b.events / 64_000 * 1280 // divides evenly among turns and workers
-	sets := b.events / 10_000 * 1000
+	bare := byHand(events/turns, workers, 1, func(ids []string) { d.applyByHand(ids[0]) })
 	for range b.rounds {
-		kit := d.besideNoKit("a transaction each", events/turns, d.kit(1), byHand(events/turns, workers, 1, func(ids []string) { d.applyByHand(ids[0]) }))
-		b.add("consume: EventsPerTx 64 / a transaction each", "ratio", b.add("consume: EventsPerTx 64", perSecond, d.timeKit(4*events, manyKeys, 64))/kit)
-		alone := b.add("consume, one key: a transaction each", perSecond, d.timeKit(events/5, 1, 1))
-		b.add("consume, one key: EventsPerTx 64 / a transaction each", "ratio", b.add("consume, one key: EventsPerTx 64", perSecond, d.timeKit(events, 1, 64))/alone)
+		each := d.besideNoKit("a transaction each", events/turns, d.kit(1), bare)
+		shared := b.add("consume: EventsPerTx 64", perSecond, d.timeKit(4*events, manyKeys, 64))
+		b.add("consume: EventsPerTx 64 / a transaction each", "ratio", shared/each)
+	}
+}
 
-		d.besideNoKit("batches", sets, d.batches, byHand(sets, 2, 500, d.applySetByHand))
-		b.add("size: processed id", "bytes/event", float64(d.number(`SELECT pg_total_relation_size('tailpost.inbox')`))/float64(sets))
+func (b *bench) consumeBatches() {
+	d := b.newDatabase("batches")
+	defer d.drop()
+	events := b.events / 10_000 * 1000
+	for range b.rounds {
+		d.besideNoKit("batches", events, d.batches, byHand(events, 2, 500, d.applySetByHand))
+		inboxBytes := d.number(`SELECT pg_total_relation_size('tailpost.inbox')`)
+		b.add("size: processed id", "bytes/event", float64(inboxBytes)/float64(events))
+	}
+}
+
+// consumeOneKey is the case in which no two commits can share a wait for the disk.
+func (b *bench) consumeOneKey() {
+	d := b.newDatabase("one_key")
+	defer d.drop()
+	relaxed := d.withSettings("&synchronous_commit=off")
+	defer relaxed.Close()
+	events := b.events / 250
+	for range b.rounds {
+		each := b.add("consume, one key: a transaction each", perSecond, d.timeKit(events, 1, 1))
+		off := b.add("consume, one key: synchronous_commit off", perSecond, relaxed.timeKit(2*events, 1, 1))
+		b.add("consume, one key: synchronous_commit off / on", "ratio", off/each)
+		shared := b.add("consume, one key: EventsPerTx 64", perSecond, d.timeKit(5*events, 1, 64))
+		b.add("consume, one key: EventsPerTx 64 / a transaction each", "ratio", shared/each)
 	}
 }
 
@@ -84,9 +107,11 @@ func (b *bench) distant() {
 
 // pipeline goes from a backlog in the outbox to rows applied.
 func (b *bench) pipeline() {
-	ours := b.outboxBacklog("ours", b.events/10, 1, len(payload))
+	small := b.outboxBacklog("small", b.events/50, 1, len(payload))
+	large := b.outboxBacklog("large", b.events/10, 1, len(payload))
 	theirs := b.newBacklog("theirs", b.events/200, 1, func(d database) { fillWatermill(d, b.events/200) })
-	defer ours.drop()
+	defer small.drop()
+	defer large.drop()
 	defer theirs.drop()
 	through := func(l backlog, start func(database) process, consume func(database) consumption) float64 {
 		d := b.create("copy", l.name)
@@ -96,10 +121,18 @@ func (b *bench) pipeline() {
 			consume(d)(ctx, done)
 		})
 	}
+	throughOurs := func(l backlog, eventsPerTx int) float64 {
+		return through(l, database.startRelay, func(d database) consumption { return d.kit(eventsPerTx) })
+	}
+	startWatermill := func(d database) process { return d.startPeer("Watermill") }
+
 	for range b.rounds {
-		rate := b.add("pipeline: Tailpost, EventsPerTx 64", perSecond, through(ours, database.startRelay, func(d database) consumption { return d.kit(64) }))
-		b.add("pipeline: Tailpost / Watermill", "ratio", rate/b.add("pipeline: Watermill, in order", perSecond,
-			through(theirs, func(d database) process { return d.startPeer("Watermill") }, func(d database) consumption { return d.watermill })))
+		each := b.add("pipeline: default settings", perSecond, throughOurs(small, 1))
+		watermill := through(theirs, startWatermill, func(d database) consumption { return d.watermill })
+		b.add("pipeline: Watermill, in order", perSecond, watermill)
+		shared := b.add("pipeline: EventsPerTx 64", perSecond, throughOurs(large, 64))
+		b.add("pipeline: default settings / Watermill", "ratio", each/watermill)
+		b.add("pipeline: EventsPerTx 64 / Watermill", "ratio", shared/watermill)
 	}
 }
 

@@ -34,10 +34,12 @@ func (b *bench) newBacklog(name string, events, streams int, fill func(database)
 }
 
 func (b *bench) outboxBacklog(name string, events, streams, bytes int) backlog {
-	return b.newBacklog(name, events, streams, func(d database) {
-		d.exec(`SELECT tailpost.set_stream('s0', max_len => 1e9::bigint)`)
-		d.exec(fmt.Sprintf(fillSQL, "tailpost.outbox"), events, streams, bytes)
-	})
+	return b.newBacklog(name, events, streams, func(d database) { d.fillOutbox(events, streams, bytes) })
+}
+
+func (d database) fillOutbox(events, streams, bytes int) {
+	d.exec(`SELECT tailpost.set_stream('s0', max_len => 1e9::bigint)`)
+	d.exec(fmt.Sprintf(fillSQL, "tailpost.outbox"), events, streams, bytes)
 }
 
 func (l backlog) drainCopy(start func(database) process) (rate, peakMiB float64) {
@@ -145,7 +147,7 @@ func (b *bench) backlog() {
 		relay.stop()
 		for name, key := range map[string]string{"a page of a key's events": "7", "a key that has none": "none"} {
 			began = time.Now()
-			d.spawn(b.binary, "events", "--key", key).State()
+			d.spawn(b.command, "events", "--key", key).State()
 			b.add("outbox of 2M: "+name, "s", time.Since(began).Seconds())
 		}
 		d.drop()

@@ -24,14 +24,7 @@ type fleet struct {
 
 // fleet measures one relay for many databases.
 func (b *bench) fleet() {
-	// The usual server has too few connections. The measures still go to the one report.
-	usual, usualAdmin := b.postgres, b.admin
-	b.startPostgres("max_connections=500")
-	defer func() {
-		b.postgres.Remove()
-		b.postgres = usual
-		b.admin = usualAdmin
-	}()
+	defer b.switchPostgres("max_connections=500")()
 	f := fleet{bench: b, dir: must(os.MkdirTemp("", "tailpost-fleet"))}
 	defer os.RemoveAll(f.dir)
 
@@ -41,7 +34,7 @@ func (b *bench) fleet() {
 	for range b.rounds {
 		alone := b.add("fleet: drain of one database alone", perSecond, f.drainBeside(backlog, nil))
 		beside := b.add("fleet: drain beside 199 idle ones", perSecond, f.drainBeside(backlog, names[1:]))
-		b.add("fleet: drain beside 199 idle ones, of that alone", "", beside/alone)
+		b.add("fleet: drain beside 199 idle ones, of that alone", "ratio", beside/alone)
 	}
 }
 
@@ -76,7 +69,7 @@ func (f fleet) startRelay(tenants []string, others ...string) process {
 		check(f.redis.XGroupCreateMkStream(f.ctx, name, "billing", "0").Err())
 	}
 
-	cmd := exec.Command(f.binary, "relay", "--databases", path, "--listen=off", "--log-level=error")
+	cmd := exec.Command(f.command, "relay", "--databases", path, "--listen=off", "--log-level=error")
 	cmd.Env = []string{"TAILPOST_REDIS_URL=" + f.server.URL()}
 	cmd.Stderr = os.Stderr
 	relay := process{must(localstack.Start(cmd))}

@@ -31,8 +31,19 @@ func (d database) send(event outbox.Event) {
 // stamped is a payload that carries a time.
 func stamped(at time.Time) string { return fmt.Sprintf("%-256d", at.UnixNano()) }
 
-// delays sends at a fixed rate, whether or not earlier sends have ended. It returns how many
-// milliseconds after the time in its payload each event was read.
+// sendAtRate starts each send on time, whether or not earlier ones have ended. It returns when all have.
+func (b *bench) sendAtRate(rate, events int, send func()) {
+	var sending sync.WaitGroup
+	period, began := time.Second/time.Duration(rate), time.Now()
+	for n := range events {
+		due := began.Add(time.Duration(n) * period)
+		require(pause.For(b.ctx, time.Until(due)), "interrupted")
+		sending.Go(send)
+	}
+	sending.Wait()
+}
+
+// delays sends at a fixed rate. It returns how many milliseconds after the time in its payload each event was read.
 func (b *bench) delays(rate, events int, send func()) (ms []float64) {
 	last := "0-0"
 	for _, entry := range b.redis.XRevRangeN(b.ctx, "live", "+", "-", 1).Val() {
@@ -40,12 +51,7 @@ func (b *bench) delays(rate, events int, send func()) (ms []float64) {
 	}
 	var sending sync.WaitGroup
 	defer sending.Wait()
-	sending.Go(func() {
-		period, began := time.Second/time.Duration(rate), time.Now()
-		for n := 0; n < events && pause.For(b.ctx, time.Until(began.Add(time.Duration(n)*period))); n++ {
-			sending.Go(send)
-		}
-	})
+	sending.Go(func() { b.sendAtRate(rate, events, send) })
 	for len(ms) < events {
 		read := must(b.redis.XRead(b.ctx, &redis.XReadArgs{Streams: []string{"live", last}, Block: 30 * time.Second}).Result())
 		now := time.Now()

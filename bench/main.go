@@ -21,13 +21,37 @@ type suite struct {
 // The usual suites take under ten minutes together.
 var (
 	usual = []suite{
-		{"pipeline", (*bench).pipeline}, {"consume", (*bench).consume}, {"distant", (*bench).distant}, {"drain", (*bench).drain},
-		{"latency", (*bench).latency}, {"business", (*bench).business}, {"idle", (*bench).idle},
+		{"pipeline", (*bench).pipeline},
+		{"effect", (*bench).effect},
+		{"consume", (*bench).consume},
+		{"batches", (*bench).consumeBatches},
+		{"key", (*bench).consumeOneKey},
+		{"distant", (*bench).distant},
+		{"drain", (*bench).drain},
+		{"latency", (*bench).latency},
+		{"business", (*bench).business},
+		{"idle", (*bench).idle},
 	}
 	suites = slices.Concat(usual, []suite{
-		{"peers", (*bench).peers}, {"backlog", (*bench).backlog}, {"payloads", (*bench).payloads}, {"tenfold", (*bench).tenfold}, {"burdened", (*bench).burdened},
-		{"streams", (*bench).idleStreams}, {"parking", (*bench).parking}, {"outage", (*bench).outage}, {"shards", (*bench).shards}, {"push", (*bench).push},
-		{"recover", (*bench).recover}, {"log", (*bench).logSize}, {"fleet", (*bench).fleet}, {"receipts", (*bench).receipts},
+		{"peers", (*bench).peers},
+		{"backlog", (*bench).backlog},
+		{"payloads", (*bench).payloads},
+		{"tenfold", (*bench).tenfold},
+		{"burdened", (*bench).burdened},
+		{"streams", (*bench).idleStreams},
+		{"parking", (*bench).parking},
+		{"outage", (*bench).outage},
+		{"shards", (*bench).shards},
+		{"push", (*bench).push},
+		{"recover", (*bench).recover},
+		{"log", (*bench).logSize},
+		{"fleet", (*bench).fleet},
+		{"receipts", (*bench).receipts},
+		{"pipeline-against", (*bench).pipelineAgainst},
+		{"consume-against", (*bench).consumeAgainst},
+		{"push-against", (*bench).pushAgainst},
+		{"drain-against", (*bench).drainAgainst},
+		{"business-against", (*bench).businessAgainst},
 	})
 )
 
@@ -37,7 +61,8 @@ func main() {
 	for _, s := range suites {
 		names = append(names, s.name)
 	}
-	flag.StringVar(&b.binary, "tailpost", "tailpost", "the built command")
+	flag.StringVar(&b.command, "tailpost", "tailpost", "the built command")
+	flag.StringVar(&b.earlierCommand, "earlier", "", "an earlier version's command; scripts/bench-against gives it")
 	flag.IntVar(&b.rounds, "rounds", 3, "how often to take each measure")
 	flag.IntVar(&b.events, "events", 1_000_000, "the size of a backlog")
 	only := flag.String("only", strings.Join(names[:len(usual)], ","), "the suites to run; there are also "+strings.Join(names[len(usual):], ","))

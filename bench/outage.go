@@ -36,17 +36,7 @@ func (d database) startFlakyConsumer(fails func(context.Context, consumerkit.Mes
 		}
 		return apply(ctx, tx, m)
 	}))
-
-	ctx, cancel := context.WithCancel(d.b.ctx)
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		check(consumer.Run(ctx))
-	}()
-	c.stop = func() {
-		cancel()
-		<-stopped
-	}
+	c.stop = d.b.inBackground(func(ctx context.Context) { check(consumer.Run(ctx)) })
 	return &c
 }
 

@@ -62,13 +62,7 @@ func (r *receiptRig) startConsumer() (stop func()) {
 		r.handledAt.Store(m.ID, time.Now())
 		return err
 	}))
-	ctx, cancel := context.WithCancel(r.b.ctx)
-	var running sync.WaitGroup
-	running.Go(func() { check(consumer.Run(ctx)) })
-	return func() {
-		cancel()
-		running.Wait()
-	}
+	return r.b.inBackground(func(ctx context.Context) { check(consumer.Run(ctx)) })
 }
 
 // sendAndWait returns how many milliseconds after the event's handler the wait has ended.

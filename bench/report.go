@@ -45,7 +45,7 @@ var english = message.NewPrinter(language.English)
 
 func figure(value float64) string {
 	format := "%.0f"
-	if value < 2 {
+	if value < 5 {
 		format = "%.2f"
 	} else if value < 100 {
 		format = "%.1f"

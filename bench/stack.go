@@ -21,9 +21,10 @@ import (
 // A bench is the servers, and what has been measured on them.
 type bench struct {
 	report
-	ctx            context.Context
-	binary         string
-	rounds, events int
+	ctx context.Context
+	// command is the path of today's command. earlierCommand is that of the version to compare it with, if any.
+	command, earlierCommand string
+	rounds, events          int
 
 	postgres localstack.Postgres
 	server   localstack.Redis
@@ -48,17 +49,34 @@ func (b *bench) startPostgres(settings ...string) {
 	b.admin = must(pgxpool.New(b.ctx, b.postgres.URL("postgres")))
 }
 
+// switchPostgres starts another Postgres with these settings, which is used until switchBack removes it.
+func (b *bench) switchPostgres(settings ...string) (switchBack func()) {
+	usual, usualAdmin := b.postgres, b.admin
+	b.startPostgres(settings...)
+	return func() {
+		b.admin.Close()
+		b.postgres.Remove()
+		b.postgres = usual
+		b.admin = usualAdmin
+	}
+}
+
+const ordersTable = `
+	CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer text NOT NULL, cents int NOT NULL)`
+
 // A database is migrated, and has a business table.
 type database struct {
 	*pgxpool.Pool
 	b    *bench
 	name string
+	// command is that of the version whose schema it has.
+	command string
 }
 
 func (b *bench) newDatabase(name string) database {
 	d := b.create(name, "template0")
 	check(migrations.Up(b.ctx, d.Pool))
-	d.exec(`CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer text NOT NULL, cents int NOT NULL)`)
+	d.exec(ordersTable)
 	return d
 }
 
@@ -66,7 +84,13 @@ func (b *bench) newDatabase(name string) database {
 func (b *bench) create(name, template string) database {
 	must(b.admin.Exec(b.ctx, `CREATE DATABASE `+name+` TEMPLATE `+template))
 	b.flush()
-	return database{must(pgxpool.New(b.ctx, b.postgres.URL(name)+"&pool_max_conns=20")), b, name}
+	return database{b: b, name: name, command: b.command}.withSettings("")
+}
+
+// withSettings returns the database with a new pool, whose URL ends in the settings.
+func (d database) withSettings(settings string) database {
+	d.Pool = must(pgxpool.New(d.b.ctx, d.b.postgres.URL(d.name)+"&pool_max_conns=20"+settings))
+	return d
 }
 
 func (b *bench) flush() { check(b.redis.FlushAll(b.ctx).Err()) }
@@ -93,7 +117,7 @@ func (d database) drop() {
 type process struct{ *localstack.Process }
 
 func (d database) startRelay() process {
-	return d.spawn(d.b.binary, "relay", "--listen=off", "--log-level=error")
+	return d.spawn(d.command, "relay", "--listen=off", "--log-level=error")
 }
 
 func (d database) startPeer(name string) process {
@@ -102,9 +126,13 @@ func (d database) startPeer(name string) process {
 
 func (d database) spawn(program string, args ...string) process {
 	cmd := exec.Command(program, args...)
-	cmd.Env = []string{"TAILPOST_DATABASE_URL=" + d.b.postgres.URL(d.name), "TAILPOST_REDIS_URL=" + d.b.server.URL()}
+	cmd.Env = d.environment()
 	cmd.Stderr = os.Stderr
 	return process{must(localstack.Start(cmd))}
+}
+
+func (d database) environment() []string {
+	return []string{"TAILPOST_DATABASE_URL=" + d.b.postgres.URL(d.name), "TAILPOST_REDIS_URL=" + d.b.server.URL()}
 }
 
 func (p process) stop() { p.End(syscall.SIGTERM) }
