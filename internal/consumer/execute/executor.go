@@ -42,6 +42,9 @@ type Executor struct {
 type Job struct {
 	schedule.Job
 	Sessions []*group.Session
+	// Predecessor and Offer are for the job's store.Work.
+	Predecessor *store.Handover
+	Offer       func(*store.Handover)
 }
 
 // A Result has an outcome for each event of a job.
@@ -69,6 +72,9 @@ func (r *run) outcome(i int) *schedule.Outcome { return &r.result.Outcomes[r.eve
 // Run carries out a job, and returns in bounded time. A handler that fails because ctx has ended is not to blame.
 func (x *Executor) Run(ctx context.Context, job Job) Result {
 	handler.GrowStack()
+	if job.Predecessor != nil {
+		defer job.Predecessor.Close() // in case the job never gets to the store
+	}
 	r := &run{Executor: x, job: job}
 	r.result.Outcomes = make([]schedule.Outcome, len(job.Events))
 

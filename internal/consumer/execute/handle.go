@@ -100,7 +100,12 @@ func (r *run) handleInTransaction(ctx context.Context) {
 			return r.Handler.One(ctx, tx, batch[0])
 		})
 	}
-	results := r.Store.Apply(ctx, r.items, store.Work{Call: callHandler, OneAtATime: r.Handler.One != nil})
+	results := r.Store.Apply(ctx, r.items, store.Work{
+		Call:        callHandler,
+		OneAtATime:  r.Handler.One != nil,
+		Predecessor: r.job.Predecessor,
+		Offer:       r.job.Offer,
+	})
 	for i, result := range results {
 		*r.outcome(i) = outcomeOfApply(result)
 	}

@@ -29,7 +29,9 @@ type Pool struct {
 	view *sql.DB
 	// hasHooks means that the user's code prepares each connection, in ways that the kit cannot repeat.
 	hasHooks bool
-	habit    habit
+	// allowsChains means that a transaction may begin in the round trip that commits another.
+	allowsChains bool
+	habit        habit
 	*common
 }
 
@@ -38,7 +40,7 @@ func NewPool(db *pgxpool.Pool, view *sql.DB) *Pool {
 	cfg := db.Config()
 	hasHooks := cfg.AfterConnect != nil || cfg.ConnConfig.AfterConnect != nil || cfg.PrepareConn != nil ||
 		cfg.BeforeAcquire != nil //nolint:staticcheck // it is deprecated, but users may have it
-	return &Pool{db: db, view: view, hasHooks: hasHooks, common: commonOf(db)}
+	return &Pool{db: db, view: view, hasHooks: hasHooks, allowsChains: allowsChains(cfg), common: commonOf(db)}
 }
 
 // Enter waits until the pool can bear one more transaction. Unless it fails, call Leave afterwards.
@@ -80,6 +82,21 @@ func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, opening
 	t.use = use
 	t.cause = cause
 	var batch pgx.Batch
+	p.queueBegin(&batch, t, opening)
+	err = t.conn.SendBatch(ctx, &batch).Close()
+	if err == nil {
+		err = p.learnFunctions(ctx, t)
+	}
+	if err != nil {
+		t.RollBack(ctx)
+		t.Release()
+		return nil, err
+	}
+	return t, nil
+}
+
+// queueBegin adds the statements that begin the transaction. Call learnFunctions once they have run.
+func (p *Pool) queueBegin(batch *pgx.Batch, t *Transaction, opening Opening) {
 	batch.Queue(`BEGIN`)
 	opening = t.withCause(opening)
 	batch.Queue(opening.SQL, opening.Args...).Query(t.readAnswer)
@@ -90,32 +107,26 @@ func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, opening
 	// A function that sets something would leak it to the next call in a shared transaction, so one of those
 	// always checks for new functions. Any other checks once a second, or if none have been read yet.
 	t.known = p.functions.Load()
-	version := t.known.version
-	mustCheck := use == ManyCalls || version == ""
+	t.functionsVersion = t.known.version
+	mustCheck := t.use == ManyCalls || t.known.version == ""
 	if !mustCheck {
 		mustCheck = p.functionChecks.Allow()
 	}
 	if mustCheck {
-		batch.Queue(functionsVersionSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&version) })
+		batch.Queue(functionsVersionSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&t.functionsVersion) })
 	}
-	err = t.conn.SendBatch(ctx, &batch).Close()
-	if err == nil && version != t.known.version {
-		err = p.learnFunctions(ctx, t, version)
-	}
-	if err != nil {
-		t.RollBack(ctx)
-		t.Release()
-		return nil, err
-	}
-	return t, nil
 }
 
-func (p *Pool) learnFunctions(ctx context.Context, t *Transaction, version string) error {
+// learnFunctions reads the database's functions again, if the transaction has found that they have changed.
+func (p *Pool) learnFunctions(ctx context.Context, t *Transaction) error {
+	if t.functionsVersion == t.known.version {
+		return nil
+	}
 	all, err := listFunctions(ctx, t.conn)
 	if err != nil {
 		return err
 	}
-	t.known = judgeFunctions(version, all)
+	t.known = judgeFunctions(t.functionsVersion, all)
 	p.functions.Store(t.known)
 	return nil
 }
@@ -137,6 +148,7 @@ func (p *Pool) acquire(ctx context.Context) (*Transaction, error) {
 		t.conn = Beneath(t.view)
 	}
 	t.startup = startupSettingsOf(t.conn)
+	t.borrowedAt = time.Now()
 	return t, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -27,6 +28,8 @@ type Transaction struct {
 	// The connection was borrowed as one of these two.
 	pooled *pgxpool.Conn
 	view   *sql.Conn
+	// borrowedAt is when that was, which may have been for an earlier transaction of a chain.
+	borrowedAt time.Time
 
 	// hasHooks means that the user's code has prepared the connection, and a reset of the session would undo that.
 	hasHooks bool
@@ -34,6 +37,8 @@ type Transaction struct {
 	startup startupSettings
 	// known says which of the database's functions change settings.
 	known *functions
+	// functionsVersion is the latest version of those functions that the transaction has seen.
+	functionsVersion string
 	// reach is the longest of the statements that its calls have sent.
 	reach reach
 	// beforeChange, unless nil, is called before each statement that reaches anything.

@@ -8,6 +8,7 @@ import (
 	"github.com/tailpost/tailpost/internal/consumer/execute"
 	"github.com/tailpost/tailpost/internal/consumer/group"
 	"github.com/tailpost/tailpost/internal/consumer/schedule"
+	"github.com/tailpost/tailpost/internal/consumer/store"
 )
 
 // These operations run jobs, load stored events, and reserve the group's rate.
@@ -29,7 +30,29 @@ func (l *loop) startJob(job schedule.Job) {
 	if job.Action == schedule.Handle {
 		ctx, forgetHandler = l.trackHandler(job.ID, sessions)
 	}
-	l.start(l.jobOperation(ctx, execute.Job{Job: job, Sessions: sessions}, forgetHandler))
+	toRun := execute.Job{Job: job, Sessions: sessions, Predecessor: l.offers[job.Predecessor]}
+	delete(l.offers, job.Predecessor)
+	if job.MayHandOver {
+		toRun.Offer = func(handover *store.Handover) { l.offerWorker(job.ID, handover) }
+	}
+	l.start(l.jobOperation(ctx, toRun, forgetHandler))
+}
+
+// offerWorker tells core that a job has only its commit left. It runs in the job's goroutine.
+func (l *loop) offerWorker(jobID int, handover *store.Handover) {
+	l.results <- result{
+		input:     schedule.Committing{Job: jobID},
+		record:    func() { l.offers[jobID] = handover },
+		isInterim: true,
+	}
+}
+
+// declineOffers lets the jobs for which the plan had no successor commit alone.
+func (l *loop) declineOffers() {
+	for _, handover := range l.offers {
+		handover.Close()
+	}
+	clear(l.offers)
 }
 
 // trackHandler returns a context that interruptHandlers can end, and a function to call when the job has returned.

@@ -52,6 +52,8 @@ type loop struct {
 	unexamined map[schedule.Ownership][]group.Entry
 	// handlers has the jobs that are in a handler, by id.
 	handlers map[int]runningHandler
+	// offers has the handover of each job that has offered its worker since the last plan, by the job's id.
+	offers map[int]*store.Handover
 	// censuses has the latest of each stream.
 	censuses []group.Census
 	retriers map[activity]*pause.Retrier
@@ -63,6 +65,8 @@ type result struct {
 	input schedule.ReplicaInput
 	// record, unless nil, updates the loop's own fields. It runs in the loop's goroutine.
 	record func()
+	// isInterim means that the operation goes on, and will bring back another result.
+	isInterim bool
 }
 
 // run returns when runCtx has ended, the shards are released and every operation has returned.
@@ -144,6 +148,7 @@ func (l *loop) carryOut(plan *schedule.ReplicaPlan) {
 	for _, job := range plan.Jobs {
 		l.startJob(job)
 	}
+	l.declineOffers()
 	for _, load := range plan.Loads {
 		l.startLoad(load)
 	}
@@ -173,7 +178,9 @@ func (l *loop) start(operation func() result) {
 }
 
 func (l *loop) receive(r result) {
-	l.inFlight--
+	if !r.isInterim {
+		l.inFlight--
+	}
 	if r.record != nil {
 		r.record()
 	}

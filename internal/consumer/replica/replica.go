@@ -179,6 +179,7 @@ func (r *Replica) newLoop(
 		sessions:   map[schedule.Ownership]*group.Session{},
 		unexamined: map[schedule.Ownership][]group.Entry{},
 		handlers:   map[int]runningHandler{},
+		offers:     map[int]*store.Handover{},
 		censuses:   make([]group.Census, len(r.Streams)),
 		retriers:   map[activity]*pause.Retrier{},
 	}

@@ -26,9 +26,8 @@ func (s *Scheduler) overBudget(st *stream) bool {
 // starved reports whether the stream needs more events to make progress. Troubled events do not count as work, here or
 // below, since they may all fail again.
 func (s *Scheduler) starved(st *stream) bool {
-	hasIdleWorker := s.handlerJobs < s.policy.Workers
 	hasWork := st.ready.events > 0 || st.toPark.events > 0 || s.toWrite.events > 0
-	return hasIdleWorker && !hasWork
+	return s.hasIdleWorker() && !hasWork
 }
 
 // ReadCount returns how many of a stream's entries to read now. It depends mostly on how many events can run, and not

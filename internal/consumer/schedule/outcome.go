@@ -49,6 +49,7 @@ func (s *Scheduler) endJob(id int) *runningJob {
 	delete(s.jobs, id)
 	if job.action == Handle {
 		s.handlerJobs--
+		s.endHandovers(id)
 		s.runningAlone = false // A job that had to run alone can only have been this one.
 	} else {
 		s.writeJobs--
@@ -98,6 +99,9 @@ func (s *Scheduler) applyOutcomes(job *runningJob, q *keyQueue, outcomes []Outco
 			q.waitsInPostgres = false
 		case action != Handle:
 			s.retryWrite(it, o.Kind)
+		case job.isSuccessor && o.Kind == NotRun:
+			// Its own claim may have been the trouble. So it keeps its turn, and waits for a worker of its own.
+			it.editHistory().maxJobSize = 1
 		case !o.Kind.mayBeEventsFault():
 			// The event did not run, or met an outage. It stays as it was.
 		case suspects > 1 || unfinished > 0:

@@ -20,6 +20,8 @@ type runningJob struct {
 	// isProbe and isTroubled say which kind of event a Handle job has, unless those are healthy.
 	isProbe    bool
 	isTroubled bool
+	// isSuccessor means that it has taken over another job's worker.
+	isSuccessor bool
 	// serverRound is the round of the servers' backoff in which it began.
 	serverRound int
 }
@@ -52,6 +54,7 @@ func (s *Scheduler) Plan(now time.Time) Plan {
 		plan.wakeBy(s.sleepers[0].wake)
 	}
 
+	s.offers = s.offers[:0]
 	s.planDrained(&plan)
 	plan.Acks = s.acks
 	s.acks = nil
@@ -122,10 +125,10 @@ func (s *Scheduler) planWrites(plan *Plan) {
 	}
 }
 
-// planHandlers gives each free worker a job, from each stream in turn, until no stream has anything to run.
+// planHandlers gives each idle or offered worker a job, from each stream in turn, until no stream has anything to run.
 func (s *Scheduler) planHandlers(plan *Plan) {
 	idleStreams := 0
-	for idleStreams < len(s.streams) && s.handlerJobs < s.policy.Workers && !s.runningAlone {
+	for idleStreams < len(s.streams) && (s.hasIdleWorker() || len(s.offers) > 0) && !s.runningAlone {
 		st := s.streams[s.nextStream]
 		q, maxEvents := s.chooseQueue(plan, st)
 		if q == nil {
@@ -134,7 +137,7 @@ func (s *Scheduler) planHandlers(plan *Plan) {
 			continue
 		}
 
-		// At both of these returns the stream keeps its turn, so that other streams cannot starve it.
+		// At each of these returns the stream keeps its turn, so that other streams cannot starve it.
 		permitted := s.planPermits(plan)
 		if permitted == 0 {
 			return
@@ -143,9 +146,19 @@ func (s *Scheduler) planHandlers(plan *Plan) {
 		if mustRunAlone && s.handlerJobs > 0 {
 			return
 		}
+		fitsHandover := s.fitsHandover(q)
+		isSuccessor := !s.hasIdleWorker()
+		if isSuccessor && !fitsHandover {
+			return
+		}
 
 		s.runningAlone = mustRunAlone
 		job := s.beginHandlerJob(q, min(maxEvents, permitted))
+		job.MayHandOver = fitsHandover && !st.ready.isEmpty()
+		if isSuccessor {
+			job.Predecessor = s.takeOffer(job.ID)
+			s.jobs[job.ID].isSuccessor = true
+		}
 		plan.Jobs = append(plan.Jobs, job)
 		idleStreams = 0
 		s.passTurn()

@@ -30,6 +30,9 @@ type Scheduler struct {
 	// handlerJobs counts the Handle jobs among them, and writeJobs all the others.
 	handlerJobs int
 	writeJobs   int
+	// offers has the ids of the jobs that have offered their workers since the last plan.
+	offers    []int
+	handovers []handover
 	// runningAlone means that the one Handle job has a marked event, so no other Handle job may start.
 	runningAlone bool
 	// nextStream is the index of the stream whose turn it is to get a worker.

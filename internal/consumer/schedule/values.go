@@ -123,6 +123,10 @@ type Job struct {
 	Last bool
 	// Cause says what led to a SaveTries job.
 	Cause SaveCause
+	// MayHandOver means that other events wait for a worker, so that it pays for this job to say when it is Committing.
+	MayHandOver bool
+	// Predecessor, unless zero, is the job whose worker this one takes over.
+	Predecessor int
 }
 
 // A SaveCause says why an event's tries are saved.

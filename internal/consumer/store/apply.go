@@ -17,6 +17,9 @@ const (
 
 // Apply implements Store.
 func (p *Postgres) Apply(ctx context.Context, items []Item, work Work) []Result {
+	if work.Predecessor != nil || work.Offer != nil {
+		return p.applyInChain(ctx, items, work)
+	}
 	if err := p.pool.Enter(ctx); err != nil {
 		return forAll(items, Result{Status: NotRun})
 	}

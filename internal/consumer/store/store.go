@@ -50,6 +50,12 @@ type Work struct {
 	// OneAtATime asks for a call for each item, not one for all. The calls share a transaction,
 	// which may end before the last item has had its turn.
 	OneAtATime bool
+
+	// These two are only for a single entry, whose commit need not be durable. Either may be nil.
+	// Predecessor is the handover of another Apply, which is to begin this one's transaction.
+	Predecessor *Handover
+	// Offer may be called just before the commit. It must have the handover given to a successor, or closed.
+	Offer func(*Handover)
 }
 
 // A Scope is one group of one stream, with its configuration.

@@ -29,6 +29,8 @@ type transaction struct {
 	lastCall  handler.Result
 	// turnErr is the error of one of the store's own statements, if that ended the latest turn.
 	turnErr error
+	// hasHandedOver means that it has committed, and that a successor has its connection.
+	hasHandedOver bool
 }
 
 // isShared reports whether the transaction may be lent to more than one call.
@@ -78,7 +80,9 @@ func (t *transaction) end(ctx context.Context) Result {
 		return t.turnFailure()
 	}
 	ending, inDoubt := t.commitOrRollBack(ctx)
-	t.tx.Release()
+	if !t.hasHandedOver {
+		t.tx.Release()
+	}
 	if inDoubt {
 		return t.resolveDoubt(ctx, ending)
 	}
@@ -139,6 +143,9 @@ func (t *transaction) commitOrRollBack(ctx context.Context) (ending Result, inDo
 func (t *transaction) commit(ctx context.Context) error {
 	if err := t.giveBackUnusedClaims(ctx); err != nil {
 		return err
+	}
+	if t.work.Offer != nil && t.store.pool.CanChain(t.tx) {
+		return t.commitAndHandOver(ctx)
 	}
 	return t.tx.Commit(ctx)
 }
