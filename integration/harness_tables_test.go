@@ -362,6 +362,24 @@ func (e *env) storeLetters(n int) {
 		SELECT sha256(key::bytea), `+subscriptionOf("billing")+`, key::bytea, 0, true, event_id FROM letters`, n)
 }
 
+// buryAsFormerOwner makes an event of "billing" a dead letter that holds its key, behind the running consumer's back.
+func (e *env) buryAsFormerOwner(id, key string) {
+	e.exec(`
+		WITH billing AS (
+		    SELECT * FROM tailpost.subscriptions WHERE id = `+subscriptionOf("billing")+`
+		), claim AS (
+		    INSERT INTO tailpost.inbox (subscription, event_id) SELECT id, tailpost.pack_id($1::text) FROM billing
+		), letter AS (
+		    INSERT INTO tailpost.dead_letters
+		        (subscription, event_id, key, type, entry_id, fields, error, attempts, may_be_overtaken)
+		    SELECT id, $1::text, $2::text, '', '1-0', '{}', 'no', 1, false FROM billing
+		)
+		INSERT INTO tailpost.waiting_keys (id, subscription, key, route, holds, letter)
+		SELECT substr(sha256('\x00'::bytea || namespace::bytea || $3::bytea), 1, 16), id, $2::text::bytea, 0, true, $1::text
+		FROM billing`,
+		id, key, []byte("\x00billing\x00orders\x00key:"+key))
+}
+
 // mostLettersOfOneTransaction is the largest number of letters that one transaction was the last to change.
 func (e *env) mostLettersOfOneTransaction() int {
 	return value[int](e, `SELECT count(*) FROM tailpost.dead_letters GROUP BY xmin::text ORDER BY 1 DESC LIMIT 1`)

@@ -88,7 +88,7 @@ func (x *Executor) Examine(ctx context.Context, pages []Page, start time.Time, l
 		return events
 	}
 
-	verdicts, err := x.Store.Look(ctx, toLookUp)
+	verdicts, err := x.lookUpPage(ctx, toLookUp)
 	if err != nil {
 		return events // if the trouble lasts, their jobs will report it
 	}
@@ -99,6 +99,20 @@ func (x *Executor) Examine(ctx context.Context, pages []Page, start time.Time, l
 		}
 	}
 	return events
+}
+
+// lookUpPage also keeps the verdicts for the jobs of a two-step handler.
+func (x *Executor) lookUpPage(ctx context.Context, items []store.Item) ([]store.Verdict, error) {
+	if x.Handler.First == nil {
+		return x.Store.Look(ctx, items)
+	}
+	x.lookahead.expect(items)
+	verdicts, err := x.Store.Look(ctx, items)
+	if err != nil {
+		return nil, err
+	}
+	x.lookahead.confirm(items, verdicts)
+	return verdicts, nil
 }
 
 func (x *Executor) examineEntry(

@@ -33,6 +33,7 @@ type Executor struct {
 	// The jobs of a two-step handler have one event each. These let many of them share the statement
 	// that looks an id up before the call, and the one that records it afterwards.
 	looks, records combiner
+	lookahead      lookahead
 	tally          lineage.Tally
 	// hasWaitedInVain means that no relay said in time where the group began.
 	hasWaitedInVain atomic.Bool
@@ -77,6 +78,9 @@ func (x *Executor) Run(ctx context.Context, job Job) Result {
 	}
 	r := &run{Executor: x, job: job}
 	r.result.Outcomes = make([]schedule.Outcome, len(job.Events))
+	if x.Handler.First != nil {
+		defer r.updateLookahead()
+	}
 
 	if err := r.fetchFields(ctx); err != nil {
 		interrupted := r.interrupt(ctx, err)

@@ -113,7 +113,10 @@ func (r *run) handleInTransaction(ctx context.Context) {
 
 // handleInTwoSteps looks the job's one item up, calls First with no transaction open, and then records the id.
 func (r *run) handleInTwoSteps(ctx context.Context) schedule.Outcome {
-	found := r.runCombined(ctx, &r.looks, r.lookUpIDs)
+	found := schedule.Outcome{Kind: schedule.NotRun}
+	if !r.lookahead.knowsNew(&r.items[0]) {
+		found = r.runCombined(ctx, &r.looks, r.lookUpIDs)
+	}
 	if found.Kind != schedule.NotRun || ctx.Err() != nil {
 		return found
 	}

@@ -174,7 +174,9 @@ func (r *Replica) planExamination(st *replicaStream, pages []PageToExamine) {
 	if len(pages) == 0 {
 		return
 	}
-	examination := PageExamination{Stream: st.index, Pages: pages, Start: st.control.Start, Look: st.lookFirst}
+	// An outside call has to be preceded by a look anyway, and that is cheapest for a whole page.
+	look := st.lookFirst || r.policy.CallsOutside
+	examination := PageExamination{Stream: st.index, Pages: pages, Start: st.control.Start, Look: look}
 	r.next.Examinations = append(r.next.Examinations, examination)
 	r.rounds.examinations++
 }
