@@ -435,7 +435,7 @@ END $$;
 -- snapshot: whoever had an id may have parked its event, which the key's next must not overtake.
 CREATE FUNCTION tailpost.claim_entries(for_subscription int, ids text[], fingerprints bigint[], keys bytea[],
     program int, patience_ms int)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     new_ids bytea[];
     waiting bytea[];
