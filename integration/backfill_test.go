@@ -273,6 +273,28 @@ func TestHandlerThatCopiesABackfillsHeadersReachesEveryGroup(t *testing.T) {
 	e.Len(e.effects(), 3)
 }
 
+func TestBackfillGivesEachEventItsRowsTenant(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.exec(`CREATE TABLE notes (name text PRIMARY KEY, value int); INSERT INTO notes VALUES ('a', 7), ('b', NULL)`)
+	e.tailpost("group", "create", "notes", "search")
+	backfill := []string{"backfill", "notes", "--table", "notes", "--key", "name", "--yes"}
+	const tenant = `--headers=jsonb_build_object('tenant', value) -- a number`
+
+	e.Contains(e.try(append(backfill, "--headers=tenat")...).errors, `--headers is "tenat"`)
+	e.Contains(e.tailpost(append(backfill, tenant, "--dry-run")...), "tenant: 7")
+	e.Zero(e.count("tailpost.outbox"))
+
+	e.tailpost(append(backfill, tenant)...)
+	e.tailpost(append(backfill, tenant, "--group", "search")...)
+	e.Equal([]string{
+		`a {"tenant": "7"}`,
+		`b`,
+		`a {"tenant": "7", "tailpost_only_group": "search"}`,
+		`b {"tailpost_only_group": "search"}`,
+	}, column[string](e, `SELECT concat_ws(' ', key, headers) FROM tailpost.outbox ORDER BY id`))
+}
+
 func TestFinishedBackfillKeepsNoKeyThatAnErasureWouldMiss(t *testing.T) {
 	e := newEnv(t)
 	e.exec(`CREATE TABLE users (email text PRIMARY KEY); INSERT INTO users VALUES ('ann@example.com'), ('zoe@example.com')`)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ func backfillCommand() *cli.Command {
 			&cli.StringFlag{Name: "key", Usage: "the `COLUMN` or SQL expression that gives each event its key"},
 			&cli.StringFlag{Name: "type", Value: defaultBackfillType, Usage: "the events' `TYPE`"},
 			&cli.StringFlag{Name: "payload", Usage: "an `SQL` expression for the payload (default: the row as JSON)"},
+			&cli.StringFlag{Name: "headers", Usage: "an `SQL` expression for the headers, like jsonb_build_object('tenant', tenant)"},
 			&cli.StringFlag{Name: "where", Usage: "read only the rows that match this `SQL` condition"},
 			&cli.StringFlag{
 				Name:  "group",
@@ -65,6 +67,7 @@ func backfill(ctx context.Context, c *call, a action.Admin) error {
 		Key:     strings.TrimSpace(c.String("key")),
 		Type:    c.String("type"),
 		Payload: strings.TrimSpace(c.String("payload")),
+		Headers: strings.TrimSpace(c.String("headers")),
 		Where:   strings.TrimSpace(c.String("where")),
 		Group:   c.String("group"),
 		Restart: c.Bool("restart"),
@@ -144,4 +147,7 @@ func (c *call) saySample(sample *action.SampleEvent) {
 	c.say("  key      %s", sample.Key)
 	c.say("  type     %s", sample.Type)
 	c.say("  payload  %.2000s", sample.Payload)
+	for _, name := range slices.Sorted(maps.Keys(sample.Headers)) {
+		c.say("  header   %s: %s", name, sample.Headers[name])
+	}
 }

@@ -27,6 +27,8 @@ type BackfillRequest struct {
 	Type string
 	// Payload is an SQL expression. Empty means the whole row as JSON.
 	Payload string
+	// Headers is an SQL expression for a JSON object. Empty means none.
+	Headers string
 	// Where is an SQL condition. Empty means every row.
 	Where string
 	// Group, unless empty, is the only one of the kit's groups that is to handle the events.
@@ -65,6 +67,8 @@ type SampleEvent struct {
 	Key     string `json:"key"`
 	Type    string `json:"type"`
 	Payload string `json:"payload"`
+	// Headers are those that the request has asked for.
+	Headers map[string]string `json:"headers,omitempty"`
 }
 
 // PlanBackfill checks a request, counts its rows and makes a sample. It changes nothing.
@@ -126,7 +130,7 @@ func (r BackfillRequest) check() error {
 
 // name is the same for every command that would write the same events in the same order.
 func (r backfillRows) name() string {
-	parts := []string{r.stream, r.group, r.eventType, r.table.Name, r.primaryKey(), r.key, r.payload, r.where}
+	parts := []string{r.stream, r.group, r.eventType, r.table.Name, r.primaryKey(), r.key, r.payload, r.headers, r.where}
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 

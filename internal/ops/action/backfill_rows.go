@@ -30,9 +30,10 @@ type keyRange struct {
 type backfillRows struct {
 	db    *pgxpool.Pool
 	table table
-	// key is SQL for a text, payload for a bytea, and where for a boolean.
+	// key is SQL for a text, payload for a bytea, headers for a jsonb, and where for a boolean.
 	key     string
 	payload string
+	headers string
 	where   string
 
 	stream    string
@@ -66,12 +67,28 @@ func newBackfillRows(ctx context.Context, db *pgxpool.Pool, t table, request Bac
 		r.payload = fmt.Sprintf(sql, r.payload+"::text")
 	}
 
+	r.headers = headersSQL(request.Headers)
+	if _, err := r.typeOf(ctx, r.headers); err != nil {
+		return backfillRows{}, explainExpression("--headers", request.Headers, err)
+	}
+
 	// Inside coalesce, the condition cannot lead the planner away from the primary key.
 	r.where = "coalesce((" + cmp.Or(request.Where, "true") + "\n), false)"
 	if _, err := r.typeOf(ctx, r.where); err != nil {
 		return backfillRows{}, explainExpression("--where", request.Where, err)
 	}
 	return r, nil
+}
+
+// headersSQL turns each value of a JSON object into text, as the outbox requires, and leaves out those that are null.
+func headersSQL(object string) string {
+	if object == "" {
+		return "NULL::jsonb"
+	}
+	const sql = `(SELECT jsonb_object_agg(header.name, header.value)
+		FROM jsonb_each_text((%s
+		)::jsonb) header (name, value) WHERE header.value IS NOT NULL)`
+	return fmt.Sprintf(sql, object)
 }
 
 // typeOf fails unless the SQL is one expression over the table's columns. The WHERE clause refuses an aggregate.
@@ -145,26 +162,28 @@ func (r backfillRows) count(ctx context.Context, keys keyRange) (int64, error) {
 
 // sample returns the event of the first row in a range, or nil if there is no row.
 func (r backfillRows) sample(ctx context.Context, keys keyRange) (*SampleEvent, error) {
-	type keyAndPayload struct {
+	type event struct {
 		Key     []byte
 		Payload []byte
+		Headers map[string]string
 	}
 	isAfter, isUpToLast := r.bounds(keys)
 	sql := fmt.Sprintf(`
-		SELECT tailpost.utf8(%s) AS tailpost_key, %s AS tailpost_payload
+		SELECT tailpost.utf8(%s) AS tailpost_key, %s AS tailpost_payload, %s AS tailpost_headers
 		FROM %s WHERE %s AND %s AND %s ORDER BY %s LIMIT 1`,
-		r.key, r.payload, r.table.Name, isAfter, isUpToLast, r.where, r.primaryKey())
-	rows, err := pg.All(ctx, r.db, pgx.RowToStructByPos[keyAndPayload], sql, keys.after, keys.last)
+		r.key, r.payload, r.headers, r.table.Name, isAfter, isUpToLast, r.where, r.primaryKey())
+	rows, err := pg.All(ctx, r.db, pgx.RowToStructByPos[event], sql, keys.after, keys.last)
 	if err != nil {
 		return nil, fmt.Errorf("make the first row's event: %w", err)
 	}
 	if len(rows) == 0 {
 		return nil, nil //nolint:nilnil // A table may be empty.
 	}
-	if rows[0].Payload == nil {
+	first := rows[0]
+	if first.Payload == nil {
 		return nil, errors.New("--payload is NULL for the first row: use coalesce, or leave such rows out with --where")
 	}
-	return &SampleEvent{Key: string(rows[0].Key), Type: r.eventType, Payload: string(rows[0].Payload)}, nil
+	return &SampleEvent{Key: string(first.Key), Type: r.eventType, Payload: string(first.Payload), Headers: first.Headers}, nil
 }
 
 // byPrimaryKeySQL keeps a chunk's statements on the primary key's index, whatever the statistics say.
@@ -229,14 +248,16 @@ func (r backfillRows) lockSQL(rows int) string {
 func (r backfillRows) writeSQL() string {
 	return fmt.Sprintf(`
 		WITH tailpost_written AS (
-		    INSERT INTO tailpost.outbox (stream, type, headers, key, payload)
-		    SELECT $1::text, $2::text, CASE WHEN $3::text <> '' THEN jsonb_build_object('%s', $3::text) END, event.*
+		    INSERT INTO tailpost.outbox (stream, type, key, payload, headers)
+		    SELECT $1::text, $2::text, event.key, event.payload,
+		           CASE WHEN $3::text = '' THEN event.headers
+		                ELSE coalesce(event.headers, '{}') || jsonb_build_object('%s', $3::text) END
 		    FROM jsonb_array_elements(current_setting('tailpost.locked_keys')::jsonb) tailpost_chunk (tailpost_key),
-		         LATERAL (SELECT %s, %s FROM %s WHERE %s OFFSET 0) event (key, payload)
+		         LATERAL (SELECT %s, %s, %s FROM %s WHERE %s OFFSET 0) event (key, payload, headers)
 		    RETURNING 1
 		)
 		UPDATE tailpost.backfills SET done_key = $5::text::jsonb, events = events + (SELECT count(*) FROM tailpost_written)
 		WHERE run = $4::text::uuid
 		RETURNING events, (extract(epoch FROM clock_timestamp() - now()) * 1e9)::bigint`,
-		audience.Header, r.key, r.payload, r.table.Name, r.compareKey("=", "tailpost_key"))
+		audience.Header, r.key, r.payload, r.headers, r.table.Name, r.compareKey("=", "tailpost_key"))
 }
