@@ -132,7 +132,13 @@ func (w *torture) backfillAccounts(random *rand.Rand) bool {
 		"backfill", "orders", "--table", "accounts", "--key", "key", "--payload", "version",
 		"--where", `stream = 'orders' AND key ~ '^[0-9]+$'`,
 	}
-	return w.touchesEvents(append(args, pick(random, "--yes", "--group=billing"))...)
+	began := time.Now()
+	if w.touchesEvents(append(args, pick(random, "--yes", "--group=billing"))...) {
+		return true
+	}
+	// One that was cut short may have written some.
+	written, _ := w.listIDs(w.env, `SELECT event_id FROM ledger WHERE type = 'snapshot' AND entered_at > $1`, began)
+	return len(written) > 0
 }
 
 // erasedPrefix begins the keys that are erased. Their events may or may not be applied before that.

@@ -80,13 +80,18 @@ func (w *torture) loseEffects(random *rand.Rand) bool {
 	reconnect := cutFromPostgres(slices.Concat(w.relays, w.producers))
 	defer reconnect()
 	checkpoints := w.billing.stallCheckpoints()
+	defer checkpoints.Rollback(w.ctx) //nolint:errcheck // the crash may have ended it
 	flushed := value[time.Time](w.billing, newestSQL)
 	w.NoError(writes.Rollback(w.ctx))
-	soon(aMoment, func() bool { return value[time.Time](w.billing, newestSQL).After(flushed) })
-
-	newest := value[time.Time](w.billing, newestSQL)
+	var newest time.Time
+	isAtRisk := soon(time.Second, func() bool {
+		newest = value[time.Time](w.billing, newestSQL)
+		return newest.After(flushed) && value[bool](w.billing, `SELECT pg_current_wal_lsn() < pg_current_wal_insert_lsn()`)
+	})
+	if !isAtRisk {
+		return false
+	}
 	w.crashPostgres(random)
-	_ = checkpoints.Rollback(w.ctx) // The crash has ended it.
 	return w.billing.count(`effects WHERE applied_at = $1`, newest) == 0
 }
 
