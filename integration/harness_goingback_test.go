@@ -85,6 +85,7 @@ func (r *rewindable) takeDump() (goBack func()) {
 		r.execOn(r.primary, `DROP DATABASE `+rewindableDatabase+` WITH (FORCE)`)
 		r.execOn(r.primary, `CREATE DATABASE `+rewindableDatabase)
 		r.postgresTool("psql", dump, "--set=ON_ERROR_STOP=1", r.primary.URL(rewindableDatabase))
+		r.execOn(r.primary, `CHECKPOINT`) // so that no crash takes the end of the restore back
 		r.front.Set(proxy.Working)
 		r.db.Reset()
 	}

@@ -121,8 +121,9 @@ func (w *torture) hurryParked(random *rand.Rand) bool {
 func (w *torture) reshardOrders(random *rand.Rand) {
 	w.shards = 1 + (w.shards+random.IntN(4))%5
 	w.note("%d shards", w.shards)
+	const format = `SET LOCAL synchronous_commit = on; SELECT tailpost.set_stream('orders', shards => %d)`
 	for _, source := range w.sources {
-		w.insistOnSQL(source, fmt.Sprintf(`SELECT tailpost.set_stream('orders', shards => %d)`, w.shards))
+		w.insistOnSQL(source, fmt.Sprintf(format, w.shards))
 	}
 }
 
