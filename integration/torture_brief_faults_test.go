@@ -69,13 +69,13 @@ func (w *torture) errorCount(kind string) string {
 	return regexp.MustCompile(`errorstat_` + kind + `:\S*`).FindString(w.redis.Info(w.ctx, "errorstats").Val())
 }
 
-func (w *torture) loseAppendReply(*rand.Rand) bool {
+func (w *torture) loseAppendReply(random *rand.Rand) bool {
 	var networks []*proxy.Proxy
 	for _, a := range w.relays {
 		networks = append(networks, a.toRedis)
 	}
-	// Only an append has the payload of an order.
-	return loseOneReply(networks, `"orders" `)
+	// Only an append has a payload, which begins with the stream's name. An auditor would notice a doubled entry.
+	return loseOneReply(networks, pick(random, `"audit" `, `"audit" `, `"orders" `))
 }
 
 func (w *torture) loseReadReply(random *rand.Rand) bool {

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-var tortureTime = flag.Duration("torture.time", 0, "go on for this long; every fault comes at least once")
+var tortureTime = flag.Duration("torture.time", 15*time.Second, "deal faults for this long, and until each kind has come")
 
 // A fault reports whether it was seen to take effect. Every kind has to, at least once in a run.
 type fault struct {
@@ -77,10 +77,10 @@ func (l *faultLog) isDue(f fault) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	isOwed := l.effective[f.name] == 0 && l.dealt[f.name] < mostTries
-	return isOwed || l.hasTimeLeft()
+	return isOwed || l.timeLeft() > 0
 }
 
-func (l *faultLog) hasTimeLeft() bool { return time.Since(l.began) <= *tortureTime }
+func (l *faultLog) timeLeft() time.Duration { return *tortureTime - time.Since(l.began) }
 
 func (l *faultLog) timesEffective(f fault) int {
 	l.mu.Lock()
@@ -161,9 +161,8 @@ func (w *torture) dealOne(random *rand.Rand, s schedule, f fault) {
 	w.note("%s", f.name)
 	tookEffect := f.inflict(w, random)
 	w.countFault(s, f, tookEffect)
-	if w.hasTimeLeft() {
-		linger(random, s.rest)
-	}
+	rest := time.Duration(random.Int64N(int64(s.rest)))
+	time.Sleep(min(rest, w.timeLeft()))
 }
 
 const longestStall = 4 * time.Second
