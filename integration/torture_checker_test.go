@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -62,6 +63,18 @@ const (
 		           LATERAL (SELECT version + CASE type WHEN 'snapshot' THEN 0.5 ELSE 0 END AS place) placed) applied
 		WHERE place < previous`
 
+	// lostOrdersSQL finds those of the ids $1 that the ledger no longer has.
+	lostOrdersSQL = `(SELECT unnest($1::text[]) EXCEPT SELECT event_id FROM ledger)`
+
+	unwantedEffectsSQL = `
+		SELECT event_id FROM effects
+		EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'
+		EXCEPT ` + lostOrdersSQL
+
+	wronglyDiscardedSQL = discardedIDsSQL + `
+		EXCEPT SELECT event_id FROM ledger WHERE type = 'bad' OR key LIKE '` + erasedPrefix + `%'
+		EXCEPT ` + lostOrdersSQL
+
 	doubledEffectsSQL = `SELECT event_id FROM effects GROUP BY event_id HAVING count(*) > 1`
 )
 
@@ -94,9 +107,10 @@ func (w *torture) checkOrders() {
 		unfinished = column[string](e, unfinishedOrdersSQL)
 		return e.Failed() || len(unfinished) == 0
 	})
-	e.never("P1", `SELECT event_id FROM effects EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'`)
+	onceCommitted := slices.Collect(maps.Keys(w.onceCommitted))
+	e.never("P1", unwantedEffectsSQL, onceCommitted)
 	e.never("P8", doubledEffectsSQL)
-	e.never("P9", discardedIDsSQL+` EXCEPT SELECT event_id FROM ledger WHERE type = 'bad' OR key LIKE $1`, erasedPrefix+"%")
+	e.never("P9", wronglyDiscardedSQL, onceCommitted)
 	e.never("P9", disorderedEffectsSQL)
 	e.never("a timer's time", `SELECT event_id FROM effects JOIN ledger USING (event_id) WHERE applied_at < due`)
 }

@@ -65,7 +65,7 @@ var rewindCommands = []fault{
 }
 
 func startGoingBack(source *env, billing *rewindable, s setup) *goingBack {
-	w := &torture{env: source, setup: s, sources: []*env{source}, billing: billing.env}
+	w := &torture{env: source, setup: s, sources: []*env{source}, billing: billing.env, onceCommitted: map[string]bool{}}
 	if s.sources == 2 {
 		w.sources = append(w.sources, source.withNewDatabase())
 	}
@@ -108,9 +108,24 @@ func (g *goingBack) takeBack(prepare wayBack) func(*torture, *rand.Rand) bool {
 		linger(random, 4*time.Second)
 		lost := g.billing.count("effects") - atMostKept
 		g.note("going back by at least %d effects", lost)
+		if !g.setup.hasOwnDatabase {
+			unlock := g.noteOrdersAtRisk()
+			defer unlock()
+		}
 		goBack()
 		return lost > 0
 	}
+}
+
+// noteOrdersAtRisk notes the orders of a shared database that is about to go back, and keeps more from coming.
+// An order that is lost may have reached Redis, and may still be applied from there.
+func (g *goingBack) noteOrdersAtRisk() (unlock func()) {
+	lock := g.billing.begin()
+	g.execIn(lock, `LOCK ledger IN SHARE MODE`)
+	for _, id := range column[string](g.billing, `SELECT event_id FROM ledger WHERE stream = 'orders'`) {
+		g.onceCommitted[id] = true
+	}
+	return func() { _ = lock.Rollback(g.ctx) } // Going back has ended it.
 }
 
 // An invoiceMailer reads the invoices. Its database never goes back, and has an effect under the id of each order.

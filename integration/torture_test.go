@@ -40,6 +40,8 @@ type torture struct {
 	auditors []*auditor
 	// published has the ranges of outbox ids during which sharedStream only published.
 	published []string
+	// onceCommitted has the orders that the ledger had before its database went back.
+	onceCommitted map[string]bool
 	// shards is the count that orders was last given.
 	shards int
 	// pauseTurns is odd from before each pause until after its resumption.
