@@ -27,8 +27,9 @@ func runWatermill(ctx context.Context, databaseURL, redisURL string) {
 }
 
 func publish(to message.Publisher, events int) {
-	for range events / 1000 {
-		messages := make([]*message.Message, 1000)
+	const atOnce = 1000
+	for left := events; left > 0; left -= atOnce {
+		messages := make([]*message.Message, min(left, atOnce))
 		for i := range messages {
 			messages[i] = message.NewMessage(watermill.NewUUID(), []byte(payload))
 		}
