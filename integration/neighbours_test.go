@@ -184,6 +184,11 @@ func TestReaderThatDeletesWhatAllHaveAcknowledgedCausesNoRefill(t *testing.T) {
 		})
 		e.untilSwept()
 	}
+	if !e.countsAdditions() {
+		// Redis 6.2 does not say where an XDEL was, so the relay may send entries again to be safe.
+		e.Subset(eventIDs(delivered), e.sent.ids("orders"))
+		return
+	}
 	e.Zero(e.metric(r.metrics, "tailpost_removals_total"))
 	e.Empty(e.read("orders", "billing", 1))
 	e.Equal(e.sent.ids("orders"), eventIDs(delivered))

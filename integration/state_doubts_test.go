@@ -231,6 +231,11 @@ func TestWaitForAPlainGroupThatHasDeletedItsConsumer(t *testing.T) {
 	for _, consumer := range reply(e, e.redis.XInfoConsumers(e.ctx, "orders", "plain")) {
 		e.do("xgroup", "delconsumer", "orders", "plain", consumer.Name)
 	}
+	if !e.countsAdditions() {
+		// On Redis 6.2 nothing shows that the group was ever read, so Tailpost must not claim to know.
+		e.untilStates("plain", states{"o1": status.Unseen})
+		return
+	}
 	e.untilStates("plain", states{"o1": status.Acknowledged})
 	e.NoError(e.receipts().WaitForStream(e.patiently(), "orders", "plain"))
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -157,17 +158,22 @@ func TestIdleConsumersDoNotAskAboutEachOther(t *testing.T) {
 		e.run(consumerkit.NewRedisOnly(cfg, func(context.Context, consumerkit.Message) error { return nil }))
 		e.untilAcknowledged(cfg.Group, "orders")
 	}
-	calls := func(command string) int { return e.info(fmt.Sprintf("cmdstat_%s:calls=", command)) }
-	// 6.2 counts all of XINFO together, and each chore has one XINFO CONSUMERS.
-	asked := func() int {
-		if e.countsAdditions() {
-			return calls("xinfo|groups")
+	// The slow log tells XINFO's subcommands apart, which the statistics of Redis 6.2 do not.
+	e.do("config", "set", "slowlog-max-len", 100_000)
+	e.do("config", "set", "slowlog-log-slower-than", 0)
+	reads := func() int { return e.info("cmdstat_xreadgroup:calls=") }
+	before := reads()
+	e.until("they have done their chores", func() bool { return reads() > before+30 })
+
+	logged := reply(e, e.redis.SlowLogGet(e.ctx, 100_000))
+	e.NotEmpty(logged)
+	asked := 0
+	for _, call := range logged {
+		if strings.HasPrefix(strings.ToLower(strings.Join(call.Args, " ")), "xinfo groups") {
+			asked++
 		}
-		return calls("xinfo") - calls("xreadgroup")/2
 	}
-	before, reads := asked(), calls("xreadgroup")
-	e.until("they have done their chores", func() bool { return calls("xreadgroup") > reads+30 })
-	e.Less(asked()-before, 8)
+	e.Less(asked, 8)
 }
 
 func TestScaleLargestEventCrossesEverySlowLink(t *testing.T) {
