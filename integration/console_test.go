@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -197,12 +198,12 @@ func TestLocalConsoleWorksThroughSentinel(t *testing.T) {
 
 func TestEraseFencesARelayInMidAppendAndAConsumerThatHasRead(t *testing.T) {
 	e := newEnv(t)
-	var stalling atomic.Bool
-	var once sync.Once
-	stalled, erased := make(chan struct{}), make(chan struct{})
+	var hasStalled atomic.Bool
+	erased := make(chan struct{})
 	e.overhearing(func(cmds []redis.Cmder) {
-		if len(cmds[0].Args()) == 11 && stalling.Load() {
-			once.Do(func() { close(stalled); <-erased })
+		carriesTheEvent := strings.Contains(fmt.Sprintf("%s", cmds[0].Args()), "in flight")
+		if carriesTheEvent && hasStalled.CompareAndSwap(false, true) {
+			<-erased
 		}
 	}).startRelay()
 	e.write(outbox.Event{ID: "first", Stream: "orders", Key: "bob"})
@@ -217,9 +218,8 @@ func TestEraseFencesARelayInMidAppendAndAConsumerThatHasRead(t *testing.T) {
 	e.until("both are read", func() bool {
 		return e.groupIs("orders", "billing", func(g redis.XInfoGroup) bool { return g.Pending == 2 })
 	})
-	stalling.Store(true)
 	e.write(outbox.Event{ID: "in flight", Stream: "orders", Key: "ada"}, outbox.Event{ID: "beside it", Stream: "orders", Key: "bob"})
-	<-stalled
+	e.until("the relay is about to append them", hasStalled.Load)
 
 	// The first run deletes the rows, and gets no further.
 	e.Equal(1, e.withRedis("redis://"+e.freeAddress()).try("erase", "--key", "ada", "--yes").code)
