@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"strconv"
 	"strings"
@@ -119,13 +120,18 @@ func TestManyShardsAreTakenAndWatchedInFewRoundTrips(t *testing.T) {
 
 	var taking, beats, calls atomic.Int64
 	e.overhearing(func(commands []redis.Cmder) {
-		if calls.Add(int64(len(commands))); strings.Contains(commands[0].String(), ":reports:") {
+		calls.Add(int64(len(commands)))
+		first := fmt.Sprint(commands[0].Args())
+		// The calls that ask for a shard end with the lease's length, in milliseconds.
+		asksForLease := strings.Contains(first, ":owners:") && strings.HasSuffix(first, " 5000]")
+		if strings.Contains(first, ":reports:") {
 			beats.Add(1)
-		} else if len(commands[0].Args()) == 13 {
+		} else if asksForLease {
 			taking.Add(1)
 		}
 	}).consume(consumerkit.Config{}, apply)
 	e.until("it holds them all", func() bool { return len(e.keys("*:owners:*")) == 256 })
+	e.Positive(taking.Load(), "the test no longer recognises the call that takes a shard")
 	e.LessOrEqual(taking.Load(), int64(2), "round trips to take them, with one to load the script")
 	e.wantApplied("orders")
 
