@@ -235,10 +235,6 @@ func (e *env) slowDownLargeSavesOfLanes() {
 		CREATE TRIGGER slowly AFTER INSERT ON tailpost.lanes REFERENCING NEW TABLE AS added EXECUTE FUNCTION slowly()`)
 }
 
-func (e *env) shardsSetFor(stream string) int {
-	return value[int](e, `SELECT shards FROM tailpost.settings WHERE stream = $1`, stream)
-}
-
 // storeDeclaredGroup declares a group without the command's checks of its name.
 func (e *env) storeDeclaredGroup(stream, group string) {
 	e.exec(`INSERT INTO tailpost.declared_groups (stream, name) VALUES ($1, $2)`, stream, group)
