@@ -128,10 +128,11 @@ func TestEntryThatWasSkippedBehindAForeignOneIsNotCalledApplied(t *testing.T) {
 }
 
 func TestEventWhoseConsumerWasDeletedIsNotCalledApplied(t *testing.T) {
-	e := newEnv(t)
+	// The event must stay pending in Redis, so it may be neither parked nor buried.
+	e := newEnv(t).tuned(func(v *wire.Timings) { v.ParkAfter = time.Hour })
 	own := e.withNewDatabase()
 	r := e.startRelay()
-	stop := own.consume(consumerkit.Config{}, func(context.Context, pgx.Tx, consumerkit.Message) error {
+	stop := own.consume(consumerkit.Config{MaxAttempts: 1000}, func(context.Context, pgx.Tx, consumerkit.Message) error {
 		return consumerkit.RetryAfter(time.Second, errors.New("not yet"))
 	})
 	e.write(order("o1", "a"))
