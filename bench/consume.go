@@ -100,7 +100,8 @@ func (b *bench) distant() {
 			keys, events int
 		}{{"2 ms away: ", manyKeys, b.events / 200}, {"2 ms away, one key: ", 1, b.events / 4000}} {
 			each := b.add(with.name+"a transaction each", perSecond, d.timeKit(with.events, with.keys, 1))
-			b.add(with.name+"EventsPerTx 64 / a transaction each", "ratio", b.add(with.name+"EventsPerTx 64", perSecond, d.timeKit(3*with.events, with.keys, 64))/each)
+			shared := b.add(with.name+"EventsPerTx 64", perSecond, d.timeKit(3*with.events, with.keys, 64))
+			b.add(with.name+"EventsPerTx 64 / a transaction each", "ratio", shared/each)
 		}
 	}
 }
@@ -143,7 +144,14 @@ func (b *bench) fillStream(events, keys int) {
 }
 
 func (d database) config(concurrency int) consumerkit.Config {
-	return consumerkit.Config{DB: d.Pool, Redis: d.b.redis, Stream: "s0", Group: "billing", Concurrency: concurrency, Logger: slog.New(slog.DiscardHandler)}
+	return consumerkit.Config{
+		DB:          d.Pool,
+		Redis:       d.b.redis,
+		Stream:      "s0",
+		Group:       "billing",
+		Concurrency: concurrency,
+		Logger:      slog.New(slog.DiscardHandler),
+	}
 }
 
 func ordinary(done func(int)) consumerkit.Handler {
@@ -200,8 +208,11 @@ func byHand(events, workers, size int, apply func(ids []string)) consumption {
 
 // applyByHand is the transaction that the kit runs, as one would write it without the kit.
 func (d database) applyByHand(id string) {
+	const recordID = `
+		INSERT INTO tailpost.inbox (subscription, event_id) VALUES (1, tailpost.pack_id($1)) ON CONFLICT DO NOTHING`
 	check(pgx.BeginFunc(d.b.ctx, d, func(tx pgx.Tx) (err error) {
-		if must(tx.Exec(d.b.ctx, `INSERT INTO tailpost.inbox (subscription, event_id) VALUES (1, tailpost.pack_id($1)) ON CONFLICT DO NOTHING`, id)).RowsAffected() == 1 {
+		recorded := must(tx.Exec(d.b.ctx, recordID, id))
+		if recorded.RowsAffected() == 1 {
 			_, err = tx.Exec(d.b.ctx, insertOne, id)
 		}
 		return err

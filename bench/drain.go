@@ -64,7 +64,13 @@ func (l backlog) drain(start func(database) process) (rate, peakMiB float64) {
 }
 
 func (l backlog) arrived() int {
-	return must(l.b.redis.Eval(l.b.ctx, `local sum = 0 for n = 0, ARGV[1] - 1 do sum = sum + redis.call('XLEN', 's' .. n) end return sum`, nil, l.streams).Int())
+	const sumLengths = `
+		local sum = 0
+		for n = 0, ARGV[1] - 1 do
+		  sum = sum + redis.call('XLEN', 's' .. n)
+		end
+		return sum`
+	return must(l.b.redis.Eval(l.b.ctx, sumLengths, nil, l.streams).Int())
 }
 
 func addEntry(b *bench, to redis.Cmdable, stream, id, key, payload string) {
@@ -93,7 +99,8 @@ func (b *bench) bareXADD(events int) (rate float64) {
 func (b *bench) drain() {
 	one := b.outboxBacklog("one", b.events, 1, len(payload))
 	defer one.drop()
-	b.add("size: outbox with its indexes", "bytes/event", float64(one.number(`SELECT pg_total_relation_size('tailpost.outbox')`))/float64(b.events))
+	outboxBytes := one.number(`SELECT pg_total_relation_size('tailpost.outbox')`)
+	b.add("size: outbox with its indexes", "bytes/event", float64(outboxBytes)/float64(b.events))
 
 	for range b.rounds {
 		limit := b.add("drain: bare XADD", perSecond, b.bareXADD(b.events))

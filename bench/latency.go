@@ -67,7 +67,9 @@ func (d database) sendNow() { d.send(outbox.Event{Payload: []byte(stamped(time.N
 
 func (b *bench) at1000(name string, send func()) (p50, p99 float64) {
 	ms := b.delays(1000, 6000, send)
-	return b.add("latency at 1,000/s: "+name+", p50", "ms", quantile(ms, 0.5)), b.add("latency at 1,000/s: "+name+", p99", "ms", quantile(ms, 0.99))
+	p50 = b.add("latency at 1,000/s: "+name+", p50", "ms", quantile(ms, 0.5))
+	p99 = b.add("latency at 1,000/s: "+name+", p99", "ms", quantile(ms, 0.99))
+	return p50, p99
 }
 
 func (b *bench) latency() {

@@ -65,7 +65,8 @@ func main() {
 	flag.StringVar(&b.earlierCommand, "earlier", "", "an earlier version's command; scripts/bench-against gives it")
 	flag.IntVar(&b.rounds, "rounds", 3, "how often to take each measure")
 	flag.IntVar(&b.events, "events", 1_000_000, "the size of a backlog")
-	only := flag.String("only", strings.Join(names[:len(usual)], ","), "the suites to run; there are also "+strings.Join(names[len(usual):], ","))
+	only := flag.String("only", strings.Join(names[:len(usual)], ","),
+		"the suites to run; there are also "+strings.Join(names[len(usual):], ","))
 	profile := flag.String("cpuprofile", "", "write this process's profile, which has the kit's, to a file")
 	peer := flag.String("peer", "", "be this peer's relay; the benchmark starts itself so")
 	flag.Parse()

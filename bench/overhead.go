@@ -91,7 +91,8 @@ func (b *bench) idleWith(streams int) {
 		b.add(name+"WAL", "bytes/s", float64(l.number(lsn)-wal)/span.Seconds())
 	}
 	b.flush()
-	b.add("recover: refill of "+english.Sprint(streams)+" quiet stream(s)", "s", b.until(100*time.Millisecond, func() bool { return l.arrived() == streams }).Seconds())
+	refill := b.until(100*time.Millisecond, func() bool { return l.arrived() == streams })
+	b.add("recover: refill of "+english.Sprint(streams)+" quiet stream(s)", "s", refill.Seconds())
 }
 
 const ofACore = "% of a core"

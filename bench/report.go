@@ -57,7 +57,8 @@ func (r *report) print(to io.Writer) {
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nMEASURE\tMEDIAN\tLEAST\tMOST\tUNIT")
 	for _, m := range r.measures {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", m.name, figure(quantile(m.samples, 0.5)), figure(slices.Min(m.samples)), figure(slices.Max(m.samples)), m.unit)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n",
+			m.name, figure(quantile(m.samples, 0.5)), figure(slices.Min(m.samples)), figure(slices.Max(m.samples)), m.unit)
 	}
 	check(table.Flush())
 }

@@ -163,7 +163,11 @@ func cpuTime(pid string) (total time.Duration) {
 func (b *bench) cpuTimes() [3]time.Duration {
 	var own syscall.Rusage
 	check(syscall.Getrusage(syscall.RUSAGE_SELF, &own))
-	return [3]time.Duration{time.Duration(own.Utime.Nano() + own.Stime.Nano()), cpuTime(strconv.Itoa(b.postgres.Pid())), cpuTime(strconv.Itoa(b.server.Pid()))}
+	return [3]time.Duration{
+		time.Duration(own.Utime.Nano() + own.Stime.Nano()),
+		cpuTime(strconv.Itoa(b.postgres.Pid())),
+		cpuTime(strconv.Itoa(b.server.Pid())),
+	}
 }
 
 // until returns how long it took for the condition to hold.

@@ -34,7 +34,9 @@ func runTextbook(ctx context.Context, databaseURL, redisURL string) {
 		tx := must(db.Begin(ctx))
 		rows, _ := tx.Query(ctx, `
 			WITH claimed AS (
-			    DELETE FROM textbook WHERE ctid = ANY (ARRAY(SELECT ctid FROM textbook ORDER BY id LIMIT 5000 FOR UPDATE SKIP LOCKED)) RETURNING *
+			    DELETE FROM textbook
+			    WHERE ctid = ANY (ARRAY(SELECT ctid FROM textbook ORDER BY id LIMIT 5000 FOR UPDATE SKIP LOCKED))
+			    RETURNING *
 			) SELECT event_id, created_at, stream, key, type, payload FROM claimed ORDER BY id`)
 		var id, stream, key, eventType, payload string
 		var createdAt time.Time

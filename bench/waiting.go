@@ -63,7 +63,8 @@ func (b *bench) parking() {
 			return d.number(`SELECT count(*) FROM tailpost.waiting WHERE attempts + strikes > 0`) == manyKeys
 		})
 		b.add("parking: healthy keys beside them / nothing parked", "ratio", rate(healthy, sendHealthy)/live)
-		b.add("parking: working them off / live", "ratio", rate(parked, func() { d.spawn(b.command, "parked", "retry", "--all").State() })/live)
+		retryAll := func() { d.spawn(b.command, "parked", "retry", "--all").State() }
+		b.add("parking: working them off / live", "ratio", rate(parked, retryAll)/live)
 		b.add("parking: the consumer's peak memory", "MiB", consumer.peakMiB())
 		consumer.stop()
 		require(d.number(`SELECT count(DISTINCT customer) FROM orders`) == parked, "not every parked event was applied")

@@ -38,7 +38,8 @@ func publish(to message.Publisher, events int) {
 }
 
 func fillWatermill(d database, events int) {
-	table := must(sql.NewPublisher(sql.BeginnerFromPgx(d.Pool), sql.PublisherConfig{SchemaAdapter: watermillSchema, AutoInitializeSchema: true}, nil))
+	config := sql.PublisherConfig{SchemaAdapter: watermillSchema, AutoInitializeSchema: true}
+	table := must(sql.NewPublisher(sql.BeginnerFromPgx(d.Pool), config, nil))
 	publish(forwarder.NewPublisher(table, forwarder.PublisherConfig{}), events)
 }
 
@@ -46,7 +47,8 @@ func fillWatermill(d database, events int) {
 func (d database) watermill(ctx context.Context, done func(int)) {
 	client := redis.NewClient(&redis.Options{Addr: d.b.server.Addr()})
 	defer client.Close()
-	subscriber := must(redisstream.NewSubscriber(redisstream.SubscriberConfig{Client: client, ConsumerGroup: "billing", OldestId: "0"}, nil))
+	config := redisstream.SubscriberConfig{Client: client, ConsumerGroup: "billing", OldestId: "0"}
+	subscriber := must(redisstream.NewSubscriber(config, nil))
 	for m := range must(subscriber.Subscribe(ctx, "s0")) {
 		d.applyByHand(m.UUID)
 		m.Ack()
