@@ -50,14 +50,16 @@ func TestTheCuresForDeadAndParkedEventsWork(t *testing.T) {
 		consumer.consume(consumerkit.Config{}, failUntil(&isFixed))
 		e.write(outbox.Event{Stream: "orders", Type: "dead"}, outbox.Event{Stream: "orders"})
 
-		store := cure.Store{Name: billingOfOrders, IsElsewhere: consumer != e}
-		dead := e.untilCure(cure.RetryLetters(store))
-		parked := e.untilCure(cure.RetryParked(store))
-		if store.IsElsewhere {
-			e.Contains(dead.text, "TAILPOST_CONSUMER_DATABASE_URL")
-			dead.consumers = []*env{consumer}
-			parked.consumers = []*env{consumer}
+		var given []*env
+		if consumer != e {
+			outOfReach := cure.Store{Name: billingOfOrders, IsOutOfReach: true}
+			e.Contains(e.awaitCure(cure.RetryLetters(outOfReach)).text, "TAILPOST_CONSUMER_DATABASE_URL")
+			e.awaitCure(cure.RetryParked(outOfReach))
+			given = []*env{consumer}
 		}
+		store := cure.Store{Name: billingOfOrders}
+		dead := e.untilCure(cure.RetryLetters(store), given...)
+		parked := e.untilCure(cure.RetryParked(store), given...)
 		e.Contains(dead.run("dlq list"), "no such customer")
 		e.Contains(parked.run("parked list"), "the tax service is slow")
 		isFixed.Store(true)

@@ -77,7 +77,7 @@ func describeGroup(name group.Name) string {
 
 // store describes where the group, which has this name, keeps its dead letters and parked events.
 func (g *Group) store(name group.Name) cure.Store {
-	return cure.Store{Name: name, IsElsewhere: g.hasOwnDatabase}
+	return cure.Store{Name: name, IsOutOfReach: g.isOutOfReach}
 }
 
 // quoteFirstLine quotes the start of a user's error, which may be a whole stack trace.

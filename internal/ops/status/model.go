@@ -138,8 +138,8 @@ type Group struct {
 	NotInForce string  `json:"not_in_force"`
 	Unknown    Figures `json:"unknown"`
 
-	// hasOwnDatabase means that it is known to store its ids in another database than the outbox's.
-	hasOwnDatabase bool
+	// isOutOfReach means that it has reported a database of its own, which was not among those that were read.
+	isOutOfReach bool
 }
 
 // newGroup returns one whose lists are empty and not nil, so that its JSON has no null.

@@ -192,11 +192,10 @@ func summarizeGroup(f *facts, name group.Name) *Group {
 		g.NotInForce = whoIgnoresControl(idleByConsumer, g.Members)
 	}
 
-	database := f.homes[name].identity
-	if reports.Census != nil {
-		database = reports.Census.Database
+	if census := reports.Census; census != nil {
+		hasOwnDatabase := census.Database != "" && census.Database != f.catalog.Source
+		g.isOutOfReach = hasOwnDatabase && !f.isAtHome(name)
 	}
-	g.hasOwnDatabase = database != "" && database != f.catalog.Source
 
 	g.setParked(f, name)
 	g.setDeadLetters(f, name)

@@ -10,14 +10,14 @@ import (
 // A Store is where a group keeps its dead letters and parked events.
 type Store struct {
 	group.Name
-	// IsElsewhere means that it is another database than the outbox's.
-	IsElsewhere bool
+	// IsOutOfReach means that it is none of the databases that the command was given and could read.
+	IsOutOfReach bool
 }
 
 // advise puts first what the commands need in order to reach the store. A cure cannot spell out the URL, which may be
 // unknown and may have a password.
 func (s Store) advise(steps ...string) string {
-	if !s.IsElsewhere {
+	if !s.IsOutOfReach {
 		return sentences(steps)
 	}
 	return "Set TAILPOST_CONSUMER_DATABASE_URL to the group's own database. " + sentences(steps)
