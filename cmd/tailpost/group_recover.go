@@ -92,6 +92,9 @@ func describeRecovery(plan action.GroupRecovery) string {
 		consequence = "will continue with the database whose consumers are running now"
 	case wire.StopCalls, wire.StopUnderived:
 		consequence = "will handle the lost events again, and whatever they did outside its database happens twice"
+	default:
+		consequence = fmt.Sprintf("will go on, and may repeat or miss events. This version of tailpost does not know "+
+			"the reason %q: to see what would happen, run the version that the group's consumers use", plan.Stopped)
 	}
 	return fmt.Sprintf("Group %q %s.", plan.Group, consequence)
 }
