@@ -106,6 +106,32 @@ func TestLocalPasswordFilesAreReadForEachConnection(t *testing.T) {
 	g.wantNeverLogged("s3cr3t")
 }
 
+func TestLocalPasswordFileServesOtherDatabasesThatHaveNoPassword(t *testing.T) {
+	g := bareEnv(t).guardedServers()
+	g.replacePassword("shared")
+	g.exec(`CREATE DATABASE other`)
+	otherURL := g.editURL(g.dbURL, func(u *url.URL) { u.Path = "/other" })
+	g.withDatabase(otherURL).migrated()
+	asUser := func(user *url.Userinfo) string { return g.editURL(otherURL, func(u *url.URL) { u.User = user }) }
+	withoutPassword := asUser(url.User("app"))
+
+	file := filepath.Join(t.TempDir(), "password")
+	g.writeFile(file, "shared\n")
+	for _, flag := range []string{"--consumer-database-url", "--source-database-url"} {
+		g.wantRefusal("password authentication failed", "dlq", "list", flag, withoutPassword)
+		g.tailpost("dlq", "list", flag, withoutPassword, "--database-password-file", file)
+	}
+
+	// The outbox's own user needs no password here, so the file can have a wrong one.
+	g.writeFile(file, "wrong\n")
+	passfile := filepath.Join(t.TempDir(), "pgpass")
+	g.writeFile(passfile, "*:*:other:app:shared\n")
+	withPassfile := g.editURL(withoutPassword, func(u *url.URL) { u.RawQuery = url.Values{"passfile": {passfile}}.Encode() })
+	for _, withPassword := range []string{asUser(url.UserPassword("app", "shared")), withPassfile} {
+		g.tailpost("dlq", "list", "--consumer-database-url", withPassword, "--database-password-file", file)
+	}
+}
+
 // This is the manual's recipe.
 func TestLocalEmbeddedRelayLogsInWithFreshTokens(t *testing.T) {
 	g := bareEnv(t).guardedServers()

@@ -39,7 +39,8 @@ func globalFlags() []cli.Flag {
 			HideDefault: true,
 		},
 		fileFlag("database-password-file",
-			"read the password or token for --database-url from this `FILE`, for each new connection"),
+			"read the password or token for --database-url from this `FILE`, for each new connection; "+
+				"it also serves a consumer's or source's URL that has no password"),
 		fileFlag("redis-password-file", "read the password or token for --redis-url from this `FILE`, for each new connection"),
 		fileFlag("redis-ca-file", "PEM `FILE` of the authority that signed Redis's certificate"),
 		fileFlag("redis-cert-file", "PEM `FILE` of a client certificate for Redis"),

@@ -92,10 +92,15 @@ func (c *call) openPool(ctx context.Context, setting, url, passwordFile string) 
 	return db, nil
 }
 
+// openPools opens the databases of consumers or other sources. The password file serves those that have no password.
 func (c *call) openPools(ctx context.Context, setting string, urls []string) ([]*pgxpool.Pool, error) {
 	var pools []*pgxpool.Pool
 	for _, url := range urls {
-		db, err := c.openPool(ctx, setting, url, "")
+		passwordFile := c.String("database-password-file")
+		if connect.HasPassword(url) {
+			passwordFile = ""
+		}
+		db, err := c.openPool(ctx, setting, url, passwordFile)
 		if err != nil {
 			return nil, err
 		}

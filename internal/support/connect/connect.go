@@ -65,6 +65,12 @@ func CheckPostgres(address string) error {
 	return err
 }
 
+// HasPassword reports whether an address comes with a password: in itself, in PGPASSWORD or in a passfile.
+func HasPassword(address string) bool {
+	cfg, err := parsePostgres(address)
+	return err == nil && cfg.ConnConfig.Password != ""
+}
+
 func parsePostgres(address string) (*pgxpool.Config, error) {
 	cfg, err := pgxpool.ParseConfig(strings.TrimSpace(address))
 	if missing, ok := errors.AsType[*os.PathError](err); ok {
