@@ -38,6 +38,8 @@ func TestLetterCommandsNameTheDatabaseThatTheyCannotReach(t *testing.T) {
 	e.Equal(1, noRedis.code, noRedis.errors)
 	e.Contains(noRedis.out, "holds its key")
 	e.Contains(noRedis.errors, "Not reached: Redis")
+	e.withRedis("redis://"+e.freeAddress()).wantRefusal("when Redis works", "dlq", "discard", "--group", "mail", "--yes")
+	e.Len(e.letters(), 1, "a discard would leave the letter's copy in Redis")
 	partly := e.try("dlq", "retry", "--all", "--consumer-database-url", "postgres://"+e.freeAddress()+"/down")
 	e.Equal(1, partly.code, partly.errors)
 	e.Contains(partly.out, "1 dead letter(s) will be retried")

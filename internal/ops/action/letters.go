@@ -44,22 +44,14 @@ func (a Admin) PlanDiscard(ctx context.Context, f deadletter.Filter) (LetterPlan
 		discard := func(ctx context.Context, letters []deadletter.Choice) (int64, error) {
 			// The copies go first: once a letter has gone, nothing says which they are.
 			if err := a.deleteCopies(ctx, letters); err != nil {
-				return 0, err
+				return 0, fmt.Errorf("the dead letters were kept, because their copies in Redis must be deleted first: %w. "+
+					"Discard them again when Redis works", err)
 			}
 			return a.amendingRecords(store.Delete, group.Discarded)(ctx, letters)
 		}
 		plan.steps = append(plan.steps, step[deadletter.Choice]{members: chosen, apply: discard})
 	}
 	return plan, nil
-}
-
-// Discard deletes the letters for good, and returns how many there were.
-func (a Admin) Discard(ctx context.Context, f deadletter.Filter) (int64, error) {
-	plan, err := a.PlanDiscard(ctx, f)
-	if err != nil {
-		return 0, err
-	}
-	return plan.Apply(ctx)
 }
 
 // deleteCopies deletes the letters' copies from STREAM:dlq, where they are announced to tools that watch Redis.
