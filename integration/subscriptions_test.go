@@ -112,16 +112,20 @@ func (e *env) redisWithPoolOf(size int) *redis.Client {
 	return client
 }
 
+// idleOnHalfThePool waits for so many reads of idle groups. Meanwhile they may block on only half of their pool.
+func (e *env) idleOnHalfThePool(reads, poolSize int) {
+	readsBefore := e.info("cmdstat_xread:calls=")
+	e.until("the groups have waited for entries", func() bool {
+		e.LessOrEqual(e.info("blocked_clients:"), poolSize/2)
+		return e.info("cmdstat_xread:calls=") > readsBefore+reads
+	})
+}
+
 func TestIdleGroupsLeaveHalfOfTheirRedisPoolFree(t *testing.T) {
 	const groups, poolSize = 8, 6
 	e := newEnv(t)
 	e.consumeInGroups(groups, e.redisWithPoolOf(poolSize))
-
-	readsBefore := e.info("cmdstat_xread:calls=")
-	e.until("each group has waited a few times", func() bool {
-		e.LessOrEqual(e.info("blocked_clients:"), poolSize/2)
-		return e.info("cmdstat_xread:calls=") > readsBefore+5*groups
-	})
+	e.idleOnHalfThePool(5*groups, poolSize)
 	e.inject("second", "k")
 	e.untilEffects(2 * groups)
 }
@@ -130,13 +134,11 @@ func TestScaleTwoHundredGroupsWorkOnADefaultRedisPool(t *testing.T) {
 	const groups, defaultOnTwoCores = 200, 20
 	e := newEnv(t)
 	e.consumeInGroups(groups, e.redisWithPoolOf(defaultOnTwoCores))
-	const silence = "no answer from Redis"
-	whileStarting := e.timesPrinted(silence) // a busy machine may be slow to start them all at once
 	for round := range 3 {
+		e.idleOnHalfThePool(groups, defaultOnTwoCores)
 		e.inject(fmt.Sprint("round ", round), "k")
 		e.untilEffects((round + 2) * groups)
 	}
-	e.Equal(whileStarting, e.timesPrinted(silence))
 }
 
 func TestCallThatWaitsInVainForARedisConnectionNamesThePool(t *testing.T) {
