@@ -4,7 +4,8 @@ LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # The tests build the command themselves, so go test cannot tell when its cache is stale.
 # Vetting is left to lint. By default the race detector sleeps for a second as each package's tests end.
 TEST = GORACE=atexit_sleep_ms=0 go test -count=1 -timeout 30m -vet=off
-SCALE = ^TestScale|^TestLocalTorture
+SCALE = ^TestScale
+TORTURE = ^TestLocalTorture
 COMPAT = ^TestReleased
 TORTURE_TIME ?= 2m
 TORTURE_RUNS ?= 3
@@ -24,14 +25,14 @@ demo: build ## Bill orders through a killed relay, a restored backup, a flushed 
 
 test: ## Run the tests, with the race detector
 	@scripts/install postgres redis pgbouncer promtool chromium node
-	$(TEST) -race -skip '$(SCALE)|$(COMPAT)' ./...
+	$(TEST) -race -skip '$(SCALE)|$(TORTURE)|$(COMPAT)' ./...
 	cd integration/thirdparty && $(TEST) ./...
 
 # The race detector would slow the large tests until they starve each other. The other tests run the same code under it.
 test-scale: ## Run the tests of large backlogs and tables, and one round of the torture
 	@scripts/install postgres redis
-	$(TEST) -parallel 2 -run '^TestScale' ./integration
-	$(TEST) -race -parallel 3 -run '^TestLocalTorture' ./integration
+	$(TEST) -parallel 2 -run '$(SCALE)' ./integration
+	$(TEST) -race -parallel 3 -run '$(TORTURE)' ./integration
 
 test-compat: ## Run the released versions' programs beside today's; needs the git history
 	@scripts/install postgres redis
@@ -46,7 +47,7 @@ test-matrix: ## Run the integration tests on the oldest and newest servers; need
 
 torture: ## Run each torture TORTURE_RUNS times for TORTURE_TIME; SEED=n repeats a setup and its faults
 	@scripts/install postgres redis
-	go test -count=$(TORTURE_RUNS) -timeout 0 -v -parallel 1 -run '^TestLocalTorture' ./integration \
+	go test -count=$(TORTURE_RUNS) -timeout 0 -v -parallel 1 -run '$(TORTURE)' ./integration \
 		-torture.time $(TORTURE_TIME) -torture.seed $(or $(SEED),0)
 
 steady: ## See tables, indexes, Redis and heaps level off, in nine minutes
