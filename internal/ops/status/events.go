@@ -90,16 +90,15 @@ func (s Servers) searchSource(ctx context.Context, search Search) (Events, error
 		return Events{}, err
 	}
 
-	page := Events{Events: []Trace{}, Next: next, More: len(delayed) > search.Limit}
-	delayed = delayed[:min(len(delayed), search.Limit)]
-	for _, found := range slices.Concat(delayed, written) {
-		trace, err := tracer.trace(ctx, found.EventID)
-		if err != nil {
-			return Events{}, err
-		}
-		page.Events = append(page.Events, trace)
+	var ids []string
+	for _, found := range slices.Concat(delayed[:min(len(delayed), search.Limit)], written) {
+		ids = append(ids, found.EventID)
 	}
-	return page, nil
+	traces, err := tracer.trace(ctx, ids)
+	if err != nil {
+		return Events{}, err
+	}
+	return Events{Events: traces, Next: next, More: len(delayed) > search.Limit}, nil
 }
 
 // A hit is an event that matches. A delayed one has no RowID.

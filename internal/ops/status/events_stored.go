@@ -34,21 +34,22 @@ func (s Servers) searchStored(ctx context.Context, search Search) (Events, error
 	}
 
 	var page Events
-	for _, id := range candidates {
-		if len(page.Events) == search.Limit {
-			page.More = true
-			break
-		}
-		trace, err := tracer.trace(ctx, id)
+	for len(candidates) > 0 && len(page.Events) < search.Limit {
+		wanted := min(len(candidates), search.Limit-len(page.Events))
+		traces, err := tracer.trace(ctx, candidates[:wanted])
 		if err != nil {
 			return Events{}, err
 		}
-		// A stored event has matched its type in its store. One that is only remembered by its id has no type.
-		fitsType := search.Type == "" || id != search.Correlation
-		if trace.Stage == Expired && fitsType && (search.Stream == "" || search.Stream == trace.Stream) {
-			page.Events = append(page.Events, trace)
+		candidates = candidates[wanted:]
+		for _, trace := range traces {
+			// A stored event has matched its type in its store. One that is only remembered by its id has no type.
+			fitsType := search.Type == "" || trace.EventID != search.Correlation
+			if trace.Stage == Expired && fitsType && (search.Stream == "" || search.Stream == trace.Stream) {
+				page.Events = append(page.Events, trace)
+			}
 		}
 	}
+	page.More = len(candidates) > 0
 	slices.Reverse(page.Events)
 	return page, nil
 }

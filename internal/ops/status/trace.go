@@ -24,7 +24,11 @@ func (s Servers) Trace(ctx context.Context, eventID string) (Trace, error) {
 	if err != nil {
 		return Trace{}, err
 	}
-	return tracer.trace(ctx, eventID)
+	traces, err := tracer.trace(ctx, []string{eventID})
+	if err != nil {
+		return Trace{}, err
+	}
+	return traces[0], nil
 }
 
 // A tracer traces any number of events, and asks only once whether Redis answers.
@@ -41,23 +45,64 @@ func (s Servers) newTracer(ctx context.Context) (*tracer, error) {
 	return &tracer{Servers: s, observer: fate.Observer{DB: s.DB, Redis: s.Redis, RedisErr: redisErr}}, ctx.Err()
 }
 
-// trace takes each group's state from package fate. The consumers' stores that are within reach then add what only they
-// have, such as a letter's error. They are the authority, so they also settle what Redis cannot.
-func (r *tracer) trace(ctx context.Context, eventID string) (Trace, error) {
-	subject := &fate.Subject{EventID: eventID}
-	if err := r.observer.Load(ctx, []*fate.Subject{subject}); err != nil {
-		return Trace{}, err
-	}
-	r.observer.Look(ctx, []*fate.Subject{subject})
-	t := traceOf(subject)
+// eventsPerLookup bounds how many events one statement or script is asked about.
+const eventsPerLookup = 250
 
-	fingerprint, err := r.addContents(ctx, &t)
-	if err != nil {
-		return Trace{}, err
+// trace returns a Trace for each of the events, in their order.
+func (r *tracer) trace(ctx context.Context, eventIDs []string) ([]Trace, error) {
+	traces := make([]Trace, 0, len(eventIDs))
+	for some := range slices.Chunk(eventIDs, eventsPerLookup) {
+		drafts, err := r.lookUp(ctx, some)
+		if err != nil {
+			return nil, err
+		}
+		for _, d := range drafts {
+			traces = append(traces, r.finish(ctx, d.Trace))
+		}
 	}
-	if err := r.traceInStores(ctx, &t, fingerprint); err != nil {
-		return Trace{}, err
+	return traces, nil
+}
+
+// A draft is a Trace that is being put together.
+type draft struct {
+	Trace
+	// fingerprint matches any event if the source no longer has this one.
+	fingerprint store.Fingerprint
+	// hasAnother has the groups that have a different event under this one's id.
+	hasAnother map[string]bool
+}
+
+func eventIDsOf(drafts []*draft) []string {
+	ids := make([]string, len(drafts))
+	for i, d := range drafts {
+		ids[i] = d.EventID
 	}
+	return ids
+}
+
+// lookUp takes each group's state from package fate. The consumers' stores that are within reach then add what only they
+// have, such as a letter's error. They are the authority, so they also settle what Redis cannot.
+func (r *tracer) lookUp(ctx context.Context, eventIDs []string) ([]*draft, error) {
+	subjects := make([]*fate.Subject, len(eventIDs))
+	for i, id := range eventIDs {
+		subjects[i] = &fate.Subject{EventID: id}
+	}
+	if err := r.observer.Load(ctx, subjects); err != nil {
+		return nil, err
+	}
+	r.observer.Look(ctx, subjects)
+
+	drafts := make([]*draft, len(subjects))
+	for i, subject := range subjects {
+		drafts[i] = &draft{Trace: traceOf(subject), hasAnother: map[string]bool{}}
+	}
+	if err := r.addContents(ctx, drafts); err != nil {
+		return nil, err
+	}
+	return drafts, r.traceInStores(ctx, drafts)
+}
+
+func (r *tracer) finish(ctx context.Context, t Trace) Trace {
 	if t.Stage == Unknown && len(t.Groups) > 0 {
 		t.Stage = Expired // Only consumers remember it.
 	}
@@ -65,7 +110,7 @@ func (r *tracer) trace(ctx context.Context, eventID string) (Trace, error) {
 		t.Type = r.parkedType(ctx, t)
 	}
 	slices.SortFunc(t.Groups, func(a, b GroupTrace) int { return cmp.Compare(a.Name, b.Name) })
-	return t, nil
+	return t
 }
 
 func traceOf(subject *fate.Subject) Trace {
@@ -127,40 +172,51 @@ func stageOf(subject *fate.Subject) Stage {
 	}
 }
 
-// contentsSQL looks for the event whose id is $1.
+// contentsSQL looks for the events whose ids are in $1. Each row begins with the index of its id.
 const contentsSQL = `
-	SELECT tailpost.utf8(key),
+	SELECT given.place - 1,
+	       tailpost.utf8(key),
 	       tailpost.utf8(type),
 	       payload,
 	       coalesce(tailpost.readable(headers->>'correlation_id'), ''),
 	       coalesce(tailpost.readable(headers->>'causation_id'), ''),
 	       coalesce(tailpost.readable(timer), '')
-	FROM (
+	FROM unnest($1::text[]) WITH ORDINALITY given (id, place), LATERAL (
 	    SELECT key, type, payload, headers, NULL AS timer
-	    FROM tailpost.outbox WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
+	    FROM tailpost.outbox WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings(given.id)))
 	    UNION ALL
 	    SELECT key, type, payload, headers, timer
-	    FROM tailpost.delayed WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings($1)))
-	) event
-	LIMIT 1`
+	    FROM tailpost.delayed WHERE event_id = ANY (ARRAY(SELECT tailpost.spellings(given.id)))
+	    LIMIT 1
+	) event`
 
-// addContents adds what an event's state does not depend on, and returns its fingerprint. If the event has gone, that
-// matches any event.
-func (r *tracer) addContents(ctx context.Context, t *Trace) (store.Fingerprint, error) {
-	type contents struct {
-		Key, Type, Payload                []byte
-		CorrelationID, CausationID, Timer string
+// contents are a row of contentsSQL.
+type contents struct {
+	Index                             int
+	Key, Type, Payload                []byte
+	CorrelationID, CausationID, Timer string
+}
+
+// addContents adds what the events' states do not depend on, and their fingerprints.
+func (r *tracer) addContents(ctx context.Context, drafts []*draft) error {
+	// Each row is used as it arrives, so that only one whole payload is in memory at a time.
+	use := func(row pgx.CollectableRow) (struct{}, error) {
+		found, err := pgx.RowToStructByPos[contents](row)
+		if err == nil {
+			drafts[found.Index].setContents(found)
+		}
+		return struct{}{}, err
 	}
-	rows, err := pg.All(ctx, r.DB, pgx.RowToStructByPos[contents], contentsSQL, t.EventID)
-	if err != nil || len(rows) == 0 {
-		return store.Fingerprint{}, err
-	}
-	row := rows[0]
-	t.Key = string(row.Key)
-	t.Type = string(row.Type)
-	t.Payload = slices.Clone(row.Payload[:min(len(row.Payload), MaxTracedPayload)])
-	t.CorrelationID = row.CorrelationID
-	t.CausationID = row.CausationID
-	t.Timer = row.Timer
-	return store.FingerprintOf(wire.Event{ID: t.EventID, Key: t.Key, Type: t.Type, Payload: row.Payload}), nil
+	_, err := pg.Large(ctx, r.DB, 10*time.Second, use, contentsSQL, eventIDsOf(drafts))
+	return err
+}
+
+func (d *draft) setContents(c contents) {
+	d.Key = string(c.Key)
+	d.Type = string(c.Type)
+	d.Payload = slices.Clone(c.Payload[:min(len(c.Payload), MaxTracedPayload)])
+	d.CorrelationID = c.CorrelationID
+	d.CausationID = c.CausationID
+	d.Timer = c.Timer
+	d.fingerprint = store.FingerprintOf(wire.Event{ID: d.EventID, Key: d.Key, Type: d.Type, Payload: c.Payload})
 }
