@@ -66,6 +66,7 @@ func NewReport(readings []Reading, fileErr error) Report {
 		report.FileProblem = fileErr.Error()
 	}
 	readings = slices.SortedFunc(slices.Values(readings), func(a, b Reading) int { return cmp.Compare(a.Name, b.Name) })
+	readings = withoutForeignGroups(readings)
 	report.Shared = findSharedGroups(readings)
 
 	isShared := map[groupID]bool{}
@@ -142,24 +143,69 @@ func newDatabase(reading Reading, isShared map[groupID]bool, nameOfSource map[st
 		return d
 	}
 
-	own := reading.Status
-	isElsewhere := func(f status.Finding) bool {
-		id := groupID{namespace: own.Namespace, stream: f.Stream, group: f.Group}
-		return isShared[id] || isAboutListedSources(f, nameOfSource)
-	}
-	own.Problems = slices.DeleteFunc(slices.Clone(own.Problems), isElsewhere)
-	own.Notes = slices.DeleteFunc(slices.Clone(own.Notes), isElsewhere)
-	own.Streams = slices.Clone(own.Streams)
-	for i, stream := range own.Streams {
-		copied := *stream
-		copied.Groups = slices.DeleteFunc(slices.Clone(stream.Groups), func(g *status.Group) bool {
-			return isShared[groupID{namespace: own.Namespace, stream: stream.Name, group: g.Name}]
-		})
-		own.Streams[i] = &copied
-	}
+	own := withoutGroups(reading.Status, isShared)
+	isElsewhere := func(f status.Finding) bool { return isAboutListedSources(f, nameOfSource) }
+	own.Problems = slices.DeleteFunc(own.Problems, isElsewhere)
+	own.Notes = slices.DeleteFunc(own.Notes, isElsewhere)
 	d.Status = &own
 	d.Health = healthOf(d.Findings())
 	return d
+}
+
+// withoutGroups returns a copy of a status that has neither the groups nor their findings.
+func withoutGroups(s status.Status, isLeftOut map[groupID]bool) status.Status {
+	isAboutThem := func(f status.Finding) bool {
+		return isLeftOut[groupID{namespace: s.Namespace, stream: f.Stream, group: f.Group}]
+	}
+	s.Problems = slices.DeleteFunc(slices.Clone(s.Problems), isAboutThem)
+	s.Notes = slices.DeleteFunc(slices.Clone(s.Notes), isAboutThem)
+	s.Streams = slices.Clone(s.Streams)
+	for i, stream := range s.Streams {
+		copied := *stream
+		copied.Groups = slices.DeleteFunc(slices.Clone(stream.Groups), func(g *status.Group) bool {
+			return isLeftOut[groupID{namespace: s.Namespace, stream: stream.Name, group: g.Name}]
+		})
+		s.Streams[i] = &copied
+	}
+	return s
+}
+
+// withoutForeignGroups leaves out the groups that a database knows only by their dead letters. Every database sees
+// those in Redis and in the consumers' databases, even for a stream that it does not feed, and has no other figures
+// for them. Such a group stays if no database that feeds its stream has counted as many letters.
+func withoutForeignGroups(readings []Reading) []Reading {
+	countedByFeeders := map[groupID]int64{}
+	for _, reading := range readings {
+		for id, letters := range deadLettersOf(reading.Status, isFed) {
+			countedByFeeders[id] = max(countedByFeeders[id], letters)
+		}
+	}
+	isNotFed := func(stream *status.Stream) bool { return !isFed(stream) }
+	readings = slices.Clone(readings)
+	for i, reading := range readings {
+		isForeign := map[groupID]bool{}
+		for id, letters := range deadLettersOf(reading.Status, isNotFed) {
+			isForeign[id] = letters <= countedByFeeders[id]
+		}
+		readings[i].Status = withoutGroups(reading.Status, isForeign)
+	}
+	return readings
+}
+
+// isFed reports whether the database that describes the stream writes to it.
+func isFed(stream *status.Stream) bool { return stream.Shards > 0 }
+
+// deadLettersOf returns the counts of the groups that have dead letters, in the wanted streams.
+func deadLettersOf(s status.Status, isWanted func(*status.Stream) bool) map[groupID]int64 {
+	counts := map[groupID]int64{}
+	for _, stream := range s.Streams {
+		for _, g := range stream.Groups {
+			if isWanted(stream) && g.DeadLetters > 0 {
+				counts[groupID{namespace: s.Namespace, stream: stream.Name, group: g.Name}] = g.DeadLetters
+			}
+		}
+	}
+	return counts
 }
 
 func healthOf(findings []status.Finding) Health {
