@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -63,17 +62,12 @@ const (
 		           LATERAL (SELECT version + CASE type WHEN 'snapshot' THEN 0.5 ELSE 0 END AS place) placed) applied
 		WHERE place < previous`
 
-	// lostOrdersSQL finds those of the ids $1 that the ledger no longer has.
-	lostOrdersSQL = `(SELECT unnest($1::text[]) EXCEPT SELECT event_id FROM ledger)`
-
 	unwantedEffectsSQL = `
 		SELECT event_id FROM effects
-		EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'
-		EXCEPT ` + lostOrdersSQL
+		EXCEPT SELECT event_id FROM ledger WHERE type <> 'bad'`
 
 	wronglyDiscardedSQL = discardedIDsSQL + `
-		EXCEPT SELECT event_id FROM ledger WHERE type = 'bad' OR key LIKE '` + erasedPrefix + `%'
-		EXCEPT ` + lostOrdersSQL
+		EXCEPT SELECT event_id FROM ledger WHERE type = 'bad' OR key LIKE '` + erasedPrefix + `%'`
 
 	doubledEffectsSQL = `SELECT event_id FROM effects GROUP BY event_id HAVING count(*) > 1`
 )
@@ -107,10 +101,9 @@ func (w *torture) checkOrders() {
 		unfinished = column[string](e, unfinishedOrdersSQL)
 		return e.Failed() || len(unfinished) == 0
 	})
-	onceCommitted := slices.Collect(maps.Keys(w.onceCommitted))
-	e.never("P1", unwantedEffectsSQL, onceCommitted)
+	e.never("P1", unwantedEffectsSQL)
 	e.never("P8", doubledEffectsSQL)
-	e.never("P9", wronglyDiscardedSQL, onceCommitted)
+	e.never("P9", wronglyDiscardedSQL)
 	e.never("P9", disorderedEffectsSQL)
 	e.never("a timer's time", `SELECT event_id FROM effects JOIN ledger USING (event_id) WHERE applied_at < due`)
 }

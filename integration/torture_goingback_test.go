@@ -65,7 +65,7 @@ var rewindCommands = []fault{
 }
 
 func startGoingBack(source *env, billing *rewindable, s setup) *goingBack {
-	w := &torture{env: source, setup: s, sources: []*env{source}, billing: billing.env, onceCommitted: map[string]bool{}}
+	w := &torture{env: source, setup: s, sources: []*env{source}, billing: billing.env}
 	if s.sources == 2 {
 		w.sources = append(w.sources, source.withNewDatabase())
 	}
@@ -109,23 +109,25 @@ func (g *goingBack) takeBack(prepare wayBack) func(*torture, *rand.Rand) bool {
 		lost := g.billing.count("effects") - atMostKept
 		g.note("going back by at least %d effects", lost)
 		if !g.setup.hasOwnDatabase {
-			unlock := g.noteOrdersAtRisk()
-			defer unlock()
+			release := g.keepRelaysRunning()
+			defer release()
 		}
 		goBack()
 		return lost > 0
 	}
 }
 
-// noteOrdersAtRisk notes the orders of a shared database that is about to go back, and keeps more from coming.
-// An order that is lost may have reached Redis, and may still be applied from there.
-func (g *goingBack) noteOrdersAtRisk() (unlock func()) {
-	lock := g.billing.begin()
-	g.execIn(lock, `LOCK ledger IN SHARE MODE`)
-	for _, id := range column[string](g.billing, `SELECT event_id FROM ledger WHERE stream = 'orders'`) {
-		g.onceCommitted[id] = true
+// keepRelaysRunning keeps other faults from the relays. One that is frozen while its database goes back could append
+// lost orders after the group has looked for them.
+func (g *goingBack) keepRelaysRunning() (release func()) {
+	for _, a := range g.relays {
+		a.inUse.Lock()
 	}
-	return func() { _ = lock.Rollback(g.ctx) } // Going back has ended it.
+	return func() {
+		for _, a := range g.relays {
+			a.inUse.Unlock()
+		}
+	}
 }
 
 // An invoiceMailer reads the invoices. Its database never goes back, and has an effect under the id of each order.

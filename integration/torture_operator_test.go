@@ -83,18 +83,6 @@ func (w *torture) mendLetters(ctx context.Context) error {
 	return nil
 }
 
-// acceptGaps lets the group go on whenever it fears that it lacks events which have been cleaned up. It may fear that
-// needlessly after a change of shards and a loss in Redis. The final check shows that it has lacked none.
-func (w *torture) acceptGaps(ctx context.Context) error {
-	for pause.For(ctx, time.Second) {
-		gaps := w.redis.Keys(ctx, "*:gap:billing").Val() // Redis may be down.
-		if len(gaps) > 0 && w.operate(new(any), "group", "recover", "orders", "billing", "--accept-gap", "--yes") == nil {
-			w.countCommand("a gap is accepted")
-		}
-	}
-	return nil
-}
-
 func (w *torture) pauseBilling() {
 	w.pauseTurns.Add(1)
 	w.insistOnCommand("group", "pause", "orders", "billing")

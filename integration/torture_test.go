@@ -40,8 +40,6 @@ type torture struct {
 	auditors []*auditor
 	// published has the ranges of outbox ids during which sharedStream only published.
 	published []string
-	// onceCommitted has the orders that the ledger had before its database went back.
-	onceCommitted map[string]bool
 	// shards is the count that orders was last given.
 	shards int
 	// pauseTurns is odd from before each pause until after its resumption.
@@ -139,7 +137,6 @@ func startTorture(t *testing.T, s setup) *torture {
 	w.castProducers(2)
 	if s.cleansUp {
 		w.castRelays("--retention", "5s")
-		w.background(w.acceptGaps)
 	} else {
 		w.castRelays()
 	}

@@ -8,7 +8,8 @@
 --   began:BATCH-ID:NAME  This group began after that position. It is a copy of what Postgres has recorded.
 --   since:SECONDS        No event that was sequenced earlier can be sent again.
 --   removed:COUNT        How many entries this source has trimmed or deleted.
---   rewound:yes          The marker has gone back, so the oldest entry may be of a later event than the floor's next.
+--   rewound:ENTRY        The marker went back when ENTRY was the last entry. So it does not vouch for the entries up to
+--                        that one, and the oldest may be of a later event than the floor's next.
 --   check:…              A snapshot of the stream at the last check: see removals.lua.
 --   again:AFTER:THROUGH  The entries that a refill is going to repeat, and that have to be deleted first.
 
@@ -84,6 +85,12 @@ local function set_note(notes, kind, value)
     write_note(notes, kind .. ':' .. value)
   end
   notes[kind] = value
+end
+
+-- Records that the marker has gone back.
+local function note_rewinding(notes)
+  local stream = record(redis.call('XINFO', 'STREAM', notes.key))
+  set_note(notes, 'rewound', stream['last-generated-id'])
 end
 
 -- Records that the source has removed entries itself, so that no check takes them for a loss.

@@ -149,24 +149,47 @@ func SetBack(ctx context.Context, r *redisrun.Runner, reader Reader, from wire.E
 	return r.One(ctx, setBackScript.Call(reader.keys(), reader.Group, from.String())).Bool()
 }
 
+// A resendMode tells resend.lua which of the functions below is asking.
+type resendMode string
+
+const (
+	modeResend           resendMode = "resend"
+	modeResendUnread     resendMode = "resend_unread"
+	modeExpect           resendMode = "expect"
+	modeExpectWhatIsLeft resendMode = "expect_what_is_left"
+	modeAcceptGap        resendMode = "accept_gap"
+)
+
 // Resend has the group skip the sources' entries that the shard has, ends its sessions, and asks each source for its
 // events after the position. A source without a position sends all that the group ever got. The group reads other
 // programs' entries again, and is stopped by a gap if it cannot. It is safe to call again.
 func Resend(ctx context.Context, r *redisrun.Runner, reader Reader, from Place) error {
-	_, err := askToResend(ctx, r, reader, "resend", from)
+	_, err := askToResend(ctx, r, reader, modeResend, from)
 	return err
+}
+
+// ResendUnread is Resend for a group whose database has all that it has acknowledged. So what has been trimmed or
+// cleaned up is no gap. It does nothing to a group that a gap has stopped, and reports whether it moved the group.
+func ResendUnread(ctx context.Context, r *redisrun.Runner, reader Reader, from Positions) (resent bool, err error) {
+	return askToResend(ctx, r, reader, modeResendUnread, Place{Positions: from})
 }
 
 // Expect is for a group whose place Redis has lost. It makes sure that the shard's entries go on from the positions,
 // or from before them. Usually they do. Otherwise it does what Resend does, and reports that.
 func Expect(ctx context.Context, r *redisrun.Runner, reader Reader, from Positions) (resent bool, err error) {
-	return askToResend(ctx, r, reader, "expect", Place{Positions: from})
+	return askToResend(ctx, r, reader, modeExpect, Place{Positions: from})
+}
+
+// ExpectWhatIsLeft is Expect for a group whose database has not gone back. A source cleans up only what the group has
+// acknowledged, so nothing that is gone from its outbox is a gap, however far the positions lag.
+func ExpectWhatIsLeft(ctx context.Context, r *redisrun.Runner, reader Reader, from Positions) (resent bool, err error) {
+	return askToResend(ctx, r, reader, modeExpectWhatIsLeft, Place{Positions: from})
 }
 
 // AcceptGap lets a group go on that a gap has stopped: it repeats the request, for whatever is left of the events.
 // It reports whether there was a gap.
 func AcceptGap(ctx context.Context, r *redisrun.Runner, reader Reader) (bool, error) {
-	return askToResend(ctx, r, reader, "accept_gap", Place{})
+	return askToResend(ctx, r, reader, modeAcceptGap, Place{})
 }
 
 // mostForeignEntries is how many of other programs' entries a group can keep while it skips the rest. One script has to
@@ -174,7 +197,7 @@ func AcceptGap(ctx context.Context, r *redisrun.Runner, reader Reader) (bool, er
 const mostForeignEntries = 10_000
 
 // askToResend runs resend.lua until that has searched the whole stream, and reports whether it moved the group.
-func askToResend(ctx context.Context, r *redisrun.Runner, reader Reader, mode string, from Place) (bool, error) {
+func askToResend(ctx context.Context, r *redisrun.Runner, reader Reader, mode resendMode, from Place) (bool, error) {
 	if from.Positions == nil {
 		from.Positions = Positions{} // nil would be encoded as null
 	}
@@ -187,7 +210,7 @@ func askToResend(ctx context.Context, r *redisrun.Runner, reader Reader, mode st
 	var foreignIDs []string
 	for {
 		call := resendScript.Call(reader.keys(),
-			reader.Group, mode, wanted, from.Entry.String(), mostForeignEntries, searchedThrough)
+			reader.Group, string(mode), wanted, from.Entry.String(), mostForeignEntries, searchedThrough)
 		reply, err := r.One(ctx, call.With(foreignIDs...)).StringSlice()
 		if err != nil {
 			return false, err

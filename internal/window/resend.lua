@@ -18,7 +18,7 @@ local last_foreign_key = KEYS[7] -- the id of the last foreign entry that the gr
 local retired_key = KEYS[8]
 local record_key = KEYS[9]
 local group_name = ARGV[1]
-local mode = ARGV[2] -- 'resend', 'expect' or 'accept_gap', like the Go functions that use this script
+local mode = ARGV[2] -- named like the Go function that asks: see the constants in resend.go
 local wanted_json = ARGV[3] -- an object with a marker for each source; unused with 'accept_gap'
 local wanted_entry = ARGV[4] -- the group's database has all before this id; used only with 'resend'
 local most_foreign = tonumber(ARGV[5]) -- how many foreign entries one script may keep for the group
@@ -27,6 +27,10 @@ local FIRST_FOREIGN = 7 -- the remaining arguments are the ids of the foreign en
 
 local LOWEST_ID = '0-1'
 local WENT_BACK = "The group's database has gone back. "
+
+local is_expecting = mode == 'expect' or mode == 'expect_what_is_left'
+-- In these modes the group's database is known to have all that the sources have cleaned up.
+local has_cleaned_events = mode == 'expect_what_is_left' or mode == 'resend_unread'
 
 local has_gap = redis.call('EXISTS', gap_key) == 1
 if mode == 'accept_gap' then
@@ -59,11 +63,13 @@ end
 
 -- Leaves a request for a source, in place of any earlier one of the group.
 local function ask(source, is_precaution)
+  local earlier = own_requests[source]
+  local may_report_gap = not has_cleaned_events or (earlier ~= nil and not earlier.accepts_gap)
   local requests = {{
     group = group_name,
     after = wanted[source] or '',
     precaution = is_precaution,
-    accepts_gap = mode == 'accept_gap',
+    accepts_gap = mode == 'accept_gap' or not may_report_gap,
   }}
   for _, request in ipairs(cjson.decode(read_requests(requests_key)[source] or '[]')) do
     if request.group ~= group_name then
@@ -87,6 +93,9 @@ local function ask_all_sources()
   for source, notes in pairs(sources) do
     remove_marker(notes)
     ask(source, false)
+  end
+  if mode == 'resend_unread' then
+    return -- the group has had all that any other source has sent
   end
   for source in pairs(wanted) do
     if not sources[source] and not retired[source] then
@@ -198,12 +207,13 @@ local function keep_foreign_entries(ids, last_entry)
 end
 
 -- 1. See whether the group has to move at all.
-if (mode == 'expect' and has_gap) or (mode == 'accept_gap' and not has_gap) then
+local yields_to_gap = is_expecting or mode == 'resend_unread' -- accepting the gap will move the group
+if (yields_to_gap and has_gap) or (mode == 'accept_gap' and not has_gap) then
   return {'unmoved'}
 end
 allow_when_full(key)
 create_group(key, group_name, '0')
-if mode == 'expect' and not stream_starts_too_late() then
+if is_expecting and not stream_starts_too_late() then
   ask_sources_without_marker()
   return {'unmoved'}
 end

@@ -70,7 +70,7 @@ if notes.removed ~= '0' then
   write_note(notes, 'removed:' .. notes.removed)
 end
 if notes.exist then
-  write_note(notes, 'rewound:yes')
+  note_rewinding(read_notes(key, source_group))
 end
 -- If the reason for the reset is that Postgres has gone back, these may be the only copies.
 for group_name, position in pairs(notes.beginnings) do

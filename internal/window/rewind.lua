@@ -47,7 +47,7 @@ else
   set_note(notes, 'floor', '')
 end
 
-set_note(notes, 'rewound', 'yes')
+note_rewinding(notes)
 
 -- A marker that has not reached the target keeps its position. Moving it forward would skip events.
 erase_note(notes, notes.marker)

@@ -81,6 +81,9 @@ type History struct {
 	Abandoned []string
 }
 
+// IsFirst reports whether the group has had no other history in its database.
+func (h History) IsFirst() bool { return len(h.Earlier) == 0 && len(h.Abandoned) == 0 }
+
 // A StopReason says why a group whose database has gone back does not go on by itself.
 type StopReason string
 

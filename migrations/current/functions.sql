@@ -1649,6 +1649,8 @@ CREATE FUNCTION tailpost.begin_history(for_subscription int, previous_id text, n
     new_earlier text[], new_abandoned text[], shards int, start_positions jsonb) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 DECLARE
+    may_have_gone_back CONSTANT boolean := previous_id <> ALL (new_earlier)
+        OR NOT EXISTS (SELECT FROM tailpost.histories WHERE subscription = for_subscription AND ticket = new_ticket);
     old_shards int;
     totals record;
 BEGIN
@@ -1665,16 +1667,18 @@ BEGIN
     SELECT count(*) INTO old_shards
     FROM (SELECT FROM tailpost.progress WHERE subscription = for_subscription ORDER BY shard FOR UPDATE) locked;
     IF old_shards = shards THEN
-        UPDATE tailpost.progress SET history = new_id WHERE subscription = for_subscription;
+        UPDATE tailpost.progress SET history = new_id, confirmed = confirmed AND NOT may_have_gone_back
+        WHERE subscription = for_subscription;
         RETURN true;
     END IF;
 
     WITH gone AS (DELETE FROM tailpost.progress WHERE subscription = for_subscription RETURNING *)
     SELECT coalesce(sum(calls), 0) AS calls, coalesce(sum(call_ms), 0) AS call_ms,
-           coalesce(sum(underived), 0) AS underived
+           coalesce(sum(underived), 0) AS underived, coalesce(bool_and(confirmed), false) AS confirmed
     INTO totals FROM gone;
-    INSERT INTO tailpost.progress (subscription, shard, history, positions)
-    SELECT for_subscription, shard, new_id, start_positions FROM generate_series(0, shards - 1) shard;
+    INSERT INTO tailpost.progress (subscription, shard, history, positions, confirmed)
+    SELECT for_subscription, shard, new_id, start_positions, totals.confirmed AND NOT may_have_gone_back
+    FROM generate_series(0, shards - 1) shard;
     UPDATE tailpost.progress SET calls = totals.calls, call_ms = totals.call_ms, underived = totals.underived
     WHERE subscription = for_subscription AND shard = 0;
     RETURN true;
@@ -1703,6 +1707,7 @@ BEGIN
                 (SELECT jsonb_object_agg(source, coalesce(nullif(marker, ''), p.positions ->> source, ''))
                  FROM jsonb_each_text(given.positions) located (source, marker)),
                 p.positions),
+            confirmed = p.confirmed OR coalesce(NOT given.positions @? '$.* ? (@ == "")', false),
             calls = p.calls + given.calls,
             call_ms = p.call_ms + given.call_ms,
             underived = p.underived + given.underived
@@ -2037,6 +2042,13 @@ END $$;
 CREATE FUNCTION tailpost.identity() RETURNS text
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT source FROM tailpost.relay);
+
+-- Tells a batch of this log from one that was lost when the database went back. A batch that clean-up has deleted
+-- cannot be compared, and is taken to have been this log's. It has its owner's rights, since a consumer has none on the log.
+CREATE FUNCTION tailpost.is_in_log(of_batch bigint, of_token uuid) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
+RETURN (SELECT coalesce((SELECT token = of_token FROM tailpost.log WHERE batch = of_batch), of_batch <= swept)
+        FROM tailpost.relay);
 
 -- This is a function because every INSERT parses a trigger's condition anew, which costs more than the call.
 CREATE FUNCTION tailpost.is_in_handler() RETURNS boolean LANGUAGE plpgsql AS $$

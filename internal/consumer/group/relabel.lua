@@ -19,7 +19,7 @@ if history ~= seen_history then
   return 0
 end
 -- A session of the old history may have acknowledged more meanwhile, and the database may lack that.
-if not went_back and number ~= seen_number and tonumber(number) > tonumber(saved_number) then
+if number ~= seen_number and tonumber(number) > tonumber(saved_number) then
   return 0
 end
 

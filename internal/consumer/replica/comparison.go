@@ -123,8 +123,11 @@ func (c *comparison) readAccounts(ctx context.Context) (schedule.Accounts, error
 		Lifted:     c.recovery.Lifted,
 		ReturnedAt: c.recovery.ReturnedAt,
 	}
-	for _, shard := range c.progress.Shards {
+	for number, shard := range c.progress.Shards {
 		accounts.Saved = append(accounts.Saved, shard.Checkpoint)
+		if shard.IsConfirmed {
+			accounts.Confirmed = append(accounts.Confirmed, number)
+		}
 		accounts.HasPositions = accounts.HasPositions || len(shard.Positions) > 0
 	}
 	for _, key := range keys {
@@ -203,6 +206,9 @@ func (c *comparison) repair(ctx context.Context, repairs []schedule.Repair) (agr
 			continue
 		}
 		wentBack, err := c.repairShard(ctx, shard, repair)
+		if err == nil && !wentBack {
+			wentBack, err = c.skipLostEvents(ctx, shard)
+		}
 		if err != nil {
 			return false, err
 		}
@@ -229,8 +235,12 @@ func (c *comparison) repairShard(ctx context.Context, shard int, repair schedule
 	reader := c.reader(shard)
 	place := c.progress.Shards[shard].ShardPlace
 	switch repair {
-	case schedule.Verify:
-		resent, err := window.Expect(ctx, c.redis, reader, place.Positions)
+	case schedule.Verify, schedule.Recheck:
+		expect := window.Expect
+		if repair == schedule.Recheck {
+			expect = window.ExpectWhatIsLeft
+		}
+		resent, err := expect(ctx, c.redis, reader, place.Positions)
 		if resent {
 			c.log.Warn("the stream goes on from a later place than the database has reached, so the relays send it again",
 				"history", c.progress.History.ID, "key", reader.Key)

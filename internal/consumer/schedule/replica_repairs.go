@@ -19,6 +19,8 @@ const (
 	// Verify is for one whose latest checkpoint Redis has lost, so that Redis cannot show whether the database has
 	// gone back too. It makes sure that the stream goes on from where the database stands.
 	Verify
+	// Recheck is Verify for one whose database cannot have gone back. It reports no gap for what has been cleaned up.
+	Recheck
 	// SetBack has the group read again from the oldest entry that the database lacks. If the stream no longer has that
 	// entry, it becomes a Resend.
 	SetBack
@@ -37,6 +39,9 @@ func (a Accounts) repairs() []Repair {
 			repairs[shard] = a.repairWithoutCheckpoint(saved)
 		} else {
 			repairs[shard] = a.repairWithCheckpoint(saved, a.Acknowledged[index])
+		}
+		if repairs[shard] == Verify && slices.Contains(a.Confirmed, shard) {
+			repairs[shard] = Recheck
 		}
 	}
 	return repairs

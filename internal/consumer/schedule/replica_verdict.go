@@ -52,6 +52,8 @@ type Accounts struct {
 	IsReplaced bool
 	// Saved has a checkpoint for each shard that the stream had in History, by the shard's number.
 	Saved []wire.Checkpoint
+	// Confirmed has the numbers of the shards on which the group has worked since the database could last have gone back.
+	Confirmed []int
 	// HasPositions means that it knows where some shard stands in some source's log.
 	HasPositions bool
 	// HasRetries means that some parked event or dead letter is to be tried again.
@@ -113,7 +115,7 @@ func (a Accounts) findLoss() loss {
 		if a.isAbandoned(c) {
 			continue
 		}
-		isAhead := c.Shards == len(a.Saved) && c.Number > a.Saved[c.Shard].Number
+		isAhead := a.isComparable(c) && c.Number > a.Saved[c.Shard].Number
 		isUnknown := !a.isContinued(c)
 		if isAhead || isUnknown {
 			lost.checkpoints = append(lost.checkpoints, c)
@@ -124,6 +126,14 @@ func (a Accounts) findLoss() loss {
 		}
 	}
 	return lost
+}
+
+// isComparable reports whether the checkpoint's number is of the same series as the database's. The numbers start
+// afresh with each shard count, so that is sure only of the latest history and of the one before it.
+func (a Accounts) isComparable(c wire.Checkpoint) bool {
+	earlier := a.History.Earlier
+	isRecent := c.History == a.History.ID || (len(earlier) > 0 && c.History == earlier[len(earlier)-1])
+	return isRecent && c.Shards == len(a.Saved)
 }
 
 // isContinued reports whether the checkpoint is of the database's latest history, or of one that led up to it.

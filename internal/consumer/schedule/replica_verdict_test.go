@@ -20,7 +20,7 @@ import (
 //	compare [shards=N] [new-ticket] [is-source] [no-source] [dropped] [returned=AGO] [lifted] [stopped=REASON]
 //	        [replaced] [pending] [retries]
 //	history ID [earlier=ID,…] [abandoned=ID,…]
-//	saved NUMBER [calls=N] [ms=N] [underived=N]                  a line for each shard
+//	saved NUMBER [calls=N] [ms=N] [underived=N] [confirmed]      a line for each shard
 //	redis HISTORY NUMBER SHARD/SHARDS [calls=N] [ms=N] [underived=N]
 func TestVerdictScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/verdicts", func(t *testing.T, path string) {
@@ -70,6 +70,9 @@ func parseAccounts(t *testing.T, d *datadriven.TestData) Accounts {
 		case "saved":
 			saved := wire.ParseCheckpoint(fmt.Sprintf("%s %s 0/1 0 0 0", a.History.ID, words[1]))
 			saved.Outside = parseOutside(t, words)
+			if slices.Contains(words, "confirmed") {
+				a.Confirmed = append(a.Confirmed, len(a.Saved))
+			}
 			a.Saved = append(a.Saved, saved)
 		case "redis":
 			acknowledged := wire.ParseCheckpoint(strings.Join(words[1:4], " ") + " 0 0 0")
@@ -109,7 +112,8 @@ func parseOutside(t *testing.T, words []string) wire.OutsideEffects {
 // followVerdicts plays the database, for as long as it is told to begin a history.
 func followVerdicts(a Accounts) string {
 	repairNames := map[Repair]string{
-		NoRepair: "none", Relabel: "relabel", Verify: "verify", SetBack: "set back", Resend: "resend",
+		NoRepair: "none", Relabel: "relabel", Verify: "verify", Recheck: "recheck",
+		SetBack: "set back", Resend: "resend",
 	}
 	var lines []string
 	for range 3 {

@@ -30,6 +30,8 @@ type Progress struct {
 type ShardProgress struct {
 	Checkpoint wire.Checkpoint
 	ShardPlace
+	// IsConfirmed means that the group has worked on from that place since the database could last have gone back.
+	IsConfirmed bool
 }
 
 // A ShardPlace says in two ways from where a group would have to read again. The zero value of each means unknown.
@@ -44,7 +46,8 @@ type ShardPlace struct {
 const progressSQL = `
 	SELECT h.id, h.ticket, h.earlier, h.abandoned,
 	       h.ticket <> $2 AND h.timeline <> (SELECT tailpost.current_timeline()),
-	       p.shard, count(*) OVER (), p.checkpoint, p.calls, p.call_ms, p.underived, p.entry, p.positions::text
+	       p.shard, count(*) OVER (), p.checkpoint, p.calls, p.call_ms, p.underived, p.entry, p.positions::text,
+	       p.confirmed
 	FROM tailpost.histories h JOIN tailpost.progress p USING (subscription)
 	WHERE subscription = $1 ORDER BY p.shard`
 
@@ -79,7 +82,7 @@ func (p *Progress) scanShard(row pgx.CollectableRow) error {
 	outside := &checkpoint.Outside
 	err := row.Scan(&history.ID, &history.Ticket, &history.Earlier, &history.Abandoned, &p.IsReplaced,
 		&checkpoint.Shard, &checkpoint.Shards, &checkpoint.Number, &outside.Calls, &outside.CallMillis, &outside.Underived,
-		&entry, &positions)
+		&entry, &positions, &shard.IsConfirmed)
 	if err != nil {
 		return err
 	}
@@ -90,6 +93,14 @@ func (p *Progress) scanShard(row pgx.CollectableRow) error {
 	shard.Entry = wire.ParseEntryID(entry)
 	p.Shards = append(p.Shards, shard)
 	return nil
+}
+
+// IsInLog reports whether the database, as a source, still has the history that led to a position.
+func (p *Postgres) IsInLog(ctx context.Context, position wire.Position) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.Statement)
+	defer cancel()
+	isInLog, err := pg.One(ctx, p.db, pgx.RowTo[bool], `SELECT tailpost.is_in_log($1, $2)`, position.Batch, position.Token)
+	return isInLog, p.explain(err)
 }
 
 const beginHistorySQL = `

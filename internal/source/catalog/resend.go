@@ -156,9 +156,7 @@ func (r resending) whereGroupBegan(ctx context.Context) (origin, error) {
 	return began, nil
 }
 
-// A batch that clean-up has deleted cannot be compared, and is taken to have been this log's.
-const isInLogSQL = `
-	SELECT coalesce((SELECT token = $2 FROM tailpost.log WHERE batch = $1), $1 <= swept) FROM tailpost.relay`
+const isInLogSQL = `SELECT tailpost.is_in_log($1, $2)`
 
 // The minute allows for two servers whose clocks differ.
 const sharedBatchSQL = `
