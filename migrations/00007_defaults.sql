@@ -1081,45 +1081,59 @@ BEGIN
             run.reused_to, run.reusers);
 END $$;
 
--- Records a step's events, in one batch for each 2,048 ids. The last batch carries the state of the run.
-CREATE FUNCTION tailpost.log_events(run tailpost.log, found_ids bigint[], names text[], weights int[])
+-- Records one batch, given its events' ids and streams. Postgres sets a query up anew for each call, which takes longer
+-- than to run it on a few events. So the usual batch, with no gap in its ids and one stream, needs only the INSERT.
+CREATE FUNCTION tailpost.log_batch(run tailpost.log, low bigint, high bigint, found_ids bigint[], names text[], weight bigint)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    events CONSTANT int := cardinality(found_ids);
+    ids int8multirange := int8multirange(int8range(low, high + 1));
+    streams text[] := names[1:1];
+    counts int[] := ARRAY[events];
 BEGIN
+    IF high - low + 1 <> events THEN
+        SELECT range_agg(int8range(id, id + 1)) INTO ids FROM unnest(found_ids) id;
+    END IF;
+    IF names[1] <> ANY (names) THEN
+        SELECT array_agg(name), array_agg(total) INTO streams, counts
+        FROM (SELECT name, count(*)::int AS total FROM unnest(names) name GROUP BY name) by_stream;
+    END IF;
     PERFORM tailpost.commit_durably();
     INSERT INTO tailpost.log (batch, ended_below, still_open, todo, todo_txids, copied_to, bytes, events, ids, streams, counts)
-    SELECT run.batch + slice.number,
-           CASE WHEN slice.is_last THEN run.ended_below END,
-           CASE WHEN slice.is_last THEN run.still_open END,
-           CASE WHEN slice.is_last THEN run.todo END,
-           CASE WHEN slice.is_last THEN run.todo_txids END,
-           run.copied_to, slice.bytes, slice.events,
-           -- Ids without a gap, which are the common case, skip a costly aggregate.
-           CASE WHEN slice.high - slice.low + 1 = slice.events THEN int8multirange(int8range(slice.low, slice.high + 1))
-                ELSE (SELECT range_agg(int8range(id, id + 1)) FROM unnest(slice.ids) id)
-           END,
-           tally.streams, tally.counts
-    FROM (
-        SELECT row_number() OVER slices AS number, lead(true) OVER slices IS NULL AS is_last,
-               min(id) AS low, max(id) AS high, count(*)::int AS events, sum(weight) AS bytes,
-               array_agg(id) AS ids, array_agg(name) AS streams
+    VALUES (run.batch + 1, run.ended_below, run.still_open, run.todo, run.todo_txids, run.copied_to,
+            weight, events, ids, streams, counts);
+END $$;
+
+-- Records a step's events, in one batch for each 2,048 ids. Only the last batch carries the state of the run.
+CREATE FUNCTION tailpost.log_events(run tailpost.log, found_ids bigint[], names text[], weights int[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    stateless tailpost.log;
+    slice record;
+BEGIN
+    stateless.copied_to := run.copied_to;
+    FOR slice IN
+        SELECT lead(true) OVER (ORDER BY id >> 11) IS NULL AS is_last, min(id) AS low, max(id) AS high,
+               array_agg(id) AS ids, array_agg(name) AS streams, sum(weight) AS bytes
         FROM unnest(found_ids, names, weights) event (id, name, weight)
         GROUP BY id >> 11
-        WINDOW slices AS (ORDER BY id >> 11)
-    ) slice, LATERAL (
-        -- So do the events of a single stream.
-        SELECT slice.streams[1:1] AS streams, ARRAY[slice.events] AS counts WHERE slice.streams[1] = ALL (slice.streams)
-        UNION ALL
-        SELECT array_agg(name), array_agg(events)
-        FROM (SELECT name, count(*)::int AS events FROM unnest(slice.streams) name GROUP BY name) by_stream
-        LIMIT 1
-    ) tally;
+        ORDER BY id >> 11
+    LOOP
+        stateless.batch := run.batch;
+        PERFORM tailpost.log_batch(CASE WHEN slice.is_last THEN run ELSE stateless END,
+            slice.low, slice.high, slice.ids, slice.streams, slice.bytes);
+        run.batch := run.batch + 1;
+    END LOOP;
 END $$;
 
 -- Has the run go by the transactions that had ended in the snapshot.
 CREATE FUNCTION tailpost.fix_run(run tailpost.log, seen pg_snapshot) RETURNS tailpost.log LANGUAGE plpgsql AS $$
 BEGIN
     run.ended_below := pg_snapshot_xmax(seen)::text::bigint;
-    run.still_open := ARRAY(SELECT run.ended_below - x::text::bigint FROM pg_snapshot_xip(seen) x);
+    run.still_open := '{}';
+    IF pg_snapshot_xmin(seen) < pg_snapshot_xmax(seen) THEN
+        run.still_open := ARRAY(SELECT run.ended_below - x::text::bigint FROM pg_snapshot_xip(seen) x);
+    END IF;
     RETURN run;
 END $$;
 
@@ -1365,6 +1379,8 @@ DECLARE
     pages_before bigint;
     examined int;
     lowest bigint;
+    highest bigint;
+    total_weight bigint;
     found_ids bigint[];
     names text[];
     weights int[];
@@ -1390,17 +1406,20 @@ BEGIN
     newly_ended := tailpost.ended(run.ended_below, run.still_open) - ended_before;
 
     pages_before := pg_stat_get_xact_blocks_fetched(txid_index);
-    SELECT count(*), min(id),
+    SELECT count(*), min(id), max(id), sum(weight),
            array_agg(id) FILTER (WHERE fresh), array_agg(stream) FILTER (WHERE fresh), array_agg(weight) FILTER (WHERE fresh)
-    INTO examined, lowest, found_ids, names, weights
+    INTO examined, lowest, highest, total_weight, found_ids, names, weights
     FROM (
-        SELECT o.id, o.stream, tailpost.weight(o.key, o.type, o.event_id, o.headers, o.payload) AS weight,
-               -- A transaction that was open at a restore may have an id among the copied ones. Unlike theirs, its
-               -- row is no older than its txid. The log is searched only if the row was written in a savepoint.
-               o.id > run.copied_to OR o.xmin = o.txid::xid
-                   OR age(o.xmin) <= age(o.txid::xid) AND (SELECT tailpost.unlogged()) @> o.id AS fresh
-        FROM (SELECT lower(r)::text::xid8 AS low, upper(r)::text::xid8 AS high FROM unnest(newly_ended) r OFFSET 0) r,
-             LATERAL (SELECT *, xmin FROM tailpost.outbox WHERE txid >= r.low AND txid < r.high OFFSET 0) o
+        SELECT event.* FROM unnest(newly_ended) r, LATERAL (
+            SELECT o.id, o.stream, tailpost.weight(o.key, o.type, o.event_id, o.headers, o.payload) AS weight,
+                   -- A transaction that was open at a restore may have an id among the copied ones. Unlike theirs, its
+                   -- row is no older than its txid. The log is searched only if the row was written in a savepoint.
+                   o.id > run.copied_to OR o.xmin = o.txid::xid
+                       OR age(o.xmin) <= age(o.txid::xid) AND (SELECT tailpost.unlogged()) @> o.id AS fresh
+            FROM tailpost.outbox o
+            WHERE o.txid >= lower(r)::text::xid8 AND o.txid < upper(r)::text::xid8
+            OFFSET 0
+        ) event
         LIMIT step + 1
     ) o;
 
@@ -1412,6 +1431,9 @@ BEGIN
         run.todo_txids := newly_ended;
         PERFORM tailpost.sequence_by_id(run, step);
         RETURN 'more';
+    ELSIF cardinality(found_ids) = examined AND lowest >> 11 = highest >> 11 THEN
+        -- They make one batch, which spares the usual poll the query that divides them.
+        PERFORM tailpost.log_batch(run, lowest, highest, found_ids, names, total_weight);
     ELSIF found_ids IS NOT NULL THEN
         PERFORM tailpost.log_events(run, found_ids, names, weights);
     ELSIF pg_stat_get_xact_blocks_fetched(txid_index) - pages_before > 64 THEN
