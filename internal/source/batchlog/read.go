@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -57,18 +58,19 @@ func read(ctx context.Context, db *pgxpool.Pool, request Request, sequenceFirst 
 	if err != nil {
 		return wire.Chunk{}, "", err
 	}
-	rawConn := conn.Conn().PgConn()
 
 	// Sequencing commits before the read begins, because a batch that could still roll back must not reach Redis.
-	var statements pgconn.Batch
+	statements := inTransaction(statement{sql: readSQLFor(conn.Conn().PgConn()), params: params})
 	if sequenceFirst {
-		queueTransaction(&statements, sequenceSQL, nil)
+		statements = append(inTransaction(statement{sql: sequenceSQL}), statements...)
 	}
-	queueTransaction(&statements, readSQLFor(rawConn), params)
+	results, err := send(ctx, conn.Conn(), statements)
+	if err != nil {
+		return wire.Chunk{}, "", fmt.Errorf("read the log: %w", cmp.Or(context.Cause(ctx), err))
+	}
 
 	var snapshot string
 	builder := newChunkBuilder(request.After)
-	results := rawConn.ExecBatch(ctx, &statements)
 	for results.NextResult() {
 		rows := results.ResultReader()
 		for rows.NextRow() {
@@ -90,14 +92,38 @@ func read(ctx context.Context, db *pgxpool.Pool, request Request, sequenceFirst 
 	return builder.chunk, snapshot, nil
 }
 
-// queueTransaction adds one statement, with binary results, in a transaction like that of pg.Run.
-func queueTransaction(statements *pgconn.Batch, sql string, params [][]byte) {
-	queuePlain := func(sql string) { statements.ExecParams(sql, nil, nil, nil, nil) }
-	queuePlain(pg.Begin)
-	queuePlain(pg.Unlimit)
-	queuePlain(pg.SeeAllRows)
-	statements.ExecParams(sql, params, nil, nil, []int16{pgtype.BinaryFormatCode})
-	queuePlain(`COMMIT`)
+// A statement is SQL with its arguments as text.
+type statement struct {
+	sql    string
+	params [][]byte
+}
+
+// inTransaction puts a statement in a transaction like that of pg.Run.
+func inTransaction(s statement) []statement {
+	return []statement{{sql: pg.Begin}, {sql: pg.Unlimit}, {sql: pg.SeeAllRows}, s, {sql: `COMMIT`}}
+}
+
+// send sends the statements together, and asks for binary results. It has the connection keep them prepared if it can,
+// because parsing and planning them would be a fifth of a poll's work.
+func send(ctx context.Context, conn *pgx.Conn, statements []statement) (*pgconn.MultiResultReader, error) {
+	mayPrepare, err := pg.MayPrepare(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	binary := []int16{pgtype.BinaryFormatCode}
+	var batch pgconn.Batch
+	for _, s := range statements {
+		if !mayPrepare {
+			batch.ExecParams(s.sql, s.params, nil, nil, binary)
+			continue
+		}
+		prepared, err := conn.Prepare(ctx, s.sql, s.sql) // Only the first call on a connection reaches Postgres.
+		if err != nil {
+			return nil, err
+		}
+		batch.ExecStatement(prepared, s.params, nil, binary)
+	}
+	return conn.PgConn().ExecBatch(ctx, &batch), nil
 }
 
 const (

@@ -96,9 +96,14 @@ func postgresConfig(address, passwordFile string, maxConns int32) (*pgxpool.Conf
 		}
 	}
 
-	// Named prepared statements do not survive a pooler.
+	cfg.AfterConnect = useUTF8
+	// Named prepared statements do not survive a pooler. So only the relay's poll has them, and only where there is none.
 	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
 		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+		cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			pg.PrepareIfDirect(conn)
+			return useUTF8(ctx, conn)
+		}
 	}
 	// A connection that has gone silent keeps its place in the pool until pgx gives up on it.
 	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, time.Second)
@@ -112,7 +117,6 @@ func postgresConfig(address, passwordFile string, maxConns int32) (*pgxpool.Conf
 	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
 		return rereadSecrets(conn, address, passwordFile)
 	}
-	cfg.AfterConnect = useUTF8
 	return cfg, nil
 }
 
