@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tailpost/tailpost/consumerkit"
 	"github.com/tailpost/tailpost/internal/ops/status"
@@ -281,4 +282,17 @@ func TestCleanUpRecordsEachShardsLastEventAmongManyKeys(t *testing.T) {
 
 	e.Equal(want, value[[]int64](e, `SELECT array_agg(id ORDER BY shard) FROM tailpost.cleaned WHERE shards = 2`))
 	e.Less(value[int64](e, `SELECT id FROM tailpost.cleaned WHERE shards = 1`), min(want[0], want[1]))
+}
+
+func TestNewGroupThatWaitsForTheRelayReadsItsOtherStreamsMeanwhile(t *testing.T) {
+	e := newEnv(t)
+	e.replayBehindV3().stop()
+	e.consume(consumerkit.Config{Streams: []string{"orders", "refunds"}}, apply)
+	e.until("the group has read the replay", func() bool {
+		return e.groupIs("orders", "billing", func(g redis.XInfoGroup) bool { return g.Pending > 0 })
+	})
+
+	e.do("xadd", "refunds", "*", "event_id", "refund", "type", "", "key", "", "created_at", "2026-01-01T00:00:00Z", "payload", "")
+	e.untilEffects(1)
+	e.Zero(e.log.count(atWarn("error", "`tailpost source retire`")), "the wait for the relay has yet to run out")
 }

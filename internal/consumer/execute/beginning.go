@@ -40,7 +40,7 @@ func (x *Executor) findEarlier(ctx context.Context, page Page) (map[wire.EntryID
 
 // awaitBeginning returns where the group began in the source's log, once the source's relay has told Redis.
 //
-// The replica reads none of its streams meanwhile. So after one wait in vain, it only looks, and fails at once.
+// The replica reads no shard of this stream meanwhile. So after one wait in vain, it only looks, and fails at once.
 func (x *Executor) awaitBeginning(ctx context.Context, key, source string) (wire.Position, error) {
 	deadline := time.Now().Add(beginningWait)
 	for {

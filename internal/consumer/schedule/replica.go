@@ -78,6 +78,10 @@ type replicaStream struct {
 	// lookFirst has whole pages looked up in the store before their events are scheduled. That pays while
 	// entries turn out to be duplicates, or to have a parked key, as they do after a takeover.
 	lookFirst bool
+	// examinedBytes, unless zero, is at least the size of the pages of its PageExamination in flight. The stream is not
+	// read meanwhile: a later page could overtake an earlier one, and the Scheduler cannot say how much it wants
+	// before it has seen them. Other streams are, because an examination may wait for a relay.
+	examinedBytes int
 	// claimInFlight means that a ShardClaim has yet to be answered.
 	claimInFlight bool
 	check         replicaCheck

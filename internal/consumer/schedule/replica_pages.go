@@ -101,6 +101,7 @@ func (in RoundEnded) applyToReplica(r *Replica) {
 				index := shard.stream.index
 				toExamine := PageToExamine{Ownership: shard.ownership, Repeats: repeats}
 				pagesOfStream[index] = append(pagesOfStream[index], toExamine)
+				r.countExamined(shard.stream, len(page.Entries)*max(page.LargestEntry, 1))
 			}
 		}
 	}
@@ -178,16 +179,25 @@ func (r *Replica) planExamination(st *replicaStream, pages []PageToExamine) {
 	look := st.lookFirst || r.policy.CallsOutside
 	examination := PageExamination{Stream: st.index, Pages: pages, Start: st.control.Start, Look: look}
 	r.next.Examinations = append(r.next.Examinations, examination)
-	r.rounds.examinations++
+}
+
+func (r *Replica) countExamined(st *replicaStream, bytes int) {
+	st.examinedBytes += bytes
+	r.rounds.examinedBytes += bytes
+}
+
+func (r *Replica) endExamination(st *replicaStream) {
+	r.rounds.examinedBytes -= st.examinedBytes
+	st.examinedBytes = 0
 }
 
 // makesLookingPay reports whether a look at the store would have spared this event a job.
 func makesLookingPay(kind Kind) bool { return kind == Duplicate || kind == Waits }
 
 func (in PagesExamined) applyToReplica(r *Replica) {
-	r.rounds.examinations--
+	st := r.streams[in.Examination.Stream]
+	r.endExamination(st)
 	if in.Examination.Look {
-		st := r.streams[in.Examination.Stream]
 		st.lookFirst = slices.ContainsFunc(in.Events, func(e Event) bool { return makesLookingPay(e.Found) })
 	}
 	// A stop may have cut the decoding short, and left events with the wrong key. They stay pending in Redis.
@@ -199,7 +209,7 @@ func (in PagesExamined) applyToReplica(r *Replica) {
 // The shards have read past entries that the Scheduler will never see. So they are given up, and whoever takes them
 // next begins with their pending entries.
 func (in PagesIncomplete) applyToReplica(r *Replica) {
-	r.rounds.examinations--
+	r.endExamination(r.streams[in.Examination.Stream])
 	if !in.LeaseLost {
 		r.recordTry(&r.rounds.failures, in.Err)
 	}

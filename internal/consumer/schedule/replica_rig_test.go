@@ -26,11 +26,13 @@ type replicaRig struct {
 	// held and shown are sets of kinds of operation, such as "heartbeat".
 	held, shown map[string]bool
 	waiting     []rigOperation
-	jobs        []Job
-	watches     []ShardWatch
-	trouble     string
-	finished    bool
-	output      strings.Builder
+	// examined has the streams whose examinations are among those operations.
+	examined []int
+	jobs     []Job
+	watches  []ShardWatch
+	trouble  string
+	finished bool
+	output   strings.Builder
 
 	// These are the servers.
 	roster                     StreamRoster
@@ -380,7 +382,8 @@ func (g *replicaRig) beginRound(steps []ShardStep) {
 		detail := g.leases[step.Ownership].key + describeSent(step.Checkpoint)
 		detail += g.list("ack", step.Acks) + g.list("keep alive", step.KeepAlive)
 		if step.Read > 0 {
-			require.Negative(g.t, g.findWaiting("examine"), "a read could overtake the last one")
+			stream := g.replica.byOwnership[step.Ownership].stream.index
+			require.NotContains(g.t, g.examined, stream, "a read could overtake the last one")
 			detail += fmt.Sprintf(" read %d", step.Read)
 		}
 		details = append(details, detail)
@@ -441,7 +444,9 @@ func (g *replicaRig) beginExamination(examination PageExamination) {
 			ids = append(ids, id)
 		}
 	}
+	g.examined = append(g.examined, examination.Stream)
 	g.begin("examine", g.list(g.streams[examination.Stream], ids)[1:], func(fault rigFault) ReplicaInput {
+		g.examined = slices.DeleteFunc(g.examined, func(stream int) bool { return stream == examination.Stream })
 		if fault.err != nil {
 			return PagesIncomplete{Examination: examination, Err: fault.err}
 		}

@@ -18,16 +18,16 @@ const (
 	largestRoundWidth = 32
 	// roundByteLimit narrows a round while entries are large, since each shard returns at least one.
 	roundByteLimit = 2 << 20
+	// examinedByteLimit stops all reading while so much has been read that the Scheduler has yet to see.
+	examinedByteLimit = 8 << 20
 )
 
 type replicaRounds struct {
 	// steps is the round in flight, if any, and began is when it was planned.
 	steps []ShardStep
 	began time.Time
-	// examinations counts the PageExaminations in flight, which decode what was read and look up its ids.
-	// Nothing is read meanwhile: a later page could overtake an earlier one, and the Scheduler
-	// cannot say how much it wants before it has seen them.
-	examinations int
+	// examinedBytes is the sum of the streams' own.
+	examinedBytes int
 
 	// nextToRead is the place in Replica.shards where the search for shards to read goes on, so that all get a turn.
 	nextToRead int
@@ -137,7 +137,8 @@ func (r *Replica) timeForLeftoverAcks() time.Time {
 // mayRead reports whether entries of the shard would be welcome now.
 func (r *Replica) mayRead(shard *leasedShard) bool {
 	isReadable := shard.isWanted() && shard.gap == ""
-	return r.rounds.examinations == 0 && isReadable && r.scheduler.ReadCount(shard.stream.index) > 0
+	mustWait := shard.stream.examinedBytes > 0 || r.rounds.examinedBytes >= examinedByteLimit
+	return !mustWait && isReadable && r.scheduler.ReadCount(shard.stream.index) > 0
 }
 
 // pickShardsToRead takes the next shards in turn that may have entries, up to the round's width.
