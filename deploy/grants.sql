@@ -16,7 +16,7 @@ GRANT SELECT, INSERT, DELETE ON tailpost.outbox, tailpost.log, tailpost.publishe
 GRANT SELECT, UPDATE, DELETE ON tailpost.delayed TO :"relay";
 GRANT SELECT, INSERT, UPDATE, DELETE ON tailpost.lanes, tailpost.beginnings, tailpost.cleaned TO :"relay";
 GRANT SELECT, UPDATE ON tailpost.relay, tailpost.outbox_id_seq TO :"relay";
-GRANT SELECT, DELETE ON tailpost.declared_groups TO :"relay";
+GRANT SELECT, DELETE ON tailpost.declared_groups, tailpost.timer_changes TO :"relay";
 GRANT SELECT, INSERT ON tailpost.places TO :"relay";
 GRANT SELECT, INSERT, UPDATE ON tailpost.group_controls TO :"relay";
 GRANT SELECT ON tailpost.settings, tailpost.floors TO :"relay";
@@ -51,6 +51,7 @@ GRANT INSERT ON tailpost.log TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.backfills TO :"operator";
 GRANT INSERT, DELETE ON tailpost.places TO :"operator";
 GRANT DELETE ON tailpost.outbox, tailpost.delayed, tailpost.leftovers, tailpost.horizons TO :"operator";
+GRANT DELETE ON tailpost.timer_changes TO :"operator";
 GRANT INSERT, UPDATE ON tailpost.subscriptions TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.beginnings, tailpost.cleaned TO :"operator";
 GRANT INSERT, UPDATE, DELETE ON tailpost.settings, tailpost.lanes, tailpost.declared_groups, tailpost.group_controls,

@@ -98,6 +98,8 @@ CREATE TABLE tailpost.subscriptions (
     migrated_at timestamptz,
     -- Set while the group in another namespace copies those ids: the last that it has looked at.
     copy_after  bytea,
+    -- How often its ids have been purged. After each purge, its handler may run again for the same events.
+    purges      int NOT NULL DEFAULT 0,
     UNIQUE (stream, group_name, namespace)
 );
 
@@ -1907,6 +1909,24 @@ CREATE TABLE tailpost.cleaned (
 -- Roles that exist go on working. Whoever may read or change the lanes may do the same to these tables.
 CALL tailpost.copy_grants('tailpost.lanes', '{SELECT,INSERT,UPDATE,DELETE}', 'tailpost.beginnings, tailpost.cleaned');
 
+-- Each time that a handler has set or cancelled a timer, within the retention. See tailpost.begin_timer_change.
+CREATE TABLE tailpost.timer_changes (
+    -- It is derived from the event that was handled, so a rerun arrives at the same.
+    id           bytea PRIMARY KEY,
+    stream       text COLLATE "C" NOT NULL,
+    -- A hash of the stream and the name, which may be personal data.
+    timer        bytea NOT NULL,
+    subscription int NOT NULL,
+    -- The subscription's count at the time, which tells one run of its handler from the next.
+    purges       int NOT NULL,
+    -- What a cancellation answered.
+    was_pending  boolean NOT NULL,
+    made_at      timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX timer_changes_by_run ON tailpost.timer_changes (timer, subscription, purges);
+CREATE INDEX timer_changes_by_age ON tailpost.timer_changes (made_at);
+CALL tailpost.copy_grants('tailpost.lanes', '{SELECT,DELETE}', 'tailpost.timer_changes');
+
 -- Takes one bounded step of clean-up, and says whether there may be more to do.
 CREATE OR REPLACE FUNCTION tailpost.clean(retention interval) RETURNS boolean LANGUAGE plpgsql
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
@@ -1922,11 +1942,16 @@ DECLARE
     events bigint := 0;
     bytes bigint := 0;
     last_swept bigint;
+    forgotten_changes int;
 BEGIN
     IF NOT pg_try_advisory_xact_lock(1952541036, 2) THEN
         RETURN false;
     END IF;
     SELECT * INTO progress FROM tailpost.relay;
+
+    DELETE FROM tailpost.timer_changes WHERE id = ANY (ARRAY(
+        SELECT id FROM tailpost.timer_changes WHERE made_at <= now() - retention ORDER BY made_at LIMIT max_events));
+    GET DIAGNOSTICS forgotten_changes = ROW_COUNT;
 
     -- Leftovers whose floor has risen. Whatever part is still above it is listed again below.
     IF EXISTS (SELECT FROM tailpost.leftovers) THEN
@@ -1954,7 +1979,7 @@ BEGIN
         last_swept := due.batch;
     END LOOP;
     IF due_batches = '{}' THEN
-        RETURN false;
+        RETURN forgotten_changes = max_events;
     END IF;
 
     WITH event AS MATERIALIZED (

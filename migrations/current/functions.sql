@@ -1771,11 +1771,16 @@ DECLARE
     events bigint := 0;
     bytes bigint := 0;
     last_swept bigint;
+    forgotten_changes int;
 BEGIN
     IF NOT pg_try_advisory_xact_lock(1952541036, 2) THEN
         RETURN false;
     END IF;
     SELECT * INTO progress FROM tailpost.relay;
+
+    DELETE FROM tailpost.timer_changes WHERE id = ANY (ARRAY(
+        SELECT id FROM tailpost.timer_changes WHERE made_at <= now() - retention ORDER BY made_at LIMIT max_events));
+    GET DIAGNOSTICS forgotten_changes = ROW_COUNT;
 
     -- Leftovers whose floor has risen. Whatever part is still above it is listed again below.
     IF EXISTS (SELECT FROM tailpost.leftovers) THEN
@@ -1803,7 +1808,7 @@ BEGIN
         last_swept := due.batch;
     END LOOP;
     IF due_batches = '{}' THEN
-        RETURN false;
+        RETURN forgotten_changes = max_events;
     END IF;
 
     WITH event AS MATERIALIZED (
@@ -2192,6 +2197,7 @@ BEGIN
     ELSIF NEW.event_id IS DISTINCT FROM current_setting('tailpost.derived_id', true) THEN
         wrote := 'underivable';
     ELSIF tailpost.has_event(NEW.event_id) THEN
+        PERFORM set_config('tailpost.skipped_id', NEW.event_id, true);
         RETURN NULL; -- An earlier run of the handler has written it.
     ELSIF current_setting('tailpost.wrote', true) = 'nothing' THEN
         wrote := 'derived';
@@ -2226,8 +2232,74 @@ BEGIN
     RETURN NEW;
 END $$;
 
--- Withdraws the stream's pending event of that name, and says whether there was one.
-CREATE FUNCTION tailpost.cancel_timer(stream text, name text) RETURNS boolean
+-- A handler that runs again must leave a timer as it is, since later events or other writers may have changed it. So each
+-- change that a handler makes is recorded, and is not made twice.
+--
+-- The exception is a rerun that has made a new change, as when the handler has been fixed or a record has been cleaned up.
+-- It then has to make that timer's later changes again, or the timer would end up as an earlier event left it.
+--
+-- The id is NULL if the change cannot be recorded. was_pending is NULL unless it is to be left out.
+-- These two functions have their owner's rights, so that a producer needs no further grant.
+CREATE FUNCTION tailpost.begin_timer_change(of_stream text, name text, kind text,
+    OUT id bytea, OUT was_pending boolean, OUT is_made_again boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    cause CONSTANT text := current_setting('tailpost.cause', true);
+    events_id CONSTANT text := coalesce(current_setting('tailpost.derived_id', true), '');
+    derived text;
+    earlier tailpost.timer_changes;
+BEGIN
+    is_made_again := false;
+    IF cause = 'ended' THEN
+        PERFORM tailpost.refuse_sharing();
+    ELSIF cause = 'unnamed' THEN
+        PERFORM set_config('tailpost.wrote', 'unnamed', false);
+    END IF;
+    -- No stream has such a name, so this does not disturb the count of any stream's events.
+    derived := tailpost.derived_id('tailpost:timers:' || of_stream);
+    PERFORM set_config('tailpost.derived_id', events_id, true);
+    IF derived IS NULL OR NOT tailpost.may_change_timers() THEN
+        RETURN;
+    END IF;
+    IF current_setting('tailpost.wrote', true) = 'nothing' THEN
+        PERFORM set_config('tailpost.wrote', 'derived', false);
+    END IF;
+
+    id := substr(sha256(tailpost.utf8(derived || ':' || kind || ':' || name)), 1, 16);
+    SELECT * INTO earlier FROM tailpost.timer_changes c WHERE c.id = begin_timer_change.id;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    is_made_again := EXISTS (
+        SELECT FROM tailpost.timer_changes later
+        WHERE later.timer = earlier.timer AND later.subscription = earlier.subscription
+          AND later.purges = (SELECT s.purges FROM tailpost.subscriptions s WHERE s.id = earlier.subscription)
+          AND later.purges > earlier.purges);
+    IF NOT is_made_again THEN
+        was_pending := earlier.was_pending;
+    END IF;
+END $$;
+
+CREATE FUNCTION tailpost.record_timer_change(change bytea, of_stream text, name text, answer boolean) RETURNS void
+LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    of_subscription CONSTANT int := split_part(current_setting('tailpost.cause'), ':', 3);
+BEGIN
+    INSERT INTO tailpost.timer_changes (id, stream, timer, subscription, purges, was_pending)
+    SELECT change, of_stream, substr(sha256(tailpost.utf8(of_stream) || decode('00', 'hex') || tailpost.utf8(name)), 1, 16),
+           of_subscription, coalesce((SELECT s.purges FROM tailpost.subscriptions s WHERE s.id = of_subscription), 0),
+           answer
+    WHERE tailpost.may_change_timers()
+    ON CONFLICT (id) DO UPDATE SET purges = excluded.purges, was_pending = excluded.was_pending, made_at = excluded.made_at;
+END $$;
+
+-- Keeps a role that may only read from writing through those functions.
+CREATE FUNCTION tailpost.may_change_timers() RETURNS boolean LANGUAGE sql STABLE
+RETURN has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user),
+    'tailpost.delayed', 'INSERT, DELETE');
+
+-- Deletes the stream's pending event of that name, and says whether there was one.
+CREATE FUNCTION tailpost.delete_timer(stream text, name text) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     spelling text;
@@ -2236,8 +2308,8 @@ BEGIN
     -- One spelling at a time: given a list, a plan made while the table was empty reads all of the stream's timers.
     FOR spelling IN SELECT tailpost.spellings(name) LOOP
         -- A DELETE that waits for a transaction which replaces the event misses the new one, so look again.
-        WHILE EXISTS (SELECT FROM tailpost.delayed d WHERE d.stream = cancel_timer.stream AND d.timer = spelling) LOOP
-            DELETE FROM tailpost.delayed d WHERE d.stream = cancel_timer.stream AND d.timer = spelling;
+        WHILE EXISTS (SELECT FROM tailpost.delayed d WHERE d.stream = delete_timer.stream AND d.timer = spelling) LOOP
+            DELETE FROM tailpost.delayed d WHERE d.stream = delete_timer.stream AND d.timer = spelling;
             IF FOUND THEN
                 RETURN true;
             END IF;
@@ -2252,25 +2324,57 @@ BEGIN
     RETURN false;
 END $$;
 
+-- Withdraws the stream's pending event of that name, and says whether there was one.
+CREATE FUNCTION tailpost.cancel_timer(stream text, name text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    change bytea;
+    was_pending boolean;
+BEGIN
+    IF tailpost.is_in_handler() THEN
+        SELECT c.id, c.was_pending INTO change, was_pending FROM tailpost.begin_timer_change(stream, name, 'cancel') c;
+    END IF;
+    IF was_pending IS NULL THEN
+        was_pending := tailpost.delete_timer(stream, name);
+        PERFORM tailpost.record_timer_change(change, stream, name, was_pending);
+    END IF;
+    RETURN was_pending;
+END $$;
+
 -- Writes a delayed event in place of the stream's pending event of the same name.
 CREATE FUNCTION tailpost.set_timer(stream text, payload bytea, key text, type text, event_id text, headers jsonb,
     deliver_at timestamptz, timer text, is_derived boolean)
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
+DECLARE
+    change bytea;
+    is_left_out boolean := false;
+    is_made_again boolean := false;
 BEGIN
-    IF is_derived AND EXISTS (SELECT FROM tailpost.delayed d WHERE d.event_id = set_timer.event_id) THEN
-        RETURN; -- An earlier run of the handler has set it.
+    IF tailpost.is_in_handler() THEN
+        SELECT c.id, c.was_pending IS NOT NULL, c.is_made_again INTO change, is_left_out, is_made_again
+        FROM tailpost.begin_timer_change(stream, timer, 'set') c;
     END IF;
-    -- An INSERT that conflicts has waited for another transaction, which set the timer and committed. The next round
-    -- replaces that event. The bound is for an event that a policy hides from this role.
+    IF is_left_out THEN
+        RETURN;
+    END IF;
+    -- An event with a derived id may have been written before, and must then replace nothing. The first round finds out.
+    IF is_made_again OR NOT is_derived THEN
+        PERFORM tailpost.delete_timer(stream, timer);
+    END IF;
+
+    -- An INSERT that conflicts has found the pending event, or has waited for another transaction that set the timer.
+    -- The next round replaces that event. The bound is for an event that a policy hides from this role.
     FOR round IN 1 .. 10000 LOOP
-        PERFORM tailpost.cancel_timer(stream, timer);
         INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload, timer)
         VALUES (deliver_at, event_id, stream, key, type, headers, payload, timer)
         ON CONFLICT (stream, timer) WHERE timer IS NOT NULL DO NOTHING;
         IF FOUND THEN
+            PERFORM tailpost.record_timer_change(change, stream, timer, false);
+            RETURN;
+        ELSIF is_derived AND current_setting('tailpost.skipped_id', true) = event_id THEN
             RETURN;
         END IF;
+        PERFORM tailpost.delete_timer(stream, timer);
     END LOOP;
     RAISE insufficient_privilege USING
         MESSAGE = format('tailpost: timer %L of stream %L is set, and this role cannot see it', timer, stream),
@@ -2302,12 +2406,10 @@ BEGIN
         PERFORM tailpost.refuse(format('timer %L has no time', timer), 'Give deliver_at too.');
     END IF;
 
-    IF EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = emit.event_id) THEN
-        -- A derived id is there because an earlier run of the handler wrote this event, and it has fallen due.
-        IF derived IS NULL THEN
-            RAISE unique_violation USING MESSAGE = format('tailpost: event id %L is already in the outbox', event_id),
-                HINT = 'Give each event an id of its own, or leave it out.';
-        END IF;
+    -- A derived id may be there because an earlier run of the handler wrote it. tailpost.inherit then skips the event.
+    IF derived IS NULL AND EXISTS (SELECT FROM tailpost.outbox o WHERE o.event_id = emit.event_id) THEN
+        RAISE unique_violation USING MESSAGE = format('tailpost: event id %L is already in the outbox', event_id),
+            HINT = 'Give each event an id of its own, or leave it out.';
     ELSIF timer IS NULL THEN
         INSERT INTO tailpost.delayed (deliver_at, event_id, stream, key, type, headers, payload)
         VALUES (deliver_at, event_id, stream, key, type, headers, payload);

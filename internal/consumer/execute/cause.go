@@ -8,6 +8,7 @@ func (x *Executor) UnderivableWrites() int64 { return x.tally.Underivable() }
 
 func (x *Executor) subscription() lineage.Subscription {
 	return lineage.Subscription{
+		ID:        x.SubscriptionID,
 		Namespace: x.Redis.Namespace,
 		Stream:    x.Stream,
 		Group:     x.Group,

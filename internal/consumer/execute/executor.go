@@ -21,7 +21,9 @@ import (
 // An Executor serves one stream. It is safe for concurrent use.
 type Executor struct {
 	store.Scope
-	Handler Handler
+	// SubscriptionID is zero if the consumer has no database.
+	SubscriptionID int32
+	Handler        Handler
 	// Foreign, unless nil, reads the entries that Tailpost did not write.
 	Foreign func(fields map[string]string) (wire.Event, error)
 

@@ -246,6 +246,7 @@ func (r *Replica) newExecutor(
 		Telemetry: stream.Telemetry,
 	}
 	if r.DB != nil {
+		executor.SubscriptionID = subscription.ID
 		executor.Store = store.NewPostgres(scope, subscription, r.DB, sqlDB)
 	} else {
 		executor.Store = store.Redis{Scope: scope, Redis: redis}

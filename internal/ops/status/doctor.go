@@ -96,6 +96,7 @@ const missingGrantsSQL = `
 	           ('cleaned',         'SELECT INSERT UPDATE DELETE'),
 	           ('places',          'SELECT INSERT'),
 	           ('declared_groups', 'SELECT DELETE'),
+	           ('timer_changes',   'SELECT DELETE'),
 	           ('settings',        'SELECT'),
 	           ('floors',          'SELECT'),
 	           ('dead_letters',    'SELECT'),

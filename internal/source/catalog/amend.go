@@ -123,7 +123,8 @@ const clearControlsSQL = `
 
 // Forget removes the streams from the catalog.
 func Forget(ctx context.Context, amending pgx.Tx, streams []string) error {
-	for _, table := range []string{"lanes", "settings", "declared_groups", "leftovers", "cleaned", "beginnings"} {
+	tables := []string{"lanes", "settings", "declared_groups", "leftovers", "cleaned", "beginnings", "timer_changes"}
+	for _, table := range tables {
 		if _, err := amending.Exec(ctx, `DELETE FROM tailpost.`+table+whereListed, streams); err != nil {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strconv"
 
 	"github.com/google/uuid"
 
@@ -31,6 +32,8 @@ const (
 
 // A Subscription is one group of one stream, as far as the events that its handler writes are concerned.
 type Subscription struct {
+	// ID is that of its row in the consumer's database.
+	ID            int32
 	Namespace     wire.Namespace
 	Stream, Group string
 	// Propagate names the headers that those events inherit.
@@ -62,7 +65,8 @@ type Cause struct {
 	Propagated map[string]string
 	Tally      *Tally
 
-	seed [16]byte
+	seed           [16]byte
+	subscriptionID int32
 }
 
 // CauseOfBatch returns the cause for a handler of batches. A batch is no one event, even if it happens to hold one.
@@ -71,10 +75,11 @@ func (s Subscription) CauseOfBatch() *Cause { return &Cause{Tally: s.Tally} }
 // CauseOf returns the cause for the handler of this event.
 func (s Subscription) CauseOf(event wire.Event) *Cause {
 	cause := &Cause{
-		ID:          wire.MakeStorable(event.ID, wire.MaxHeaders),
-		Correlation: wire.MakeStorable(cmp.Or(event.Headers[Correlation], event.ID), wire.MaxHeaders),
-		Tally:       s.Tally,
-		seed:        s.seedOf(event),
+		ID:             wire.MakeStorable(event.ID, wire.MaxHeaders),
+		Correlation:    wire.MakeStorable(cmp.Or(event.Headers[Correlation], event.ID), wire.MaxHeaders),
+		Tally:          s.Tally,
+		seed:           s.seedOf(event),
+		subscriptionID: s.ID,
 	}
 	for _, name := range s.Propagate {
 		value, ok := event.Headers[name]
@@ -130,7 +135,8 @@ func (c *Cause) Setting() string {
 	headers[Causation] = c.ID
 	headers[Correlation] = c.Correlation
 	encoded, _ := json.Marshal(headers) //nolint:errchkjson // strings always encode
-	return hex.EncodeToString(c.seed[:]) + ":" + base64.StdEncoding.EncodeToString(encoded)
+	return hex.EncodeToString(c.seed[:]) + ":" + base64.StdEncoding.EncodeToString(encoded) + ":" +
+		strconv.Itoa(int(c.subscriptionID))
 }
 
 type causeKey struct{}
