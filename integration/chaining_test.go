@@ -20,12 +20,8 @@ import (
 type chainCounter struct{ atomic.Int64 }
 
 func (c *chainCounter) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
-	hasCommitted := false
 	for _, query := range data.Batch.QueuedQueries {
-		if query.SQL == "COMMIT" {
-			hasCommitted = true
-		}
-		if query.SQL == "BEGIN" && hasCommitted {
+		if query.SQL == "COMMIT AND CHAIN" {
 			c.Add(1)
 		}
 	}
@@ -178,6 +174,26 @@ func TestClaimThatFailsInAChainCostsNoEventAnAttempt(t *testing.T) {
 	e.wantApplied("orders")
 	e.Equal(61, e.deliveriesOnceAcknowledged("applied"))
 	e.Positive(chains.Load())
+	e.Zero(e.count(`tailpost.progress WHERE underived > 0`), "a failed claim must not hide that nothing was written")
+}
+
+func TestEventWithItsOwnIDIsNoticedInAChain(t *testing.T) {
+	e := newEnv(t)
+	e.writeRounds(1, 60)
+	e.relayed()
+	pool, chains := e.poolThatCountsChains(nil)
+	e.consume(consumerkit.Config{DB: pool, Concurrency: 1}, func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		if m.ID == "0-30" {
+			if err := outbox.Write(ctx, tx, outbox.Event{ID: "drawn by the handler", Stream: "mail"}); err != nil {
+				return err
+			}
+		}
+		return apply(ctx, tx, m)
+	})
+	e.wantApplied("orders")
+	e.untilAcknowledged("billing", "orders")
+	e.Positive(chains.Load())
+	e.Equal(1, e.count(`tailpost.progress WHERE underived > 0`))
 }
 
 func (e *env) deliveriesOnceAcknowledged(outcome string) int {

@@ -408,40 +408,30 @@ BEGIN
     RETURN verdicts;
 END $$;
 
--- The same for one entry, and it checks the ticket too. Most events come this way, so it has as few queries and
--- expressions as can be: each is set up anew in every transaction.
--- The settings are made by hand, because with a SET clause Postgres walks all of them on each call.
+-- The same for one entry, and it checks the ticket too. Most events come this way, and Postgres sets up each query and
+-- expression anew in every transaction. So one statement claims the usual event, and claim_entries judges any other.
+--
+-- One snapshot is enough here. A rival that parks this event records its id, so the statement then claims nothing.
+-- If a rival has parked the key's previous event, the claim of that event has waited for the rival's commit.
 CREATE FUNCTION tailpost.claim_entry(for_subscription int, new_id text, new_fingerprint bigint, key_id bytea,
     program int, patience_ms int, presented text)
-RETURNS text LANGUAGE plpgsql AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '500ms' AS $$
 DECLARE
-    usual_timeout text := current_setting('lock_timeout');
-    usual_scans text := current_setting('enable_seqscan');
-    settings text := set_config('lock_timeout', '500ms', true) || set_config('enable_seqscan', 'off', true);
-    verdict text := 'n';
+    settings text;
 BEGIN
     INSERT INTO tailpost.inbox (fingerprint, subscription, event_id)
-    VALUES (new_fingerprint, for_subscription, tailpost.pack_id(new_id)) ON CONFLICT DO NOTHING;
+    SELECT new_fingerprint, for_subscription, tailpost.pack_id(new_id)
+    FROM tailpost.current_ticket
+    WHERE ticket = presented AND NOT EXISTS (SELECT FROM tailpost.waiting_keys WHERE id = key_id)
+    ON CONFLICT DO NOTHING;
     IF FOUND THEN
-        PERFORM FROM tailpost.current_ticket WHERE ticket = presented AND
-            NOT EXISTS (SELECT FROM tailpost.waiting_keys WHERE id = key_id);
-        IF NOT FOUND THEN
-            verdict := 'w'; -- unless it is the ticket, which is checked below
-            PERFORM tailpost.give_back(for_subscription, ARRAY[new_id]);
-        END IF;
-    ELSIF tailpost.is_reused(for_subscription, new_id, new_fingerprint) THEN
-        PERFORM FROM tailpost.waiting_keys k WHERE k.id = key_id;
-        verdict := CASE WHEN FOUND THEN 'w' ELSE 'r' END;
-    ELSE
-        verdict := 'k';
+        settings := tailpost.begin_work(program, patience_ms);
+        RETURN 'n';
     END IF;
-    IF verdict <> 'n' THEN
-        PERFORM tailpost.check_ticket(presented);
-    END IF;
-    settings := set_config('lock_timeout', usual_timeout, true)
-        || set_config('enable_seqscan', usual_scans, true)
-        || tailpost.begin_work(program, patience_ms);
-    RETURN verdict;
+
+    PERFORM tailpost.check_ticket(presented);
+    RETURN tailpost.claim_entries(
+        for_subscription, ARRAY[new_id], ARRAY[new_fingerprint], ARRAY[key_id], program, patience_ms);
 END $$;
 
 -- Answers as claim_entry would for each of the entries, from one snapshot, and claims nothing.

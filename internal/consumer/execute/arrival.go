@@ -70,7 +70,11 @@ func (x *Executor) fetchLarge(ctx context.Context, pages []Page) error {
 // With look, it also asks the store which are duplicates, and which have a key that is parked.
 // That is only a shortcut, since each claim checks again.
 func (x *Executor) Examine(ctx context.Context, pages []Page, start time.Time, look bool) []schedule.Event {
-	var events []schedule.Event
+	entries := 0
+	for _, page := range pages {
+		entries += len(page.Entries)
+	}
+	events := make([]schedule.Event, 0, entries)
 	// toLookUp[i] is events[eventIndex[i]].
 	var toLookUp []store.Item
 	var eventIndex []int

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/support/lineage"
@@ -16,9 +17,12 @@ import (
 // The kit names the event that is being handled in a setting of the transaction. From that, the trigger
 // tailpost.inherit gives the handler's events their ids and headers, and notes what has been written.
 const (
-	// firstCauseSQL continues the list of an Opening, and needs the number of its parameter.
-	firstCauseSQL = `, pg_catalog.set_config('tailpost.cause', $%d, true),
-		pg_catalog.set_config('tailpost.wrote', 'nothing', false)`
+	// firstCauseSQL continues the list of an Opening, and needs the number of its parameter. It first reads what the
+	// connection's previous transaction wrote, which saves a chain the statement wroteSQL.
+	firstCauseSQL = `, pg_catalog.current_setting('tailpost.wrote', true) AS ` + wroteColumn + `,
+		pg_catalog.set_config('tailpost.wrote', 'nothing', false),
+		pg_catalog.set_config('tailpost.cause', $%d, true)`
+	wroteColumn = "wrote"
 	nextCauseSQL = `SELECT pg_catalog.set_config('tailpost.cause', $1, true),
 		pg_catalog.set_config('tailpost.counts', '', true)`
 	// endCallsSQL fails the commit of a shared transaction if an event is written whose cause was not named.
@@ -74,6 +78,12 @@ func (t *Transaction) nameCause(ctx context.Context, cause *lineage.Cause) error
 	}
 	t.cause = cause
 	return nil
+}
+
+// askWhatItWrote runs wroteSQL for a transaction that has committed. The answer is empty if that fails.
+func (t *Transaction) askWhatItWrote(ctx context.Context) (wrote string) {
+	_ = t.conn.QueryRow(ctx, wroteSQL, pgx.QueryExecModeExec).Scan(&wrote)
+	return wrote
 }
 
 // noteCommit takes note of what the transaction has written, given the answer to wroteSQL and the commit's error.

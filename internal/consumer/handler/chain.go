@@ -57,18 +57,16 @@ func (p *Pool) CommitAndBegin(
 		cause:      cause,
 	}
 	committed := false
-	wrote := ""
 	var batch pgx.Batch
 	batch.Queue(unguardSQL)
-	batch.Queue(`COMMIT`).Exec(func(tag pgconn.CommandTag) error {
+	batch.Queue(`COMMIT AND CHAIN`).Exec(func(tag pgconn.CommandTag) error {
 		if tag.String() != "COMMIT" {
 			return errAborted
 		}
 		committed = true
 		return nil
 	})
-	batch.Queue(wroteSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&wrote) })
-	p.queueBegin(&batch, next, opening)
+	p.queueOpening(&batch, next, opening)
 
 	// Postgres skips whatever follows a statement that fails.
 	err := t.conn.SendBatch(ctx, &batch).Close()
@@ -77,17 +75,18 @@ func (p *Pool) CommitAndBegin(
 		if !isRefused {
 			err = giveUpOnCommit(ctx, t.conn.PgConn(), err)
 		}
-		t.noteCommit(wrote, err)
+		t.noteCommit("", err)
 		return nil, explainCommit(err)
 	}
-	t.noteCommit(wrote, nil)
 
 	if err == nil {
 		err = p.learnFunctions(ctx, next)
 	}
 	if err != nil {
 		next.RollBack(ctx)
+		t.noteCommit(t.askWhatItWrote(ctx), nil)
 		return nil, nil //nolint:nilerr,nilnil // the error is not the commit's, and the next event will meet it again
 	}
+	t.noteCommit(next.previousWrote, nil)
 	return next, nil
 }

@@ -82,7 +82,8 @@ func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, opening
 	t.use = use
 	t.cause = cause
 	var batch pgx.Batch
-	p.queueBegin(&batch, t, opening)
+	batch.Queue(`BEGIN`)
+	p.queueOpening(&batch, t, opening)
 	err = t.conn.SendBatch(ctx, &batch).Close()
 	if err == nil {
 		err = p.learnFunctions(ctx, t)
@@ -95,9 +96,8 @@ func (p *Pool) Begin(ctx context.Context, use Use, cause *lineage.Cause, opening
 	return t, nil
 }
 
-// queueBegin adds the statements that begin the transaction. Call learnFunctions once they have run.
-func (p *Pool) queueBegin(batch *pgx.Batch, t *Transaction, opening Opening) {
-	batch.Queue(`BEGIN`)
+// queueOpening adds the statements that follow the transaction's BEGIN. Call learnFunctions once they have run.
+func (p *Pool) queueOpening(batch *pgx.Batch, t *Transaction, opening Opening) {
 	opening = t.withCause(opening)
 	batch.Queue(opening.SQL, opening.Args...).Query(t.readAnswer)
 	if t.runsUsersCode() {

@@ -48,6 +48,8 @@ type Transaction struct {
 
 	// answer is the first value of its Opening.
 	answer string
+	// previousWrote is what the connection's previous transaction wrote, as its Opening has read it.
+	previousWrote string
 
 	use   Use
 	habit *habit
@@ -67,7 +69,13 @@ func (t *Transaction) Answer() string { return t.answer }
 
 func (t *Transaction) readAnswer(rows pgx.Rows) error {
 	for rows.Next() {
-		t.answer = string(rows.RawValues()[0])
+		values := rows.RawValues()
+		t.answer = string(values[0])
+		for i, column := range rows.FieldDescriptions() {
+			if column.Name == wroteColumn {
+				t.previousWrote = string(values[i])
+			}
+		}
 	}
 	return rows.Err()
 }
