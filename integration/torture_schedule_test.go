@@ -162,10 +162,18 @@ func (w *torture) dealOne(random *rand.Rand, s schedule, f fault) {
 	tookEffect := f.inflict(w, random)
 	w.countFault(s, f, tookEffect)
 	rest := time.Duration(random.Int64N(int64(s.rest)))
-	time.Sleep(min(rest, w.timeLeft()))
+	rest = min(rest, w.timeLeft())
+	if !tookEffect {
+		rest = max(rest, restAfterMiss)
+	}
+	time.Sleep(rest)
 }
 
-const longestStall = 4 * time.Second
+const (
+	longestStall = 4 * time.Second
+	// restAfterMiss keeps a fault from using up its tries in one bad moment, such as while Redis is empty.
+	restAfterMiss = 100 * time.Millisecond
+)
 
 // linger is part of the schedule: it is how long a fault lasts.
 func linger(random *rand.Rand, most time.Duration) {
