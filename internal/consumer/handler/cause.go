@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgerrcode"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/tailpost/tailpost/internal/pg"
 	"github.com/tailpost/tailpost/internal/support/lineage"
@@ -78,12 +77,6 @@ func (t *Transaction) nameCause(ctx context.Context, cause *lineage.Cause) error
 	}
 	t.cause = cause
 	return nil
-}
-
-// askWhatItWrote runs wroteSQL for a transaction that has committed. The answer is empty if that fails.
-func (t *Transaction) askWhatItWrote(ctx context.Context) (wrote string) {
-	_ = t.conn.QueryRow(ctx, wroteSQL, pgx.QueryExecModeExec).Scan(&wrote)
-	return wrote
 }
 
 // noteCommit takes note of what the transaction has written, given the answer to wroteSQL and the commit's error.

@@ -83,10 +83,20 @@ func (p *Pool) CommitAndBegin(
 		err = p.learnFunctions(ctx, next)
 	}
 	if err != nil {
-		next.RollBack(ctx)
-		t.noteCommit(t.askWhatItWrote(ctx), nil)
+		t.noteCommit(breakChain(ctx, t.conn.PgConn()), nil)
 		return nil, nil //nolint:nilerr,nilnil // the error is not the commit's, and the next event will meet it again
 	}
 	t.noteCommit(next.previousWrote, nil)
 	return next, nil
+}
+
+// breakChain rolls back a transaction whose opening has failed. It returns what the one before it wrote, or "" if that
+// is unknown. Both statements go in one message, so that a pooler cannot run the second in another session.
+func breakChain(ctx context.Context, conn *pgconn.PgConn) (wrote string) {
+	results, err := conn.Exec(ctx, `ROLLBACK; `+wroteSQL).ReadAll()
+	if err != nil {
+		return ""
+	}
+	shown := results[1]
+	return string(shown.Rows[0][0])
 }
