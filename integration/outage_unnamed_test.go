@@ -260,13 +260,22 @@ func TestPoisonEventsOnAQuietStreamAreShownAndDieOnceOthersSucceed(t *testing.T)
 		e.inject(key, key)
 	}
 	e.tailpost("group", "create", "orders", "billing")
-	e.consume(consumerkit.Config{MaxAttempts: 2}, func(_ context.Context, _ pgx.Tx, m consumerkit.Message) error {
+	outageShown := make(chan struct{})
+	e.consume(consumerkit.Config{MaxAttempts: 2}, func(ctx context.Context, _ pgx.Tx, m consumerkit.Message) error {
 		if m.Key == "healthy" {
 			return nil
+		}
+		// On a slow machine, one event could otherwise die before the other two have been tried.
+		if m.Attempt > 1 {
+			select {
+			case <-outageShown:
+			case <-ctx.Done():
+			}
 		}
 		return errors.New("no such customer")
 	})
 	e.Equal("no such customer", e.untilOutage().Error)
+	close(outageShown)
 	e.untilParked(3)
 	e.Empty(e.letters())
 

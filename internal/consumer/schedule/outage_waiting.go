@@ -113,6 +113,7 @@ func (s *Scheduler) recordParkedWait(st *stream, it *item) {
 	switch {
 	case h.awaitsOutage() && isInOutage:
 		t.outage.mayHaveParked = true
+		t.outage.probing.hasParkedSince = true
 	case h.awaitsOutage():
 		st.parking.loadReleasedBy(s.now) // The outage ended while the event was being written.
 	case h.canBeRecalled() && isInOutage:

@@ -23,6 +23,8 @@ type outageProbing struct {
 	isUrgent bool
 	// loadedLast makes memory and Postgres take turns when both have only keys that were tried.
 	loadedLast bool
+	// hasParkedSince means that a key has been parked to wait since the last probe was chosen. Its load may have missed that.
+	hasParkedSince bool
 }
 
 // streamProbing paces the probes of one stream.
@@ -173,7 +175,7 @@ func (s *Scheduler) probeLoaded(st *stream, events []Event) {
 		return
 	}
 	if o := st.findType(asked.Type).outage; o != nil {
-		o.mayHaveParked = false
+		o.mayHaveParked = o.probing.hasParkedSince
 		o.probing.isUrgent = !o.tried.isEmpty() // The turn goes to a key in memory.
 	}
 }
