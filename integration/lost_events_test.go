@@ -144,3 +144,23 @@ func TestReplacedDatabaseThatHasLostNoEventHasNothingSentAgain(t *testing.T) {
 	e.Zero(e.recoveries())
 	e.Equal(32, e.length("orders"))
 }
+
+func TestEntriesOfARetiredSourceAreNotSkippedWithDoubtfulOnes(t *testing.T) {
+	e := newEnv(t)
+	second := e.withNewDatabase()
+	e.startRelay()
+	secondRelay := second.startRelay()
+	e.emit("orders", 16)
+	e.consumeAllAndStop(1)
+	second.write(outbox.Event{Stream: "orders", ID: "of the retired source"})
+	e.untilLastEntryIs("of the retired source")
+	secondRelay.stop()
+	e.tailpost("source", "retire", second.sourceID(), "--yes")
+	goBack := e.keepCopy()
+	e.emitDoomed(1)
+
+	goBack()
+	e.consume(consumerkit.Config{}, apply)
+	e.untilRows(`effects WHERE event_id = 'of the retired source'`, 1)
+	e.Nil(e.recovery().Stop)
+}

@@ -169,7 +169,8 @@ func Resend(ctx context.Context, r *redisrun.Runner, reader Reader, from Place) 
 }
 
 // ResendUnread is Resend for a group whose database has all that it has acknowledged. So what has been trimmed or
-// cleaned up is no gap. It does nothing to a group that a gap has stopped, and reports whether it moved the group.
+// cleaned up is no gap. It does nothing to a group that a gap has stopped, or that would lose entries which no relay
+// can send again. It reports whether it moved the group.
 func ResendUnread(ctx context.Context, r *redisrun.Runner, reader Reader, from Positions) (resent bool, err error) {
 	return askToResend(ctx, r, reader, modeResendUnread, Place{Positions: from})
 }

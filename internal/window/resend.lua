@@ -173,6 +173,15 @@ local function may_lack_events_of_retired(source, last)
   return not has_reached_its_marker and not has_passed_its_entries
 end
 
+local function has_entries_of_retired()
+  for _, last in pairs(retired) do
+    if not before(last.last_entry, needed) then
+      return true
+    end
+  end
+  return false
+end
+
 -- Searches the next part of the stream. Returns the ids of the foreign entries in it, and the id that it has reached.
 local function search_for_foreign_entries(last_entry)
   local after = searched_through
@@ -243,6 +252,10 @@ end
 if reached ~= last_entry and #foreign_ids <= most_foreign then
   return {'more', reached, unpack(found)}
 end
+-- To skip entries that are only in doubt is not worth losing sound ones, which nobody could send again.
+if mode == 'resend_unread' and (#foreign_ids > most_foreign or has_entries_of_retired()) then
+  return {'unmoved'}
+end
 
 -- 4. Skip the sources' entries, or the group would get later events before the earlier ones, and ask for them again.
 -- The group's record goes, because it would vouch for the skipped entries as read.
@@ -255,7 +268,7 @@ if may_lack_trimmed_foreign_entries(stream) then
   report_gap(WENT_BACK .. 'It may lack entries that other programs wrote, which have been trimmed.')
 end
 for source, last in pairs(retired) do
-  if may_lack_events_of_retired(source, last) then
+  if mode ~= 'resend_unread' and may_lack_events_of_retired(source, last) then
     report_gap(retirement_gap(source))
   end
 end
