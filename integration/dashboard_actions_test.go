@@ -89,7 +89,7 @@ func TestAFailedActionAndAPauseWithoutRedisSayWhatWasStored(t *testing.T) {
 	failure := v.agree(discard)
 	for _, p := range []shownPage{failure, v.refresh(failure)} {
 		e.Contains(p.text(), `"Discard" failed after 0 of 1 dead letter.`)
-		e.Contains(p.text(), "Delete the copies")
+		e.Contains(p.text(), "Discard them again when Redis works")
 	}
 	e.Len(e.letters(), 1)
 
