@@ -104,6 +104,48 @@ func TestRerunThatChangesATimerAnewMakesTheLaterChangesAgain(t *testing.T) {
 	e.Equal(1, e.count(`tailpost.outbox WHERE stream = 'reminders'`))
 }
 
+func TestRerunThatSetsATimerAnewRepeatsItsCancellationFromAnotherStream(t *testing.T) {
+	e := newEnv(t)
+	e.startRelay()
+	e.orderChanges("key", "overlooked")
+	e.write(outbox.Event{Stream: "payments", Key: "key", Type: "cancel"})
+	handleBoth := func(handleOrder consumerkit.Handler) {
+		stop := e.consume(consumerkit.Config{}, handleOrder)
+		e.untilEffects(1)
+		stop()
+		stop = e.consume(consumerkit.Config{Stream: "payments"}, changeTimer)
+		e.untilEffects(2)
+		stop()
+	}
+	handleBoth(changeTimer)
+
+	e.tailpost("group", "drop", "payments", "billing", "--purge", "--yes")
+	e.purgeAndReplay()
+	e.tailpost("replay", "payments", "--group", "billing", "--yes")
+	handleBoth(func(ctx context.Context, tx pgx.Tx, m consumerkit.Message) error {
+		m.Type = "set"
+		return changeTimer(ctx, tx, m)
+	})
+	e.Empty(column[string](e, pendingTimersSQL))
+}
+
+func TestTimerChangeIsRecordedThroughAFunctionWithItsOwnersRights(t *testing.T) {
+	e := newEnv(t)
+	roles := e.grant("../deploy")
+	e.exec(`CREATE FUNCTION forget() RETURNS boolean LANGUAGE sql SECURITY DEFINER RETURN tailpost.cancel_timer('reminders', 'key')`)
+	cause := lineage.Subscription{Tally: &lineage.Tally{}}.CauseOf(wire.Event{ID: "order"})
+	forgetAs := func(role *env) {
+		tx := role.begin()
+		e.execIn(tx, `SELECT set_config('tailpost.cause', $1, true), forget()`, cause.Setting())
+		e.NoError(tx.Commit(e.ctx))
+	}
+
+	forgetAs(roles.viewer)
+	e.Zero(e.count(`tailpost.timer_changes`), "a role that may only read records nothing")
+	forgetAs(roles.consumer)
+	e.Equal(1, e.count(`tailpost.timer_changes`))
+}
+
 func TestRerunSkipsATimerThatHasFiredThoughAPolicyHidesIt(t *testing.T) {
 	e := newEnv(t)
 	producer := e.grant("../deploy").producer

@@ -98,8 +98,8 @@ CREATE TABLE tailpost.subscriptions (
     migrated_at timestamptz,
     -- Set while the group in another namespace copies those ids: the last that it has looked at.
     copy_after  bytea,
-    -- How often its ids have been purged. After each purge, its handler may run again for the same events.
-    purges      int NOT NULL DEFAULT 0,
+    -- When its ids were last purged. After that, its handler may run again for the same events.
+    purged_at   timestamptz,
     UNIQUE (stream, group_name, namespace)
 );
 
@@ -1907,13 +1907,11 @@ CREATE TABLE tailpost.timer_changes (
     -- A hash of the stream and the name, which may be personal data.
     timer        bytea NOT NULL,
     subscription int NOT NULL,
-    -- The subscription's count at the time, which tells one run of its handler from the next.
-    purges       int NOT NULL,
     -- What a cancellation answered.
     was_pending  boolean NOT NULL,
     made_at      timestamptz NOT NULL DEFAULT now()
 );
-CREATE INDEX timer_changes_by_run ON tailpost.timer_changes (timer, subscription, purges);
+CREATE INDEX timer_changes_by_timer ON tailpost.timer_changes (timer, made_at);
 CREATE INDEX timer_changes_by_age ON tailpost.timer_changes (made_at);
 CALL tailpost.copy_grants('tailpost.lanes', '{SELECT,DELETE}', 'tailpost.timer_changes');
 

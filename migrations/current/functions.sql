@@ -2238,6 +2238,7 @@ DECLARE
     events_id CONSTANT text := coalesce(current_setting('tailpost.derived_id', true), '');
     derived text;
     earlier tailpost.timer_changes;
+    own tailpost.subscriptions;
 BEGIN
     is_made_again := false;
     IF cause = 'ended' THEN
@@ -2260,11 +2261,13 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+    -- The new change may have been made for another of the group's streams, if that is being rerun too.
+    SELECT * INTO own FROM tailpost.subscriptions s WHERE s.id = earlier.subscription;
     is_made_again := EXISTS (
-        SELECT FROM tailpost.timer_changes later
-        WHERE later.timer = earlier.timer AND later.subscription = earlier.subscription
-          AND later.purges = (SELECT s.purges FROM tailpost.subscriptions s WHERE s.id = earlier.subscription)
-          AND later.purges > earlier.purges);
+        SELECT FROM tailpost.timer_changes later JOIN tailpost.subscriptions s ON s.id = later.subscription
+        WHERE later.timer = earlier.timer AND s.group_name = own.group_name
+          AND earlier.made_at < own.purged_at AND own.purged_at < later.made_at
+          AND earlier.made_at < s.purged_at AND s.purged_at < later.made_at);
     IF NOT is_made_again THEN
         was_pending := earlier.was_pending;
     END IF;
@@ -2275,18 +2278,20 @@ LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp S
 DECLARE
     of_subscription CONSTANT int := split_part(current_setting('tailpost.cause'), ':', 3);
 BEGIN
-    INSERT INTO tailpost.timer_changes (id, stream, timer, subscription, purges, was_pending)
+    INSERT INTO tailpost.timer_changes (id, stream, timer, subscription, was_pending)
     SELECT change, of_stream, substr(sha256(tailpost.utf8(of_stream) || decode('00', 'hex') || tailpost.utf8(name)), 1, 16),
-           of_subscription, coalesce((SELECT s.purges FROM tailpost.subscriptions s WHERE s.id = of_subscription), 0),
-           answer
+           of_subscription, answer
     WHERE tailpost.may_change_timers()
-    ON CONFLICT (id) DO UPDATE SET purges = excluded.purges, was_pending = excluded.was_pending, made_at = excluded.made_at;
+    ON CONFLICT (id) DO UPDATE SET was_pending = excluded.was_pending, made_at = excluded.made_at;
 END $$;
 
--- Keeps a role that may only read from writing through those functions.
+-- Keeps a role that may only read from writing through those functions. A consumer's role counts too, since it may change
+-- timers through a function that has its owner's rights.
 CREATE FUNCTION tailpost.may_change_timers() RETURNS boolean LANGUAGE sql STABLE
-RETURN has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user),
-    'tailpost.delayed', 'INSERT, DELETE');
+RETURN (
+    SELECT bool_or(has_table_privilege(caller, 'tailpost.delayed', 'INSERT, DELETE')
+        OR has_table_privilege(caller, 'tailpost.inbox', 'INSERT'))
+    FROM unnest(ARRAY[session_user::text, nullif(current_setting('role'), 'none')]) caller);
 
 -- Deletes the stream's pending event of that name, and says whether there was one.
 CREATE FUNCTION tailpost.delete_timer(stream text, name text) RETURNS boolean

@@ -104,7 +104,7 @@ func (o Operator) Purge(ctx context.Context, streams []string, group string) err
 	}
 	const emptySQL = `
 		UPDATE tailpost.subscriptions
-		SET revision = DEFAULT, paused = DEFAULT, start_at = DEFAULT, copy_after = NULL, purges = purges + 1
+		SET revision = DEFAULT, paused = DEFAULT, start_at = DEFAULT, copy_after = NULL, purged_at = now()
 		WHERE id = ANY (` + theirIDs + `)`
 	_, err := pg.Exec(ctx, o.DB, emptySQL, string(o.Namespace), streams, group)
 	return err
