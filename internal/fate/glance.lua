@@ -94,7 +94,7 @@ local function may_lack_entries()
   if not previous or another_may_drop or asks_about_events then
     return false
   end
-  local current = take_snapshot(key, nil, 0, removed_by_sources)
+  local current = take_snapshot(key, nil, true, 0, removed_by_sources)
   if not current.last_deleted then
     current.added = previous.added -- Redis 6.2 does not count what was added, so that can hide removals
   end

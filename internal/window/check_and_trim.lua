@@ -253,7 +253,7 @@ copy_beginnings(notes, readers)
 local previous = parse_snapshot(notes.check)
 -- This reads notes.removed afresh, which count_removed raises after a trim.
 local function snapshot_now()
-  return take_snapshot(key, previous, appended, tonumber(notes.removed) + sources.removed_by_others)
+  return take_snapshot(key, previous, marker_moved, appended, tonumber(notes.removed) + sources.removed_by_others)
 end
 local snapshot = snapshot_now()
 local can_check_removals = previous ~= nil and sources.all_count_removals

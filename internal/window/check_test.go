@@ -77,6 +77,22 @@ func TestCheckMovesTheMarkerBackIfNeededEntriesWereRemoved(t *testing.T) {
 	}
 }
 
+// A relay that has just taken over, or whose last call was lost, cannot say how many entries were appended.
+func TestCheckFindsThatAnUncountedEntryWasRemovedFromAnEmptyStream(t *testing.T) {
+	s := newStream(t, "billing")
+	s.append(3)
+	s.finish("billing", 3)
+	s.checkWith(wire.Check{})
+	s.Empty(s.entries())
+
+	s.append(1)
+	s.unchecked = 0
+	s.run("xtrim", s.key, "maxlen", 0)
+	checked := s.check()
+	s.Equal(markerAfter(3), checked.Marker)
+	s.NotEqual(markerAfter(4), checked.Floor, "Postgres could then clean the event up")
+}
+
 func TestCheckDoesNothingMoreUntilRepeatedEntriesAreCleared(t *testing.T) {
 	s := newStream(t, "billing")
 	s.append(3)

@@ -47,8 +47,10 @@ end
 
 -- Reports whether the stream has the same entries as at the previous snapshot. It copies no entry if it has, whereas
 -- XINFO STREAM always copies the first and the last, however large they are.
-local function is_unchanged(key, previous, appended, removed_by_sources)
-  if not previous or not previous.last_added or appended > 0 or removed_by_sources ~= previous.removed_by_sources then
+--
+-- Only the marker shows for sure that the source has appended. The relay's count misses another relay's appends.
+local function is_unchanged(key, previous, marker_moved, removed_by_sources)
+  if not previous or not previous.last_added or marker_moved or removed_by_sources ~= previous.removed_by_sources then
     return false
   end
   if redis.call('XLEN', key) ~= previous.length then
@@ -58,9 +60,10 @@ local function is_unchanged(key, previous, appended, removed_by_sources)
 end
 
 -- Describes the stream as it is now, but for `needed` and `idle`, which find_needed adds.
--- `previous` is the last check's snapshot or nil, and `appended` is how many entries the relay has added since.
-local function take_snapshot(key, previous, appended, removed_by_sources)
-  if is_unchanged(key, previous, appended, removed_by_sources) then
+-- `previous` is the last check's snapshot or nil. `marker_moved` and `appended` say what the source has done since:
+-- the latter is how many entries the relay knows it to have added.
+local function take_snapshot(key, previous, marker_moved, appended, removed_by_sources)
+  if is_unchanged(key, previous, marker_moved, removed_by_sources) then
     return {
       added = previous.added,
       length = previous.length,
@@ -80,9 +83,11 @@ local function take_snapshot(key, previous, appended, removed_by_sources)
     last_deleted = stream['max-deleted-entry-id'],
   }
   if not snapshot.added then
-    -- Redis 6.2 does not count what was added. There, only this relay's own appends can be counted.
+    -- Redis 6.2 does not count what was added. There, only this relay's own appends can be counted,
+    -- and a new last id shows that there was at least one.
     local added_before = previous and previous.added or 0
-    snapshot.added = added_before + appended
+    local has_new_last_id = previous and previous.last_added and previous.last_added ~= snapshot.last_added
+    snapshot.added = added_before + math.max(appended, has_new_last_id and 1 or 0)
   end
   if stream.length > 0 then
     snapshot.first = stream['first-entry'][1]
