@@ -137,6 +137,24 @@ func TestConnectionLostInTheCommitOfAChainLosesNoEvent(t *testing.T) {
 	e.Positive(chains.Load())
 }
 
+func TestConnectionLostJustAfterACommitIsNotTakenForAnUnderivableWrite(t *testing.T) {
+	e := newEnv(t)
+	e.exec(`CREATE SEQUENCE claims;
+		CREATE FUNCTION end_session() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+		    PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(10) WHERE nextval('public.claims') % 20 = 0;
+		    RETURN NEW;
+		END $$;
+		CREATE TRIGGER end_session BEFORE INSERT ON tailpost.inbox FOR EACH ROW EXECUTE FUNCTION end_session()`)
+	e.writeRounds(1, 100)
+	e.relayed()
+	pool, chains := e.poolThatCountsChains(nil)
+	e.consume(consumerkit.Config{DB: pool, Concurrency: 1}, apply)
+	e.wantApplied("orders")
+	e.untilAcknowledged("billing", "orders")
+	e.Positive(chains.Load())
+	e.Zero(e.count(`tailpost.progress WHERE underived > 0`))
+}
+
 func TestCommitThatHangsInAChainDelaysNoOtherKey(t *testing.T) {
 	e := newEnv(t)
 	hanging := []string{"0-30", "0-60", "0-90"}

@@ -86,8 +86,8 @@ func (t *Transaction) noteCommit(wrote string, err error) {
 	case t.use == ManyCalls && pg.SQLState(err) == pgerrcode.AssertFailure:
 		t.refusedSharing = true
 		t.habit.hasWritten.Store(true)
-	case err != nil:
-		// It may have committed all the same, and is taken to be like the handler's earlier transactions.
+	case err != nil, wrote == "" && t.IsLost():
+		// It may have committed, and nothing can say what it wrote. It is taken to be like the handler's earlier ones.
 		if t.cause.Tally.Underivable() > 0 {
 			t.cause.Tally.NoteUnderivable()
 		}
