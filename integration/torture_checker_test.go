@@ -39,8 +39,15 @@ const unreadEvents = `(
 
 func (w *torture) checkAuditor(a *auditor) {
 	published := "{" + strings.Join(w.published, ",") + "}"
+	var unread []string
+	defer func() {
+		if len(unread) > 0 {
+			w.Logf("%d events are unread, such as %s", len(unread), unread[0])
+		}
+	}()
 	w.until("all of "+a.stream+" is read (P1, P5)", func() bool {
-		return w.Failed() || w.count(unreadEvents, a.stream, a.ids(), published) == 0
+		unread = column[string](w.env, `SELECT event_id FROM `+unreadEvents, a.stream, a.ids(), published)
+		return w.Failed() || len(unread) == 0
 	})
 	w.never("P1", `SELECT unnest($2::text[]) EXCEPT SELECT event_id FROM ledger WHERE stream = $1`, a.stream, a.ids())
 }

@@ -17,6 +17,18 @@ import (
 	"github.com/tailpost/tailpost/internal/wire"
 )
 
+// acceptGaps lets the group go on whenever it fears that it lacks events which have been cleaned up. It fears that
+// needlessly if its Postgres restarts just as Redis loses data. The final check shows that it has lacked none.
+func (w *torture) acceptGaps(ctx context.Context) error {
+	for pause.For(ctx, time.Second) {
+		gaps := w.redis.Keys(ctx, "*:gap:billing").Val() // Redis may be down.
+		if len(gaps) > 0 && w.operate(new(any), "group", "recover", "orders", "billing", "--accept-gap", "--yes") == nil {
+			w.countCommand("a gap is accepted")
+		}
+	}
+	return nil
+}
+
 // operatorCommands run among the faults, and so may fail or be cut short. Pauses are among the groupFaults, and
 // mendLetters retries and discards.
 var operatorCommands = []fault{

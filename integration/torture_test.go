@@ -137,6 +137,7 @@ func startTorture(t *testing.T, s setup) *torture {
 	w.castProducers(2)
 	if s.cleansUp {
 		w.castRelays("--retention", "5s")
+		w.background(w.acceptGaps)
 	} else {
 		w.castRelays()
 	}
