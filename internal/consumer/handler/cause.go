@@ -21,7 +21,7 @@ const (
 	firstCauseSQL = `, pg_catalog.current_setting('tailpost.wrote', true) AS ` + wroteColumn + `,
 		pg_catalog.set_config('tailpost.wrote', 'nothing', false),
 		pg_catalog.set_config('tailpost.cause', $%d, true)`
-	wroteColumn = "wrote"
+	wroteColumn  = "wrote"
 	nextCauseSQL = `SELECT pg_catalog.set_config('tailpost.cause', $1, true),
 		pg_catalog.set_config('tailpost.counts', '', true)`
 	// endCallsSQL fails the commit of a shared transaction if an event is written whose cause was not named.
