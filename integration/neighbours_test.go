@@ -180,7 +180,7 @@ func TestReaderThatDeletesWhatAllHaveAcknowledgedCausesNoRefill(t *testing.T) {
 				e.acknowledgeAndDelete("orders", "billing", entry.ID)
 				delivered = append(delivered, entry)
 			}
-			return len(delivered) >= len(e.sent.ids("orders"))
+			return slices.Contains(eventIDs(delivered), e.lastSent())
 		})
 		e.untilSwept()
 	}
