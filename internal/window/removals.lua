@@ -60,8 +60,8 @@ local function is_unchanged(key, previous, marker_moved, removed_by_sources)
 end
 
 -- Describes the stream as it is now, but for `needed` and `idle`, which find_needed adds.
--- `previous` is the last check's snapshot or nil. `marker_moved` and `appended` say what the source has done since:
--- the latter is how many entries the relay knows it to have added.
+-- `previous` is the last check's snapshot or nil. `marker_moved` says whether the source's marker has moved since then,
+-- and `appended` is how many entries the relay has counted meanwhile.
 local function take_snapshot(key, previous, marker_moved, appended, removed_by_sources)
   if is_unchanged(key, previous, marker_moved, removed_by_sources) then
     return {
@@ -86,8 +86,12 @@ local function take_snapshot(key, previous, marker_moved, appended, removed_by_s
     -- Redis 6.2 does not count what was added. There, only this relay's own appends can be counted,
     -- and a new last id shows that there was at least one.
     local added_before = previous and previous.added or 0
+    local added_since = appended
     local has_new_last_id = previous and previous.last_added and previous.last_added ~= snapshot.last_added
-    snapshot.added = added_before + math.max(appended, has_new_last_id and 1 or 0)
+    if has_new_last_id then
+      added_since = math.max(added_since, 1)
+    end
+    snapshot.added = added_before + added_since
   end
   if stream.length > 0 then
     snapshot.first = stream['first-entry'][1]

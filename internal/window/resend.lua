@@ -30,7 +30,7 @@ local WENT_BACK = "The group's database has gone back. "
 
 local is_expecting = mode == 'expect' or mode == 'expect_what_is_left'
 -- In these modes the group's database is known to have all that the sources have cleaned up.
-local has_cleaned_events = mode == 'expect_what_is_left' or mode == 'resend_unread'
+local database_has_cleaned_events = mode == 'expect_what_is_left' or mode == 'resend_unread'
 
 local has_gap = redis.call('EXISTS', gap_key) == 1
 if mode == 'accept_gap' then
@@ -64,12 +64,13 @@ end
 -- Leaves a request for a source, in place of any earlier one of the group.
 local function ask(source, is_precaution)
   local earlier = own_requests[source]
-  local may_report_gap = not has_cleaned_events or (earlier ~= nil and not earlier.accepts_gap)
+  -- An earlier request that is still unanswered may be for a real loss, whose gap must not be hidden.
+  local earlier_accepts_gap = earlier == nil or earlier.accepts_gap == true
   local requests = {{
     group = group_name,
     after = wanted[source] or '',
     precaution = is_precaution,
-    accepts_gap = mode == 'accept_gap' or not may_report_gap,
+    accepts_gap = mode == 'accept_gap' or (database_has_cleaned_events and earlier_accepts_gap),
   }}
   for _, request in ipairs(cjson.decode(read_requests(requests_key)[source] or '[]')) do
     if request.group ~= group_name then
@@ -252,7 +253,8 @@ end
 if reached ~= last_entry and #foreign_ids <= most_foreign then
   return {'more', reached, unpack(found)}
 end
--- To skip entries that are only in doubt is not worth losing sound ones, which nobody could send again.
+-- In this mode the group only suspects that some entries are of lost transactions. It reads on, if a skip would lose
+-- entries that no relay can send again.
 if mode == 'resend_unread' and (#foreign_ids > most_foreign or has_entries_of_retired()) then
   return {'unmoved'}
 end
